@@ -84,8 +84,8 @@ func TestAStandbyIsReadyWritesNothingAndTakesOver(t *testing.T) {
 			if clean {
 				assert.Less(t, gap, leaseTime, "the Lease was left to run out")
 			} else {
-				// The standby counts from when it saw the renewal, and looks every one to two seconds.
-				assert.Less(t, gap, leaseTime+10*time.Second)
+				// That it comes no later is shown without a clock, in internal/kube.
+				assert.GreaterOrEqual(t, gap, leaseTime, "the Lease was taken before it had run out")
 			}
 		})
 	}

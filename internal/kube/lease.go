@@ -9,6 +9,7 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"sync"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -22,11 +23,13 @@ import (
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
-const (
-	leaseDuration = 15 * time.Second
-	renewDeadline = 10 * time.Second
-	retryPeriod   = time.Second
-)
+// leaseTiming is a parameter so that a test can rule out the elector's own looks at the Lease.
+type leaseTiming struct {
+	duration, renewDeadline, retryPeriod time.Duration
+}
+
+// usualTiming is that of Kubernetes's own controllers.
+var usualTiming = leaseTiming{duration: 15 * time.Second, renewDeadline: 10 * time.Second, retryPeriod: 2 * time.Second}
 
 // LeaseName returns the name of the Lease that the replicas of one provider compete for.
 func LeaseName(provider resources.Provider) string {
@@ -46,8 +49,20 @@ type Election struct {
 
 // Run competes until the context ends or Lead fails. The Lease is given up only once Lead has returned.
 func (e Election) Run(ctx context.Context) error {
+	return e.run(ctx, usualTiming)
+}
+
+func (e Election) run(ctx context.Context, timing leaseTiming) error {
 	config := rest.CopyConfig(e.Config)
-	config.UserAgent, config.Timeout = component, renewDeadline/2
+	config.UserAgent = component
+
+	// The timeout would end each watch too, so the watch has a client without one.
+	patient, err := coordinationv1.NewForConfig(config)
+	if err != nil {
+		return fmt.Errorf("failed to create the Kubernetes client: %w", err)
+	}
+
+	config.Timeout = timing.renewDeadline / 2
 
 	client, err := coordinationv1.NewForConfig(config)
 	if err != nil {
@@ -55,15 +70,29 @@ func (e Election) Run(ctx context.Context) error {
 	}
 
 	host, _ := os.Hostname() //nolint:errcheck // it only makes the identity readable
+	key, identity := metav1.ObjectMeta{Namespace: e.Namespace, Name: LeaseName(e.Provider)}, host+"_"+string(uuid.NewUUID())
 
 	lock := &observedLock{onAccess: e.OnAccess, Interface: &resourcelock.LeaseLock{
-		LeaseMeta:  metav1.ObjectMeta{Namespace: e.Namespace, Name: LeaseName(e.Provider)},
-		Client:     client,
-		LockConfig: resourcelock.ResourceLockConfig{Identity: host + "_" + string(uuid.NewUUID())},
+		LeaseMeta: key, Client: client, LockConfig: resourcelock.ResourceLockConfig{Identity: identity},
 	}}
 
+	vacancy, err := newVacancy(patient.Leases(e.Namespace), key, identity)
+	if err != nil {
+		return err
+	}
+
+	var wg sync.WaitGroup
+
+	defer vacancy.resign(context.WithoutCancel(ctx))
+	defer wg.Wait()
+
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+
+	wg.Go(func() { vacancy.watch(ctx) })
+
 	for ctx.Err() == nil {
-		if err = e.term(ctx, lock); err != nil {
+		if err = e.term(ctx, lock, timing, vacancy.opened); err != nil {
 			return err
 		}
 	}
@@ -71,12 +100,13 @@ func (e Election) Run(ctx context.Context) error {
 	return nil
 }
 
-// term waits to be elected, and leads until the Lease is lost.
-func (e Election) term(ctx context.Context, lock resourcelock.Interface) error {
+// term waits to be elected, and leads until the Lease is lost. It ends early if the Lease comes free, as a new elector looks at once.
+func (e Election) term(ctx context.Context, lock resourcelock.Interface, timing leaseTiming, vacant <-chan struct{}) error {
 	elected := make(chan context.Context, 1)
 
+	// Not ReleaseOnCancel: a leader that has lost Kubernetes would go on leading while it tries to release, past the end of its lease.
 	elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
-		Lock: lock, LeaseDuration: leaseDuration, RenewDeadline: renewDeadline, RetryPeriod: retryPeriod, ReleaseOnCancel: true,
+		Lock: lock, LeaseDuration: timing.duration, RenewDeadline: timing.renewDeadline, RetryPeriod: timing.retryPeriod,
 		Callbacks: leaderelection.LeaderCallbacks{
 			OnStartedLeading: func(leading context.Context) { elected <- leading },
 			OnStoppedLeading: func() {},
@@ -86,22 +116,20 @@ func (e Election) term(ctx context.Context, lock resourcelock.Interface) error {
 		return err
 	}
 
-	campaign, resign := context.WithCancel(context.WithoutCancel(ctx))
-	ended := make(chan struct{})
+	var wg sync.WaitGroup
 
-	go func() {
-		defer close(ended)
+	defer wg.Wait()
 
-		elector.Run(campaign)
-	}()
+	// The Lease is renewed for as long as Lead takes to stop.
+	campaign, endCampaign := context.WithCancel(context.WithoutCancel(ctx))
+	defer endCampaign()
 
-	defer func() {
-		resign()
-		<-ended
-	}()
+	wg.Go(func() { elector.Run(campaign) })
 
 	select {
 	case <-ctx.Done():
+		return nil
+	case <-vacant:
 		return nil
 	case leading := <-elected:
 		ctx, cancel := context.WithCancel(ctx)
