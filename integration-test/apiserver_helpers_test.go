@@ -24,43 +24,43 @@ import (
 )
 
 const (
-	doorSet     = "prod-control-planes"
-	doorService = "apiserver-" + doorSet
+	apiSet     = "prod-control-planes"
+	apiService = "apiserver-" + apiSet
 
-	doorlessConfig = `
+	noAPIServerConfig = `
 pools:
   public: {ports: 52000-52009, loadBalancer: metallb, address: 203.0.113.10, share: pool}
 expose:
   - machineSet: prod-control-planes
 `
 	// With these two the binary probes the set's backends, so only a test in a network namespace of its own may give the set any.
-	doorConfig         = doorlessConfig + "    apiServer: {sourceRanges: [192.0.2.0/24]}\n"
-	doorDeclaredConfig = doorlessConfig + "    apiServer: {address: 203.0.113.11, advertise: [API.example.net], sourceRanges: [192.0.2.0/24]}\n"
+	apiConfig         = noAPIServerConfig + "    apiServer: {sourceRanges: [192.0.2.0/24]}\n"
+	apiDeclaredConfig = noAPIServerConfig + "    apiServer: {address: 203.0.113.11, advertise: [API.example.net], sourceRanges: [192.0.2.0/24]}\n"
 )
 
-// door is an Env with helpers for the API server endpoint of doorSet.
-type door struct {
+// apiEnv is an Env with helpers for the API server endpoint of apiSet.
+type apiEnv struct {
 	*harness.Env
 
 	t *testing.T
 }
 
-func (d door) like() *resources.APIServerEndpoint {
-	return resources.NewAPIServerEndpoint(d.Provider, doorSet)
+func (env apiEnv) like() *resources.APIServerEndpoint {
+	return resources.NewAPIServerEndpoint(env.Provider, apiSet)
 }
 
-func (d door) wait(condition func(*resources.APIServerEndpointSpec) bool) *resources.APIServerEndpointSpec {
-	d.t.Helper()
+func (env apiEnv) wait(condition func(*resources.APIServerEndpointSpec) bool) *resources.APIServerEndpointSpec {
+	env.t.Helper()
 
-	return harness.WaitResource(d.Omni, d.like(), func(res *resources.APIServerEndpoint) bool { return condition(res.TypedSpec()) }).TypedSpec()
+	return harness.WaitResource(env.Omni, env.like(), func(res *resources.APIServerEndpoint) bool { return condition(res.TypedSpec()) }).TypedSpec()
 }
 
-func (d door) waitReason(reason resources.Reason) resources.Condition {
-	d.t.Helper()
+func (env apiEnv) waitReason(reason resources.Reason) resources.Condition {
+	env.t.Helper()
 
 	var found resources.Condition
 
-	d.wait(func(spec *resources.APIServerEndpointSpec) bool {
+	env.wait(func(spec *resources.APIServerEndpointSpec) bool {
 		for _, found = range slices.Concat(spec.Problems, spec.Warnings) {
 			if found.Reason == reason {
 				return true
@@ -74,26 +74,26 @@ func (d door) waitReason(reason resources.Reason) resources.Condition {
 }
 
 // service returns nil if there is none.
-func (d door) service() *corev1.Service {
-	d.t.Helper()
+func (env apiEnv) service() *corev1.Service {
+	env.t.Helper()
 
-	service, err := d.Kube.CoreV1().Services(d.Namespace).Get(d.t.Context(), doorService, metav1.GetOptions{})
+	service, err := env.Kube.CoreV1().Services(env.Namespace).Get(env.t.Context(), apiService, metav1.GetOptions{})
 	if apierrors.IsNotFound(err) {
 		return nil
 	}
 
-	require.NoError(d.t, err)
+	require.NoError(env.t, err)
 
 	return service
 }
 
-func (d door) waitService(conditions ...func(*corev1.Service) bool) *corev1.Service {
-	d.t.Helper()
+func (env apiEnv) waitService(conditions ...func(*corev1.Service) bool) *corev1.Service {
+	env.t.Helper()
 
 	var service *corev1.Service
 
-	d.WaitTrue("the set's Service", func() bool {
-		service = d.service()
+	env.WaitTrue("the set's Service", func() bool {
+		service = env.service()
 
 		return service != nil && !slices.ContainsFunc(conditions, func(condition func(*corev1.Service) bool) bool { return !condition(service) })
 	})
@@ -101,48 +101,50 @@ func (d door) waitService(conditions ...func(*corev1.Service) bool) *corev1.Serv
 	return service
 }
 
-func (d door) assign(hosts ...string) {
-	d.t.Helper()
-	d.waitService()
-	d.SetServiceIngress(doorService, hosts...)
+func (env apiEnv) assign(hosts ...string) {
+	env.t.Helper()
+	env.waitService()
+	env.SetServiceIngress(apiService, hosts...)
 }
 
-func (d door) deleteService() {
-	d.t.Helper()
-	require.NoError(d.t, d.Kube.CoreV1().Services(d.Namespace).Delete(d.t.Context(), doorService, metav1.DeleteOptions{}))
+func (env apiEnv) deleteService() {
+	env.t.Helper()
+	require.NoError(env.t, env.Kube.CoreV1().Services(env.Namespace).Delete(env.t.Context(), apiService, metav1.DeleteOptions{}))
 }
 
-func (d door) patch(machine string) *omni.ConfigPatch {
-	return omni.NewConfigPatch(d.Provider.APIServerPatchID(machine))
+func (env apiEnv) patch(machine string) *omni.ConfigPatch {
+	return omni.NewConfigPatch(env.Provider.APIServerPatchID(machine))
 }
 
-func (d door) waitNames(machine string, names ...string) {
-	d.t.Helper()
+func (env apiEnv) waitNames(machine string, names ...string) {
+	env.t.Helper()
 
-	harness.WaitResource(d.Omni, d.patch(machine), func(patch *omni.ConfigPatch) bool {
+	harness.WaitResource(env.Omni, env.patch(machine), func(patch *omni.ConfigPatch) bool {
 		text, err := harness.PatchText(patch)
 
 		return err == nil && slices.Equal(talospatch.DecodeCertSANs([]byte(text)), names)
 	})
 }
 
-func (d door) has(res resource.Resource) bool {
-	d.t.Helper()
+func (env apiEnv) has(res resource.Resource) bool {
+	env.t.Helper()
 
-	_, err := d.State.Get(d.t.Context(), res.Metadata())
+	_, err := env.State.Get(env.t.Context(), res.Metadata())
 	if !state.IsNotFoundError(err) {
-		require.NoError(d.t, err)
+		require.NoError(env.t, err)
 	}
 
 	return err == nil
 }
 
 // served returns the addresses in the Service's EndpointSlices.
-func (d door) served() []string {
-	d.t.Helper()
+func (env apiEnv) served() []string {
+	env.t.Helper()
 
-	list, err := d.Kube.DiscoveryV1().EndpointSlices(d.Namespace).List(d.t.Context(), metav1.ListOptions{LabelSelector: "kubernetes.io/service-name=" + doorService})
-	require.NoError(d.t, err)
+	ofService := metav1.ListOptions{LabelSelector: "kubernetes.io/service-name=" + apiService}
+
+	list, err := env.Kube.DiscoveryV1().EndpointSlices(env.Namespace).List(env.t.Context(), ofService)
+	require.NoError(env.t, err)
 
 	var addrs []string
 
@@ -155,11 +157,11 @@ func (d door) served() []string {
 	return addrs
 }
 
-func (d door) waitServed(want ...string) {
-	d.t.Helper()
+func (env apiEnv) waitServed(want ...string) {
+	env.t.Helper()
 
-	d.Wait("the backends", func() error {
-		if got := d.served(); !slices.Equal(got, want) {
+	env.Wait("the backends", func() error {
+		if got := env.served(); !slices.Equal(got, want) {
 			return fmt.Errorf("got %v, want %v", got, want)
 		}
 
@@ -168,17 +170,17 @@ func (d door) waitServed(want ...string) {
 }
 
 // writes returns the binary's writes so far, once it has come to rest.
-func (d door) writes() []string {
-	d.t.Helper()
-	d.Settle()
+func (env apiEnv) writes() []string {
+	env.t.Helper()
+	env.Settle()
 
 	var writes []string
 
-	for _, call := range d.OmniWrites() {
+	for _, call := range env.OmniWrites() {
 		writes = append(writes, fmt.Sprint(call))
 	}
 
-	for _, call := range d.KubeProxy.Writes() {
+	for _, call := range env.KubeProxy.Writes() {
 		writes = append(writes, call.String())
 	}
 
@@ -186,18 +188,18 @@ func (d door) writes() []string {
 }
 
 // restartQuietly restarts the binary, and requires that it writes nothing up to a sign that it has been over the set.
-func (d door) restartQuietly(process *harness.Process, config string, sign func()) *harness.Process {
-	d.t.Helper()
+func (env apiEnv) restartQuietly(process *harness.Process, config string, sign func()) *harness.Process {
+	env.t.Helper()
 
-	before := d.writes()
+	before := env.writes()
 
 	process.Stop()
 
-	process = d.Run(config)
+	process = env.Run(config)
 	process.WaitLog(`"source":"omni"`)
 	sign()
 
-	assert.Equal(d.t, before, d.writes())
+	assert.Equal(env.t, before, env.writes())
 
 	return process
 }

@@ -32,15 +32,15 @@ import (
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
-// doorIsolated is set in the process that has its own network namespace.
-const doorIsolated = "OMNI_KUBESPAN_TEST_ISOLATED"
+// apiIsolated is set in the process that has its own network namespace.
+const apiIsolated = "OMNI_KUBESPAN_TEST_ISOLATED"
 
 // TestAPIServerProbes runs again in a user and a network namespace of its own: EndpointSlices refuse loopback addresses, and no probe
 // may leave the test. Each subtest has one 172.x.0.0/16 on the loopback device as its pod network.
 func TestAPIServerProbes(t *testing.T) {
 	t.Parallel()
 
-	if os.Getenv(doorIsolated) == "" {
+	if os.Getenv(apiIsolated) == "" {
 		rerunIsolated(t)
 
 		return
@@ -48,16 +48,16 @@ func TestAPIServerProbes(t *testing.T) {
 
 	interfaces, err := net.Interfaces()
 	require.NoError(t, err)
-	require.False(t, slices.ContainsFunc(interfaces, func(i net.Interface) bool { return i.Flags&net.FlagUp != 0 }), "unset %s", doorIsolated)
+	require.False(t, slices.ContainsFunc(interfaces, func(i net.Interface) bool { return i.Flags&net.FlagUp != 0 }), "unset %s", apiIsolated)
 
-	doorLink(t, "lo", true)
+	apiLink(t, "lo", true)
 
 	for name, test := range map[string]func(*testing.T){
-		"only machines that answer are served":     doorServesThoseThatAnswer,
-		"backends stand when the pods are cut off": doorStandsWhenCutOff,
-		"backends stand when Omni loses its state": doorStandsWhenOmniForgets,
-		"machines of a Static pool":                doorServesStaticMachines,
-		"two instances do not fight":               doorDoesNotFight,
+		"only machines that answer are served":     apiServesThoseThatAnswer,
+		"backends stand when the pods are cut off": apiStandsWhenCutOff,
+		"backends stand when Omni loses its state": apiStandsWhenOmniForgets,
+		"machines of a Static pool":                apiServesStaticMachines,
+		"two instances do not fight":               apiDoesNotFight,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -66,105 +66,106 @@ func TestAPIServerProbes(t *testing.T) {
 	}
 }
 
-func doorServesThoseThatAnswer(t *testing.T) {
-	doorPodNetwork(t, "lo:1", "172.21.0.1")
+func apiServesThoseThatAnswer(t *testing.T) {
+	apiPodNetwork(t, "lo:1", "172.21.0.1")
 
-	d := door{harness.NewStandIn(t), t}
-	process := d.Run(doorConfig)
-	machines := d.RequestMachines(doorSet, 3)
+	env := apiEnv{harness.NewStandIn(t), t}
+	process := env.Run(apiConfig)
+	machines := env.RequestMachines(apiSet, 3)
 
-	d.assign("203.0.113.20")
-	d.AddVMPod(machines[0], "172.21.0.10")
-	d.AddVMPod(machines[1], "172.21.0.11")
-	pod := d.AddVMPod(machines[2], "172.21.0.12")
+	env.assign("203.0.113.20")
+	env.AddVMPod(machines[0], "172.21.0.10")
+	env.AddVMPod(machines[1], "172.21.0.11")
+	pod := env.AddVMPod(machines[2], "172.21.0.12")
 
-	d.wait(doorProbes(resources.ProbeRefuses, resources.ProbeRefuses, resources.ProbeRefuses))
-	d.waitReason(resources.ReasonNoAPIServer)
-	assert.Empty(t, d.served())
+	env.wait(apiProbes(resources.ProbeRefuses, resources.ProbeRefuses, resources.ProbeRefuses))
+	env.waitReason(resources.ReasonNoAPIServer)
+	assert.Empty(t, env.served())
 
-	first, second := startDoorServer(t, "172.21.0.10", "203.0.113.20"), startDoorServer(t, "172.21.0.11")
-	d.wait(doorProbes(resources.ProbeAnswers, resources.ProbeAnswers, resources.ProbeRefuses))
-	d.waitServed("172.21.0.10") // the second one's certificate lacks the address
-	assert.Contains(t, d.waitReason(resources.ReasonAPIServerDown).Message, machines[2])
-	assert.Contains(t, d.waitReason(resources.ReasonCertificatePending).Message, "certificate of "+machines[1]+" does")
+	first, second := startAPIBackend(t, "172.21.0.10", "203.0.113.20"), startAPIBackend(t, "172.21.0.11")
+	env.wait(apiProbes(resources.ProbeAnswers, resources.ProbeAnswers, resources.ProbeRefuses))
+	env.waitServed("172.21.0.10") // the second one's certificate lacks the address
+	assert.Contains(t, env.waitReason(resources.ReasonAPIServerDown).Message, machines[2])
+	assert.Contains(t, env.waitReason(resources.ReasonCertificatePending).Message, "certificate of "+machines[1]+" does")
 
 	// After a restart it takes several probes to have a verdict on the third machine again.
-	process = d.restartQuietly(process, doorConfig, func() { first.waitProbes(d, 3) })
+	process = env.restartQuietly(process, apiConfig, func() { first.waitProbes(env, 3) })
 
-	before := d.writes()
+	before := env.writes()
 
 	first.failOnce.Store(true)
-	first.waitProbes(d, 3)
-	assert.Equal(t, before, d.writes(), "one failed probe changes nothing")
+	first.waitProbes(env, 3)
+	assert.Equal(t, before, env.writes(), "one failed probe changes nothing")
 
 	require.NoError(t, second.Close())
 
-	second = startDoorServer(t, "172.21.0.11", "203.0.113.20")
+	second = startAPIBackend(t, "172.21.0.11", "203.0.113.20")
 
-	d.waitServed("172.21.0.10", "172.21.0.11")
+	env.waitServed("172.21.0.10", "172.21.0.11")
 
 	require.NoError(t, second.Close())
-	d.waitServed("172.21.0.10")
+	env.waitServed("172.21.0.10")
 
-	startDoorServer(t, "172.21.0.11", "203.0.113.20")
-	startDoorServer(t, "172.21.0.13", "203.0.113.20")
-	d.DeletePod(pod)
-	d.AddVMPod(machines[2], "172.21.0.13")
-	d.waitServed("172.21.0.10", "172.21.0.11", "172.21.0.13")
-	d.wait(func(spec *resources.APIServerEndpointSpec) bool {
+	startAPIBackend(t, "172.21.0.11", "203.0.113.20")
+	startAPIBackend(t, "172.21.0.13", "203.0.113.20")
+	env.DeletePod(pod)
+	env.AddVMPod(machines[2], "172.21.0.13")
+	env.waitServed("172.21.0.10", "172.21.0.11", "172.21.0.13")
+	env.wait(func(spec *resources.APIServerEndpointSpec) bool {
 		return spec.Phase == resources.APIServerServing && spec.Reason == ""
 	})
 
-	d.DeleteMachine(machines[0])
-	d.waitServed("172.21.0.11", "172.21.0.13")
+	env.DeleteMachine(machines[0])
+	env.waitServed("172.21.0.11", "172.21.0.13")
 
-	d.DeleteSet(doorSet)
-	d.WaitGone(d.like().Metadata())
-	assert.Empty(t, d.served())
+	env.DeleteSet(apiSet)
+	env.WaitGone(env.like().Metadata())
+	assert.Empty(t, env.served())
 
 	process.Stop()
 	assert.NotContains(t, process.Logs(), `"level":"error"`)
 }
 
-func doorStandsWhenCutOff(t *testing.T) {
-	doorPodNetwork(t, "lo:2", "172.22.0.1")
+func apiStandsWhenCutOff(t *testing.T) {
+	apiPodNetwork(t, "lo:2", "172.22.0.1")
 
-	d := door{harness.NewStandIn(t), t}
-	process := d.Run(doorConfig)
-	machines := d.RequestMachines(doorSet, 2)
+	env := apiEnv{harness.NewStandIn(t), t}
+	process := env.Run(apiConfig)
+	machines := env.RequestMachines(apiSet, 2)
 
-	startDoorServer(t, "172.22.0.10")
-	d.AddVMPod(machines[0], "172.22.0.10")
-	d.waitServed("172.22.0.10")
+	startAPIBackend(t, "172.22.0.10")
+	env.AddVMPod(machines[0], "172.22.0.10")
+	env.waitServed("172.22.0.10")
 
-	doorLink(t, "lo:2", false)
-	d.AddVMPod(machines[1], "172.22.0.11")
-	d.wait(doorProbes(resources.ProbeUnreachable, resources.ProbeUnreachable))
-	d.waitReason(resources.ReasonAPIServersUnreachable)
-	d.restartQuietly(process, doorConfig, func() {})
-	assert.Equal(t, []string{"172.22.0.10"}, d.served(), "the one that answered stays, and the other does not get in")
+	apiLink(t, "lo:2", false)
+	env.AddVMPod(machines[1], "172.22.0.11")
+	env.wait(apiProbes(resources.ProbeUnreachable, resources.ProbeUnreachable))
+	env.waitReason(resources.ReasonAPIServersUnreachable)
+	env.restartQuietly(process, apiConfig, func() {})
+	assert.Equal(t, []string{"172.22.0.10"}, env.served(), "the one that answered stays, and the other does not get in")
 }
 
-func doorStandsWhenOmniForgets(t *testing.T) {
-	doorPodNetwork(t, "lo:3", "172.23.0.1")
+func apiStandsWhenOmniForgets(t *testing.T) {
+	apiPodNetwork(t, "lo:3", "172.23.0.1")
 
-	d := door{harness.NewStandIn(t), t}
-	process := d.Run(doorConfig)
-	machine := d.RequestMachines(doorSet, 1)[0]
+	env := apiEnv{harness.NewStandIn(t), t}
+	process := env.Run(apiConfig)
+	machine := env.RequestMachines(apiSet, 1)[0]
 
-	startDoorServer(t, "172.23.0.10")
-	d.AddVMPod(machine, "172.23.0.10")
-	d.waitServed("172.23.0.10")
-	d.Settle()
+	startAPIBackend(t, "172.23.0.10")
+	env.AddVMPod(machine, "172.23.0.10")
+	env.waitServed("172.23.0.10")
+	env.Settle()
 	process.Stop()
 
-	require.NoError(t, d.State.Destroy(t.Context(), d.like().Metadata(), state.WithDestroyOwner(resources.APIServerOwner)))
-	require.NoError(t, d.State.Destroy(t.Context(), resources.NewKubeSpanExposure(d.Provider, machine).Metadata(), state.WithDestroyOwner(resources.ExposureOwner)))
+	require.NoError(t, env.State.Destroy(t.Context(), env.like().Metadata(), state.WithDestroyOwner(resources.APIServerOwner)))
+	require.NoError(t, env.State.Destroy(t.Context(), resources.NewKubeSpanExposure(env.Provider, machine).Metadata(),
+		state.WithDestroyOwner(resources.ExposureOwner)))
 
 	// The exposure comes back last.
 	rebuilt := make(chan struct{})
 
-	d.KubeProxy.AddHook(func(call harness.KubeCall, next func() error) error {
+	env.KubeProxy.AddHook(func(call harness.KubeCall, next func() error) error {
 		if strings.HasSuffix(call.Path, resources.ServiceName(machine)) {
 			select {
 			case <-rebuilt:
@@ -175,26 +176,26 @@ func doorStandsWhenOmniForgets(t *testing.T) {
 		return next()
 	})
 
-	before := len(d.KubeProxy.Writes())
+	before := len(env.KubeProxy.Writes())
 
-	d.Run(doorConfig)
-	d.waitReason(resources.ReasonWaitingForAddress)
+	env.Run(apiConfig)
+	env.waitReason(resources.ReasonWaitingForAddress)
 	close(rebuilt)
-	d.wait(func(spec *resources.APIServerEndpointSpec) bool {
-		return doorProbes(resources.ProbeAnswers)(spec) && spec.Backends[0].MachineRequest == machine
+	env.wait(func(spec *resources.APIServerEndpointSpec) bool {
+		return apiProbes(resources.ProbeAnswers)(spec) && spec.Backends[0].MachineRequest == machine
 	})
 
-	for _, call := range d.KubeProxy.Writes()[before:] {
+	for _, call := range env.KubeProxy.Writes()[before:] {
 		assert.Contains(t, call.Path, "/events")
 	}
 }
 
-func doorServesStaticMachines(t *testing.T) {
-	doorPodNetwork(t, "lo:4", "172.24.0.1")
-	startDoorServer(t, "172.24.0.10", "203.0.113.20")
+func apiServesStaticMachines(t *testing.T) {
+	apiPodNetwork(t, "lo:4", "172.24.0.1")
+	startAPIBackend(t, "172.24.0.10", "203.0.113.20")
 
-	d := door{harness.NewStandIn(t), t}
-	d.Run(`
+	env := apiEnv{harness.NewStandIn(t), t}
+	env.Run(`
 pools:
   router: {type: Static, ports: 53000-53009, address: 198.51.100.7}
   api: {annotations: {lb.example.net/tier: api}}
@@ -202,44 +203,44 @@ expose:
   - {machineSet: prod-control-planes, pool: router, apiServer: {pool: api, port: 443, sourceRanges: [192.0.2.0/24]}}
 backend: {addresses: [172.24.0.10]}
 `)
-	d.RequestMachines(doorSet, 1, harness.TalosVersion("1.14.0"))
-	d.assign("203.0.113.20")
-	d.waitServed("172.24.0.10")
+	env.RequestMachines(apiSet, 1, harness.TalosVersion("1.14.0"))
+	env.assign("203.0.113.20")
+	env.waitServed("172.24.0.10")
 
 	// Somebody has added the name by hand, so there is nothing to warn of.
-	spec := d.wait(func(spec *resources.APIServerEndpointSpec) bool {
+	spec := env.wait(func(spec *resources.APIServerEndpointSpec) bool {
 		return spec.Phase == resources.APIServerServing && spec.Reason == ""
 	})
 	assert.Equal(t, []string{"203.0.113.20:443"}, spec.Endpoints)
 	assert.Empty(t, spec.ManualPatch)
-	assert.Equal(t, "api", d.service().Annotations["lb.example.net/tier"])
+	assert.Equal(t, "api", env.service().Annotations["lb.example.net/tier"])
 }
 
-func doorDoesNotFight(t *testing.T) {
-	doorPodNetwork(t, "lo:5", "172.25.0.1")
+func apiDoesNotFight(t *testing.T) {
+	apiPodNetwork(t, "lo:5", "172.25.0.1")
 
-	server := startDoorServer(t, "172.25.0.10")
-	d := door{harness.NewStandIn(t), t}
+	server := startAPIBackend(t, "172.25.0.10")
+	env := apiEnv{harness.NewStandIn(t), t}
 
-	d.Run(doorConfig)
-	d.AddVMPod(d.RequestMachines(doorSet, 1)[0], "172.25.0.10")
-	d.wait(doorProbes(resources.ProbeAnswers))
-	d.Settle()
+	env.Run(apiConfig)
+	env.AddVMPod(env.RequestMachines(apiSet, 1)[0], "172.25.0.10")
+	env.wait(apiProbes(resources.ProbeAnswers))
+	env.Settle()
 
 	// This is what an instance on another network would write.
-	_, err := safe.StateUpdateWithConflicts(t.Context(), d.State, d.like().Metadata(), func(res *resources.APIServerEndpoint) error {
+	_, err := safe.StateUpdateWithConflicts(t.Context(), env.State, env.like().Metadata(), func(res *resources.APIServerEndpoint) error {
 		res.TypedSpec().Backends[0].Probe = resources.ProbeUnreachable
 
 		return nil
 	}, state.WithUpdateOwner(resources.APIServerOwner))
 	require.NoError(t, err)
 
-	d.waitReason(resources.ReasonAPIServersUnreachable)
-	server.waitProbes(d, 1)
-	assert.Equal(t, []string{"172.25.0.10"}, d.served())
+	env.waitReason(resources.ReasonAPIServersUnreachable)
+	server.waitProbes(env, 1)
+	assert.Equal(t, []string{"172.25.0.10"}, env.served())
 }
 
-func doorProbes(want ...resources.ProbeResult) func(*resources.APIServerEndpointSpec) bool {
+func apiProbes(want ...resources.ProbeResult) func(*resources.APIServerEndpointSpec) bool {
 	return func(spec *resources.APIServerEndpointSpec) bool {
 		return slices.EqualFunc(spec.Backends, want, func(backend resources.APIServerBackend, probe resources.ProbeResult) bool {
 			return backend.Probe == probe
@@ -256,7 +257,7 @@ func rerunIsolated(t *testing.T) {
 	defer runtime.UnlockOSThread()
 
 	cmd := exec.CommandContext(t.Context(), self, "-test.v", "-test.timeout=10m", "-test.parallel=5", "-test.run=^"+t.Name()+"$")
-	cmd.Env = append(os.Environ(), doorIsolated+"=1", harness.EnvBinary+"="+harness.Binary(t))
+	cmd.Env = append(os.Environ(), apiIsolated+"=1", harness.EnvBinary+"="+harness.Binary(t))
 	cmd.SysProcAttr = &syscall.SysProcAttr{
 		Cloneflags:  syscall.CLONE_NEWUSER | syscall.CLONE_NEWNET,
 		UidMappings: []syscall.SysProcIDMap{{HostID: os.Getuid(), Size: 1}},
@@ -269,22 +270,22 @@ func rerunIsolated(t *testing.T) {
 	require.Contains(t, string(output), "--- PASS: "+t.Name()+"/")
 }
 
-// doorPodNetwork makes all of the address's /16 local, as an alias of the loopback device.
-func doorPodNetwork(t *testing.T, alias, address string) {
-	doorIoctl(t, alias, unix.SIOCSIFADDR, func(request *unix.Ifreq) {
+// apiPodNetwork makes all of the address's /16 local, as an alias of the loopback device.
+func apiPodNetwork(t *testing.T, alias, address string) {
+	apiIoctl(t, alias, unix.SIOCSIFADDR, func(request *unix.Ifreq) {
 		require.NoError(t, request.SetInet4Addr(netip.MustParseAddr(address).AsSlice()))
 	})
 }
 
-func doorLink(t *testing.T, name string, up bool) {
-	doorIoctl(t, name, unix.SIOCSIFFLAGS, func(request *unix.Ifreq) {
+func apiLink(t *testing.T, name string, up bool) {
+	apiIoctl(t, name, unix.SIOCSIFFLAGS, func(request *unix.Ifreq) {
 		if up {
 			request.SetUint16(unix.IFF_UP)
 		}
 	})
 }
 
-func doorIoctl(t *testing.T, name string, call uint, fill func(*unix.Ifreq)) {
+func apiIoctl(t *testing.T, name string, call uint, fill func(*unix.Ifreq)) {
 	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
 	require.NoError(t, err)
 
@@ -296,15 +297,15 @@ func doorIoctl(t *testing.T, name string, call uint, fill func(*unix.Ifreq)) {
 	require.NoError(t, unix.Close(socket))
 }
 
-// doorServer is the TLS side of an API server.
-type doorServer struct {
+// apiBackend is the TLS side of an API server.
+type apiBackend struct {
 	net.Listener
 
 	probes   atomic.Int32
 	failOnce atomic.Bool
 }
 
-func startDoorServer(t *testing.T, address string, certified ...string) *doorServer {
+func startAPIBackend(t *testing.T, address string, certified ...string) *apiBackend {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	require.NoError(t, err)
 
@@ -318,7 +319,7 @@ func startDoorServer(t *testing.T, address string, certified ...string) *doorSer
 	require.NoError(t, err)
 
 	config := &tls.Config{Certificates: []tls.Certificate{{Certificate: [][]byte{certificate}, PrivateKey: key}}}
-	server := &doorServer{}
+	server := &apiBackend{}
 
 	server.Listener, err = new(net.ListenConfig).Listen(t.Context(), "tcp", address+":6443")
 	require.NoError(t, err)
@@ -338,8 +339,8 @@ func startDoorServer(t *testing.T, address string, certified ...string) *doorSer
 	return server
 }
 
-func (s *doorServer) waitProbes(d door, count int32) {
+func (s *apiBackend) waitProbes(env apiEnv, count int32) {
 	goal := s.probes.Load() + count
 
-	d.WaitTrue("further probes", func() bool { return s.probes.Load() >= goal })
+	env.WaitTrue("further probes", func() bool { return s.probes.Load() >= goal })
 }

@@ -27,13 +27,13 @@ import (
 func TestAPIServerEndpointComesAndGoesWithItsSet(t *testing.T) {
 	t.Parallel()
 
-	d := door{harness.New(t), t}
-	process := d.Run(doorConfig)
-	machines := d.RequestMachines(doorSet, 2)
+	env := apiEnv{harness.New(t), t}
+	process := env.Run(apiConfig)
+	machines := env.RequestMachines(apiSet, 2)
 
-	d.waitReason(resources.ReasonWaitingForAddress)
+	env.waitReason(resources.ReasonWaitingForAddress)
 
-	service := d.waitService()
+	service := env.waitService()
 	require.Len(t, service.Spec.Ports, 1)
 
 	port := service.Spec.Ports[0]
@@ -43,34 +43,34 @@ func TestAPIServerEndpointComesAndGoesWithItsSet(t *testing.T) {
 	assert.Empty(t, service.Finalizers)
 	assert.NotContains(t, service.Labels, resources.LabelMachineRequest)
 	assert.NotContains(t, service.Annotations, "metallb.io/loadBalancerIPs", "the pool's address is not for the API servers")
-	assert.False(t, d.has(d.patch(machines[0])), "there is no name yet")
+	assert.False(t, env.has(env.patch(machines[0])), "there is no name yet")
 
-	d.assign("203.0.113.20")
-	d.waitNames(machines[0], "203.0.113.20")
+	env.assign("203.0.113.20")
+	env.waitNames(machines[0], "203.0.113.20")
 
-	d.assign("203.0.113.21")
-	d.waitNames(machines[0], "203.0.113.21")
-	d.waitNames(machines[1], "203.0.113.21")
+	env.assign("203.0.113.21")
+	env.waitNames(machines[0], "203.0.113.21")
+	env.waitNames(machines[1], "203.0.113.21")
 
-	d.assign()
-	d.waitReason(resources.ReasonWaitingForAddress)
-	process = d.restartQuietly(process, doorConfig, func() {})
-	d.waitNames(machines[0], "203.0.113.21")
+	env.assign()
+	env.waitReason(resources.ReasonWaitingForAddress)
+	process = env.restartQuietly(process, apiConfig, func() {})
+	env.waitNames(machines[0], "203.0.113.21")
 
-	d.assign("lb.example.net")
-	d.waitNames(machines[0], "lb.example.net")
-	d.wait(func(spec *resources.APIServerEndpointSpec) bool {
+	env.assign("lb.example.net")
+	env.waitNames(machines[0], "lb.example.net")
+	env.wait(func(spec *resources.APIServerEndpointSpec) bool {
 		return slices.Equal(spec.Endpoints, []string{"lb.example.net:6443"})
 	})
 
-	gone := d.DeleteOneMachine(doorSet)
-	d.WaitGone(d.patch(gone).Metadata())
-	d.wait(func(spec *resources.APIServerEndpointSpec) bool { return len(spec.Claim.MachineRequests) == 1 })
-	assert.Equal(t, service.UID, d.waitService().UID)
+	gone := env.DeleteOneMachine(apiSet)
+	env.WaitGone(env.patch(gone).Metadata())
+	env.wait(func(spec *resources.APIServerEndpointSpec) bool { return len(spec.Claim.MachineRequests) == 1 })
+	assert.Equal(t, service.UID, env.waitService().UID)
 
-	d.DeleteSet(doorSet)
-	d.WaitGone(d.like().Metadata())
-	assert.Nil(t, d.service())
+	env.DeleteSet(apiSet)
+	env.WaitGone(env.like().Metadata())
+	assert.Nil(t, env.service())
 
 	process.Stop()
 	assert.NotContains(t, process.Logs(), `"level":"error"`)
@@ -80,33 +80,33 @@ func TestAPIServerEndpointComesAndGoesWithItsSet(t *testing.T) {
 func TestAPIServerEndpointHoldsUpNoDeletion(t *testing.T) {
 	t.Parallel()
 
-	d := door{harness.New(t), t}
-	process := d.Run(doorDeclaredConfig)
-	machine := d.RequestMachines(doorSet, 1)[0]
+	env := apiEnv{harness.New(t), t}
+	process := env.Run(apiDeclaredConfig)
+	machine := env.RequestMachines(apiSet, 1)[0]
 
-	d.waitNames(machine, "203.0.113.11", "api.example.net")
+	env.waitNames(machine, "203.0.113.11", "api.example.net")
 	process.Kill()
 
-	d.DeleteSet(doorSet)
-	d.WaitGone(d.patch(machine).Metadata())
+	env.DeleteSet(apiSet)
+	env.WaitGone(env.patch(machine).Metadata())
 
 	// Even without the rule, what was left is found.
-	d.Run(doorlessConfig)
-	d.WaitGone(d.like().Metadata())
-	assert.Nil(t, d.service())
+	env.Run(noAPIServerConfig)
+	env.WaitGone(env.like().Metadata())
+	assert.Nil(t, env.service())
 }
 
 func TestAPIServerEndpointCostsOthersNoWatch(t *testing.T) {
 	t.Parallel()
 
-	d := door{harness.New(t), t}
-	d.Run(doorlessConfig)
-	d.WaitEndpoints(d.RequestMachines(doorSet, 1)[0])
-	d.Settle()
+	env := apiEnv{harness.New(t), t}
+	env.Run(noAPIServerConfig)
+	env.WaitEndpoints(env.RequestMachines(apiSet, 1)[0])
+	env.Settle()
 
-	assert.False(t, d.has(d.like()))
+	assert.False(t, env.has(env.like()))
 
-	for _, call := range d.KubeProxy.Calls() {
+	for _, call := range env.KubeProxy.Calls() {
 		assert.NotContains(t, call.Query.Get("labelSelector"), resources.LabelAPIServer)
 	}
 }
@@ -114,204 +114,204 @@ func TestAPIServerEndpointCostsOthersNoWatch(t *testing.T) {
 func TestAPIServerEndpointSurvivesConfigEdits(t *testing.T) {
 	t.Parallel()
 
-	d := door{harness.New(t), t}
-	process := d.Run(doorDeclaredConfig)
-	machine := d.RequestMachines(doorSet, 1)[0]
+	env := apiEnv{harness.New(t), t}
+	process := env.Run(apiDeclaredConfig)
+	machine := env.RequestMachines(apiSet, 1)[0]
 
-	d.waitNames(machine, "203.0.113.11", "api.example.net")
+	env.waitNames(machine, "203.0.113.11", "api.example.net")
 	process.Stop()
 
-	process = d.Run(doorlessConfig + "    apiServer: {port: 443, address: 203.0.113.12, sourceRanges: [198.51.100.0/24]}\n")
-	assert.Contains(t, d.waitReason(resources.ReasonAPIServerKept).Message, "address, port")
+	process = env.Run(noAPIServerConfig + "    apiServer: {port: 443, address: 203.0.113.12, sourceRanges: [198.51.100.0/24]}\n")
+	assert.Contains(t, env.waitReason(resources.ReasonAPIServerKept).Message, "address, port")
 
-	service := d.waitService(func(s *corev1.Service) bool {
+	service := env.waitService(func(s *corev1.Service) bool {
 		return slices.Equal(s.Spec.LoadBalancerSourceRanges, []string{"198.51.100.0/24"})
 	})
 	assert.EqualValues(t, 6443, service.Spec.Ports[0].Port)
 	assert.Equal(t, "203.0.113.11", service.Annotations["metallb.io/loadBalancerIPs"])
 	process.Stop()
 
-	d.Run(doorlessConfig)
-	d.wait(func(spec *resources.APIServerEndpointSpec) bool {
+	env.Run(noAPIServerConfig)
+	env.wait(func(spec *resources.APIServerEndpointSpec) bool {
 		return len(spec.Warnings) == 1 && strings.Contains(spec.Warnings[0].Message, "no rule")
 	})
 
-	added, _ := d.Scale(doorSet, 2)
-	d.waitNames(added[0], "203.0.113.11", "api.example.net")
-	assert.Equal(t, service.Spec, d.service().Spec)
+	added, _ := env.Scale(apiSet, 2)
+	env.waitNames(added[0], "203.0.113.11", "api.example.net")
+	assert.Equal(t, service.Spec, env.service().Spec)
 
-	d.DeleteSet(doorSet)
-	d.WaitGone(d.like().Metadata())
+	env.DeleteSet(apiSet)
+	env.WaitGone(env.like().Metadata())
 }
 
 func TestAPIServerSettingsCanBeCorrectedBeforeThereIsAnAddress(t *testing.T) {
 	t.Parallel()
 
-	d := door{harness.New(t), t}
-	process := d.Run(doorDeclaredConfig)
+	env := apiEnv{harness.New(t), t}
+	process := env.Run(apiDeclaredConfig)
 
-	d.RequestMachines(doorSet, 1)
-	d.waitReason(resources.ReasonWaitingForAddress)
+	env.RequestMachines(apiSet, 1)
+	env.waitReason(resources.ReasonWaitingForAddress)
 	process.Stop()
-	d.deleteService()
+	env.deleteService()
 
-	process = d.Run(strings.Replace(doorDeclaredConfig, "203.0.113.11", "203.0.113.12", 1))
-	assert.Empty(t, d.wait(func(spec *resources.APIServerEndpointSpec) bool {
+	process = env.Run(strings.Replace(apiDeclaredConfig, "203.0.113.11", "203.0.113.12", 1))
+	assert.Empty(t, env.wait(func(spec *resources.APIServerEndpointSpec) bool {
 		return slices.Equal(spec.Hosts, []string{"203.0.113.12"})
 	}).Warnings)
-	assert.Equal(t, "203.0.113.12", d.service().Annotations["metallb.io/loadBalancerIPs"])
+	assert.Equal(t, "203.0.113.12", env.service().Annotations["metallb.io/loadBalancerIPs"])
 	process.Stop()
-	d.deleteService()
+	env.deleteService()
 
-	d.Run(doorlessConfig)
-	d.WaitGone(d.like().Metadata())
-	assert.Nil(t, d.service())
+	env.Run(noAPIServerConfig)
+	env.WaitGone(env.like().Metadata())
+	assert.Nil(t, env.service())
 }
 
 func TestAPIServerServiceIsRestoredAndOthersFieldsStay(t *testing.T) {
 	t.Parallel()
 
-	d := door{harness.New(t), t}
-	d.Run(doorConfig)
-	d.RequestMachines(doorSet, 1)
-	d.assign("203.0.113.20")
-	d.wait(func(spec *resources.APIServerEndpointSpec) bool { return len(spec.Hosts) > 0 })
+	env := apiEnv{harness.New(t), t}
+	env.Run(apiConfig)
+	env.RequestMachines(apiSet, 1)
+	env.assign("203.0.113.20")
+	env.wait(func(spec *resources.APIServerEndpointSpec) bool { return len(spec.Hosts) > 0 })
 
-	d.EditService(doorService, func(s *corev1.Service) {
+	env.EditService(apiService, func(s *corev1.Service) {
 		s.Labels, s.Annotations["lb.example.net/note"] = nil, "theirs"
 		s.Spec.LoadBalancerSourceRanges, s.Spec.Ports[0].Port, s.Spec.LoadBalancerIP = nil, 443, "203.0.113.20"
 	})
 
-	service := d.waitService(func(s *corev1.Service) bool { return len(s.Spec.LoadBalancerSourceRanges) == 1 })
+	service := env.waitService(func(s *corev1.Service) bool { return len(s.Spec.LoadBalancerSourceRanges) == 1 })
 	assert.EqualValues(t, 6443, service.Spec.Ports[0].Port)
-	assert.Equal(t, doorSet, service.Labels[resources.LabelAPIServer])
+	assert.Equal(t, apiSet, service.Labels[resources.LabelAPIServer])
 	assert.Equal(t, "theirs", service.Annotations["lb.example.net/note"])
 	assert.Equal(t, "203.0.113.20", service.Spec.LoadBalancerIP)
-	d.Settle()
+	env.Settle()
 
-	d.deleteService()
+	env.deleteService()
 
-	restored := d.waitService(func(s *corev1.Service) bool { return s.UID != service.UID })
+	restored := env.waitService(func(s *corev1.Service) bool { return s.UID != service.UID })
 	assert.Equal(t, "203.0.113.20", restored.Annotations["metallb.io/loadBalancerIPs"], "it asks for the address that clients use")
 }
 
 func TestAPIServerEndpointLeavesAForeignServiceAlone(t *testing.T) {
 	t.Parallel()
 
-	d := door{harness.New(t), t}
+	env := apiEnv{harness.New(t), t}
 
-	theirs, err := d.Kube.CoreV1().Services(d.Namespace).Create(t.Context(), &corev1.Service{
-		ObjectMeta: metav1.ObjectMeta{Name: doorService}, Spec: corev1.ServiceSpec{Ports: []corev1.ServicePort{{Port: 80}}},
+	theirs, err := env.Kube.CoreV1().Services(env.Namespace).Create(t.Context(), &corev1.Service{
+		ObjectMeta: metav1.ObjectMeta{Name: apiService}, Spec: corev1.ServiceSpec{Ports: []corev1.ServicePort{{Port: 80}}},
 	}, metav1.CreateOptions{})
 	require.NoError(t, err)
 
-	d.Run(doorDeclaredConfig)
-	machine := d.RequestMachines(doorSet, 1)[0]
-	d.waitReason(resources.ReasonServiceNameTaken)
-	assert.False(t, d.has(d.patch(machine)))
+	env.Run(apiDeclaredConfig)
+	machine := env.RequestMachines(apiSet, 1)[0]
+	env.waitReason(resources.ReasonServiceNameTaken)
+	assert.False(t, env.has(env.patch(machine)))
 
-	d.DeleteSet(doorSet)
-	d.WaitGone(d.like().Metadata())
-	assert.Equal(t, theirs, d.service())
+	env.DeleteSet(apiSet)
+	env.WaitGone(env.like().Metadata())
+	assert.Equal(t, theirs, env.service())
 }
 
 func TestAPIServerServiceSurvivesAWrongOmni(t *testing.T) {
 	t.Parallel()
 
-	d := door{harness.NewStandIn(t), t}
-	process := d.Run(doorConfig)
-	d.RequestMachines(doorSet, 1)
-	d.waitReason(resources.ReasonWaitingForAddress)
-	d.Settle()
+	env := apiEnv{harness.NewStandIn(t), t}
+	process := env.Run(apiConfig)
+	env.RequestMachines(apiSet, 1)
+	env.waitReason(resources.ReasonWaitingForAddress)
+	env.Settle()
 	process.Stop()
 
-	before := d.service()
-	wrong := door{harness.NewStandIn(t), t}
+	before := env.service()
+	wrong := apiEnv{harness.NewStandIn(t), t}
 
-	wrong.Run(doorConfig, d.KubeFlags()...).WaitLog("this Omni knows nothing of its machine set")
+	wrong.Run(apiConfig, env.KubeFlags()...).WaitLog("this Omni knows nothing of its machine set")
 
 	// Unlike a machine's name, a set's may well be in two Omnis.
-	wrong.RequestMachines(doorSet, 1)
+	wrong.RequestMachines(apiSet, 1)
 	assert.Contains(t, wrong.waitReason(resources.ReasonServiceNameTaken).Message, "machines that this Omni does not know")
 
-	wrong.DeleteSet(doorSet)
+	wrong.DeleteSet(apiSet)
 	wrong.WaitGone(wrong.like().Metadata())
-	assert.Equal(t, before, d.service())
+	assert.Equal(t, before, env.service())
 }
 
 func TestAPIServerEndpointIsRebuiltFromItsService(t *testing.T) {
 	t.Parallel()
 
-	d := door{harness.NewStandIn(t), t}
-	process := d.Run(doorDeclaredConfig)
-	machine := d.RequestMachines(doorSet, 1)[0]
+	env := apiEnv{harness.NewStandIn(t), t}
+	process := env.Run(apiDeclaredConfig)
+	machine := env.RequestMachines(apiSet, 1)[0]
 
-	d.waitNames(machine, "203.0.113.11", "api.example.net")
-	d.Settle()
+	env.waitNames(machine, "203.0.113.11", "api.example.net")
+	env.Settle()
 	process.Stop()
 
-	before := d.service()
+	before := env.service()
 
-	require.NoError(t, d.State.Destroy(t.Context(), d.like().Metadata(), state.WithDestroyOwner(resources.APIServerOwner)))
+	require.NoError(t, env.State.Destroy(t.Context(), env.like().Metadata(), state.WithDestroyOwner(resources.APIServerOwner)))
 
-	d.Run(doorlessConfig)
-	d.waitReason(resources.ReasonAPIServerKept)
-	d.wait(func(spec *resources.APIServerEndpointSpec) bool {
+	env.Run(noAPIServerConfig)
+	env.waitReason(resources.ReasonAPIServerKept)
+	env.wait(func(spec *resources.APIServerEndpointSpec) bool {
 		return slices.Equal(spec.Endpoints, []string{"api.example.net:6443"})
 	})
-	assert.Equal(t, before, d.service())
+	assert.Equal(t, before, env.service())
 }
 
 func TestAPIServerEndpointStandsWhileKubernetesIsDown(t *testing.T) {
 	t.Parallel()
 
-	d := door{harness.New(t), t}
-	d.Run(doorDeclaredConfig)
-	d.waitNames(d.RequestMachines(doorSet, 1)[0], "203.0.113.11", "api.example.net")
+	env := apiEnv{harness.New(t), t}
+	env.Run(apiDeclaredConfig)
+	env.waitNames(env.RequestMachines(apiSet, 1)[0], "203.0.113.11", "api.example.net")
 
-	d.KubeProxy.Stop()
+	env.KubeProxy.Stop()
 
-	added, _ := d.Scale(doorSet, 2)
-	d.waitNames(added[0], "203.0.113.11", "api.example.net")
+	added, _ := env.Scale(apiSet, 2)
+	env.waitNames(added[0], "203.0.113.11", "api.example.net")
 
-	d.DeleteSet(doorSet)
-	d.wait(func(spec *resources.APIServerEndpointSpec) bool {
+	env.DeleteSet(apiSet)
+	env.wait(func(spec *resources.APIServerEndpointSpec) bool {
 		return spec.Phase == resources.APIServerReleasing && spec.Reason == resources.ReasonKubernetesUnavailable
 	})
 
-	d.KubeProxy.Resume()
-	d.WaitGone(d.like().Metadata())
-	assert.Nil(t, d.service())
+	env.KubeProxy.Resume()
+	env.WaitGone(env.like().Metadata())
+	assert.Nil(t, env.service())
 }
 
 func TestAPIServerPatchOfAGoneMachineIsRemoved(t *testing.T) {
 	t.Parallel()
 
-	d := door{harness.NewStandIn(t), t}
+	env := apiEnv{harness.NewStandIn(t), t}
 
-	late := infra.NewConfigPatchRequest(d.Provider.APIServerPatchID(doorSet + "-abcdef"))
-	late.Metadata().Labels().Set(omni.LabelMachineRequest, doorSet+"-abcdef")
-	late.Metadata().Labels().Set(resources.LabelAPIServer, doorSet)
+	late := infra.NewConfigPatchRequest(env.Provider.APIServerPatchID(apiSet + "-abcdef"))
+	late.Metadata().Labels().Set(omni.LabelMachineRequest, apiSet+"-abcdef")
+	late.Metadata().Labels().Set(resources.LabelAPIServer, apiSet)
 	require.NoError(t, late.TypedSpec().Value.SetUncompressedData([]byte(talospatch.CertSANs{"203.0.113.11"}.Legacy())))
-	require.NoError(t, d.ProviderState().Create(t.Context(), late, state.WithCreateOwner(d.Provider.PatchRequestOwner())))
+	require.NoError(t, env.ProviderState().Create(t.Context(), late, state.WithCreateOwner(env.Provider.PatchRequestOwner())))
 
-	d.Run(doorlessConfig)
-	d.WaitGone(late.Metadata())
+	env.Run(noAPIServerConfig)
+	env.WaitGone(late.Metadata())
 }
 
 func TestAPIServerPatchIsLeftToAPersonFromTalos114(t *testing.T) {
 	t.Parallel()
 
-	d := door{harness.NewStandIn(t), t}
-	d.Run(doorDeclaredConfig)
-	machine := d.RequestMachines(doorSet, 1, harness.TalosVersion("1.14.0"))[0]
+	env := apiEnv{harness.NewStandIn(t), t}
+	env.Run(apiDeclaredConfig)
+	machine := env.RequestMachines(apiSet, 1, harness.TalosVersion("1.14.0"))[0]
 
-	d.WaitEndpoints(machine)
-	assert.Contains(t, d.waitReason(resources.ReasonCertificateNotPatched).Message, machine)
-	d.Settle()
-	assert.False(t, d.has(infra.NewConfigPatchRequest(d.Provider.APIServerPatchID(machine))))
+	env.WaitEndpoints(machine)
+	assert.Contains(t, env.waitReason(resources.ReasonCertificateNotPatched).Message, machine)
+	env.Settle()
+	assert.False(t, env.has(infra.NewConfigPatchRequest(env.Provider.APIServerPatchID(machine))))
 
-	result := d.Exec(slices.Concat([]string{"status"}, d.OmniFlags())...)
+	result := env.Exec(slices.Concat([]string{"status"}, env.OmniFlags())...)
 	require.Zero(t, result.ExitCode, result.Stderr)
 	assert.Regexp(t, `prod-control-planes +api.example.net:6443 +Pending`, result.Stdout)
 	assert.Contains(t, result.Stdout, "    kind: KubeAPIServerConfig\n    certExtraSANs:\n      - 203.0.113.11\n      - api.example.net\n")
@@ -320,9 +320,9 @@ func TestAPIServerPatchIsLeftToAPersonFromTalos114(t *testing.T) {
 func TestAPIServerEndpointInADryRun(t *testing.T) {
 	t.Parallel()
 
-	d := door{harness.New(t), t}
-	d.RequestMachines(doorSet, 1)
-	d.Run(doorDeclaredConfig, "--dry-run").WaitLog(`"type":"Service","id":"` + doorService)
+	env := apiEnv{harness.New(t), t}
+	env.RequestMachines(apiSet, 1)
+	env.Run(apiDeclaredConfig, "--dry-run").WaitLog(`"type":"Service","id":"` + apiService)
 
-	assert.Empty(t, d.writes())
+	assert.Empty(t, env.writes())
 }

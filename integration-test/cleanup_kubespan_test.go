@@ -151,8 +151,8 @@ func TestCleanupLeavesTheClusterPatchToTheSetsThatStay(t *testing.T) {
 	assert.Empty(t, cleanupPatches(t, env, omni.LabelCluster, cluster))
 }
 
-// planFrontDoor gives no machine a backend address, so nothing is probed.
-const planFrontDoor = `
+// planAPIServer gives no machine a backend address, so nothing is probed.
+const planAPIServer = `
 pools:
   public: {ports: 52000-52009, loadBalancer: metallb, address: 203.0.113.10, share: pool}
 expose:
@@ -161,12 +161,12 @@ expose:
 kubespan: {enable: never}
 `
 
-func TestCleanupOfAFrontDoor(t *testing.T) {
+func TestCleanupOfAnAPIServerEndpoint(t *testing.T) {
 	t.Parallel()
 
 	env := harness.New(t)
 	id := env.RequestMachines("prod-control-planes", 1)[0]
-	process := env.Run(planFrontDoor)
+	process := env.Run(planAPIServer)
 
 	env.WaitEndpoints(id)
 	harness.WaitResource(env.Omni, omni.NewConfigPatch(env.Provider.APIServerPatchID(id)))

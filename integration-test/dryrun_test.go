@@ -200,11 +200,11 @@ func TestDryRunWritesNothingAndSaysWhatRunDoes(t *testing.T) {
 	}
 }
 
-func TestDryRunFollowsMachinesAndFrontDoors(t *testing.T) {
+func TestDryRunFollowsMachinesAndAPIServerEndpoints(t *testing.T) {
 	t.Parallel()
 
 	env := harness.New(t)
-	dry := startDryRun(t, env, planFrontDoor, false)
+	dry := startDryRun(t, env, planAPIServer, false)
 
 	var patches []string
 

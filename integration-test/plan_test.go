@@ -41,7 +41,7 @@ kubespan: {enable: document}`},
 		// Kubernetes hands out the lowest node ports last, so no other test has these.
 		"NodePort":   {talos: "1.13.3", config: `{pools: {p: {type: NodePort, ports: 30071-30074, advertise: [198.51.100.7]}}, expose: [{machineSet: "*"}]}`},
 		"Static":     {talos: "1.8.0", config: `{pools: {p: {type: Static, ports: 40000-40009, address: [203.0.113.1, "2001:db8::1"]}}, expose: [{machineSet: "*"}]}`},
-		"front door": {talos: "1.12.4", config: planFrontDoor},
+		"API server": {talos: "1.12.4", config: planAPIServer},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -80,14 +80,14 @@ kubespan: {enable: document}`},
 				services = append(services, machine.Service)
 			}
 
-			if door := planned.APIServer; door != nil {
+			if apiServer := planned.APIServer; apiServer != nil {
 				harness.WaitResource(env.Omni, resources.NewAPIServerEndpoint(env.Provider, set), func(endpoint *resources.APIServerEndpoint) bool {
-					return slices.Equal(endpoint.TypedSpec().Endpoints, door.Endpoints) && slices.Equal(endpoint.TypedSpec().CertificateNames, door.CertificateNames)
+					return slices.Equal(endpoint.TypedSpec().Endpoints, apiServer.Endpoints) && slices.Equal(endpoint.TypedSpec().CertificateNames, apiServer.CertificateNames)
 				})
 
-				door.Service.Annotations[resources.AnnotationAPIServer] = strings.Replace(door.Service.Annotations[resources.AnnotationAPIServer],
+				apiServer.Service.Annotations[resources.AnnotationAPIServer] = strings.Replace(apiServer.Service.Annotations[resources.AnnotationAPIServer],
 					fmt.Sprintf("%q,%q", ids[0], ids[1]), fmt.Sprintf("%q,%q", slices.Min(ids), slices.Max(ids)), 1)
-				services = append(services, door.Service)
+				services = append(services, apiServer.Service)
 			}
 
 			env.Settle()

@@ -49,7 +49,7 @@ expose:
 			env.WaitReason(env.RequestMachines("late-control-planes", 1)[0], resources.ReasonPoolFull)
 		},
 	},
-	"2-operator-key-and-front-door": {
+	"2-operator-key-and-api-server": {
 		operator: true,
 		config: `
 pools:
@@ -71,12 +71,12 @@ kubespan: {mtu: 1320, hideLocalEndpoints: true}
 `,
 		play: func(t *testing.T, env *harness.Env) {
 			cluster := opNewCluster(t, env.Omni, "1.13.3", 2)
-			door := resources.APIServerServiceName(cluster.controlPlanes)
+			name := resources.APIServerServiceName(cluster.controlPlanes)
 
-			env.WaitTrue("the front door", func() bool {
-				return slices.ContainsFunc(env.Services(), func(service corev1.Service) bool { return service.Name == door })
+			env.WaitTrue("the API server endpoint", func() bool {
+				return slices.ContainsFunc(env.Services(), func(service corev1.Service) bool { return service.Name == name })
 			})
-			env.SetServiceIngress(door, "203.0.113.11")
+			env.SetServiceIngress(name, "203.0.113.11")
 
 			for _, id := range cluster.machines {
 				env.SetIngress(id, "203.0.113.10")

@@ -35,7 +35,7 @@ const (
 	connections = 60
 )
 
-func TestTLSThroughTheFrontDoor(t *testing.T) {
+func TestTLSThroughTheAPIServerEndpoint(t *testing.T) {
 	client, stranger := outsideLAN.addHost(t), outsideLAN.addHost(t)
 
 	s := newSiteWithConfig(t, fmt.Sprintf(`
@@ -46,40 +46,40 @@ expose:
 `, loadBalancerPool, machineSet, client.addresses[0]))
 
 	vms := s.startVMs(3)
-	door := &frontDoor{roots: x509.NewCertPool()}
+	api := &apiClient{roots: x509.NewCertPool()}
 
 	// The address comes from the patch, and so does the only name in each certificate.
 	var servers []net.Listener
 
 	for _, v := range vms {
-		door.address = s.certificateName(v)
-		servers = append(servers, door.serve(t, v))
+		api.address = s.certificateName(v)
+		servers = append(servers, api.serve(t, v))
 	}
 
 	awaitBackends := func(want ...*vm) {
 		t.Helper()
 
-		s.Wait(fmt.Sprintf("%d backends to take all connections", len(want)), func() error { return door.check(client, want) })
-		t.Logf("%d connections to %s reached %d backends, and none failed", connections, door.address, len(want))
+		s.Wait(fmt.Sprintf("%d backends to take all connections", len(want)), func() error { return api.check(client, want) })
+		t.Logf("%d connections to %s reached %d backends, and none failed", connections, api.address, len(want))
 	}
 
 	awaitBackends(vms...)
 
-	_, err := door.connect(stranger)
+	_, err := api.connect(stranger)
 	require.True(t, os.IsTimeout(err), "a source outside sourceRanges got %v", err)
 
 	// Its pod stays ready, so only a probe can tell that this API server is down.
 	require.NoError(t, servers[0].Close())
 	awaitBackends(vms[1:]...)
 
-	door.serve(t, vms[0])
+	api.serve(t, vms[0])
 	awaitBackends(vms...)
 
 	s.DeleteSet(machineSet)
 	s.WaitGone(resources.NewAPIServerEndpoint(s.Provider, machineSet).Metadata())
 	awaitRules(t, resources.APIServerServiceName(machineSet), false)
 
-	_, err = door.connect(client)
+	_, err = api.connect(client)
 	require.Error(t, err)
 }
 
@@ -102,19 +102,19 @@ func (s *site) certificateName(v *vm) netip.Addr {
 	return address
 }
 
-// frontDoor is what a client knows of a cluster's API: where it is, and whom to trust.
-type frontDoor struct {
+// apiClient is what a client knows of a cluster's API: where it is, and whom to trust.
+type apiClient struct {
 	roots   *x509.CertPool
 	address netip.Addr
 }
 
 // serve stands in for a VM's API server. It answers each connection with the VM's name.
-func (d *frontDoor) serve(t *testing.T, v *vm) net.Listener {
+func (c *apiClient) serve(t *testing.T, v *vm) net.Listener {
 	t.Helper()
 
-	certPEM, keyPEM, err := cert.GenerateSelfSignedCertKey(d.address.String(), nil, nil)
+	certPEM, keyPEM, err := cert.GenerateSelfSignedCertKey(c.address.String(), nil, nil)
 	require.NoError(t, err)
-	require.True(t, d.roots.AppendCertsFromPEM(certPEM))
+	require.True(t, c.roots.AppendCertsFromPEM(certPEM))
 
 	pair, err := tls.X509KeyPair(certPEM, keyPEM)
 	require.NoError(t, err)
@@ -145,11 +145,11 @@ func (d *frontDoor) serve(t *testing.T, v *vm) net.Listener {
 }
 
 // connect makes one verified connection, and returns the name of the VM that answered.
-func (d *frontDoor) connect(from *host) (string, error) {
+func (c *apiClient) connect(from *host) (string, error) {
 	const timeout = 5 * time.Second
 
 	conn, err := inside(from, func() (*tls.Conn, error) {
-		return tls.DialWithDialer(&net.Dialer{Timeout: timeout}, "tcp", netip.AddrPortFrom(d.address, kubernetesPort).String(), &tls.Config{RootCAs: d.roots})
+		return tls.DialWithDialer(&net.Dialer{Timeout: timeout}, "tcp", netip.AddrPortFrom(c.address, kubernetesPort).String(), &tls.Config{RootCAs: c.roots})
 	})
 	if err != nil {
 		return "", err
@@ -167,11 +167,11 @@ func (d *frontDoor) connect(from *host) (string, error) {
 }
 
 // check fails unless a run of connections all succeed, and between them reach exactly these VMs.
-func (d *frontDoor) check(from *host, want []*vm) error {
+func (c *apiClient) check(from *host, want []*vm) error {
 	reached := map[string]bool{}
 
 	for range connections {
-		name, err := d.connect(from)
+		name, err := c.connect(from)
 		if err != nil {
 			return err
 		}

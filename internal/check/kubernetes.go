@@ -138,9 +138,9 @@ func (c *checker) checkOrphans(ctx context.Context) {
 		}
 	}
 
-	for _, door := range c.inventory.FrontDoors() {
-		if door.Orphaned && door.Service != nil {
-			orphans = append(orphans, door.Service.Name)
+	for _, apiServer := range c.inventory.APIServers() {
+		if apiServer.Orphaned && apiServer.Service != nil {
+			orphans = append(orphans, apiServer.Service.Name)
 		}
 	}
 

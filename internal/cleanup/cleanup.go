@@ -71,13 +71,13 @@ type Plan struct {
 
 const (
 	stageClusters = iota
-	stageFrontDoors
+	stageAPIServers
 	stageMachines
 	stageLease
 	stageCount
 )
 
-// group is the steps for one machine, front door or cluster, in their order.
+// group is the steps for one machine, API server endpoint or cluster, in their order.
 type group struct {
 	title string
 	steps []step

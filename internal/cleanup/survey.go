@@ -67,7 +67,7 @@ func Survey(ctx context.Context, opts Options) (*Plan, error) {
 		}
 	}
 
-	s.surveyFrontDoors()
+	s.surveyAPIServers()
 
 	if !opts.APIServersOnly {
 		s.surveyClusters()

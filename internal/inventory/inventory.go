@@ -22,9 +22,9 @@ import (
 
 // Inventory is what one provider has.
 type Inventory struct {
-	machines map[resource.ID]*Machine
-	doors    map[string]*FrontDoor
-	provider resources.Provider
+	machines   map[resource.ID]*Machine
+	apiServers map[string]*APIServer
+	provider   resources.Provider
 }
 
 // Objects are a Service of ours and its EndpointSlices.
@@ -48,13 +48,13 @@ type Machine struct {
 	OwnsPatch bool
 }
 
-// FrontDoor is a machine set's way to its API servers.
-type FrontDoor struct {
+// APIServer is all that belongs to a machine set's API server endpoint.
+type APIServer struct {
 	// Endpoint is nil if only other parts are left.
 	Endpoint   *resources.APIServerEndpoint
 	MachineSet string
 	Objects
-	// Patches add the front door's names to the certificates of the set's API servers.
+	// Patches add the API server endpoint's names to the certificates of the set's API servers.
 	Patches []*infra.ConfigPatchRequest
 	// Orphaned means that this Omni cannot account for the Objects. Another Omni may have a set of the same name.
 	Orphaned bool
@@ -138,9 +138,9 @@ func (v *Inventory) Machines() []*Machine {
 	return sortedValues(v.machines)
 }
 
-// FrontDoors returns the front doors by machine set.
-func (v *Inventory) FrontDoors() []*FrontDoor {
-	return sortedValues(v.doors)
+// APIServers returns the API server endpoints by machine set.
+func (v *Inventory) APIServers() []*APIServer {
+	return sortedValues(v.apiServers)
 }
 
 func sortedValues[T any](byID map[string]T) []T {
@@ -168,10 +168,10 @@ func Label(res resource.Resource, key string) string {
 	return value
 }
 
-func (v *Inventory) door(machineSet string) *FrontDoor {
-	if v.doors[machineSet] == nil {
-		v.doors[machineSet] = &FrontDoor{MachineSet: machineSet}
+func (v *Inventory) apiServer(machineSet string) *APIServer {
+	if v.apiServers[machineSet] == nil {
+		v.apiServers[machineSet] = &APIServer{MachineSet: machineSet}
 	}
 
-	return v.doors[machineSet]
+	return v.apiServers[machineSet]
 }

@@ -44,8 +44,8 @@ func (v *Inventory) add(services []*corev1.Service, endpointSlices []*discoveryv
 		byName[resources.ServiceName(id)] = &machine.Objects
 	}
 
-	for set, door := range v.doors {
-		byName[resources.APIServerServiceName(set)] = &door.Objects
+	for set, apiServer := range v.apiServers {
+		byName[resources.APIServerServiceName(set)] = &apiServer.Objects
 	}
 
 	// The owner label is not enough: a copy of one of our Services under another name is its maker's.
@@ -55,7 +55,7 @@ func (v *Inventory) add(services []*corev1.Service, endpointSlices []*discoveryv
 		case request != "" && resources.ServiceName(request) == name:
 			byName[name] = &v.machine(request).Objects
 		case set != "" && resources.APIServerServiceName(set) == name:
-			byName[name] = &v.door(set).Objects
+			byName[name] = &v.apiServer(set).Objects
 		}
 
 		return byName[name]
@@ -63,10 +63,10 @@ func (v *Inventory) add(services []*corev1.Service, endpointSlices []*discoveryv
 
 	for _, service := range services {
 		claim, _ := decide.DecodeClaim(service.Annotations)
-		door, _ := decide.DecodeAPIServerClaim(service)
+		apiServer, _ := decide.DecodeAPIServerClaim(service)
 		request := cmp.Or(claim.MachineRequest, service.Labels[resources.LabelMachineRequest])
 
-		if objects := holder(service.Name, request, cmp.Or(door.MachineSet, service.Labels[resources.LabelAPIServer])); objects != nil {
+		if objects := holder(service.Name, request, cmp.Or(apiServer.MachineSet, service.Labels[resources.LabelAPIServer])); objects != nil {
 			objects.Service = service
 		}
 	}
@@ -84,11 +84,11 @@ func (v *Inventory) add(services []*corev1.Service, endpointSlices []*discoveryv
 		}
 	}
 
-	for _, door := range v.doors {
-		claim, _ := decide.DecodeAPIServerClaim(door.Service)
-		recorded := door.Endpoint != nil && door.Endpoint.TypedSpec().Service != ""
+	for _, apiServer := range v.apiServers {
+		claim, _ := decide.DecodeAPIServerClaim(apiServer.Service)
+		recorded := apiServer.Endpoint != nil && apiServer.Endpoint.TypedSpec().Service != ""
 
-		door.Orphaned = door.InKubernetes() && !recorded && !slices.ContainsFunc(claim.MachineRequests, func(id string) bool {
+		apiServer.Orphaned = apiServer.InKubernetes() && !recorded && !slices.ContainsFunc(claim.MachineRequests, func(id string) bool {
 			return v.machines[id] != nil && (v.machines[id].Request != nil || v.machines[id].Recorded())
 		})
 	}

@@ -23,7 +23,7 @@ func ReadOmni(ctx context.Context, st state.CoreState, provider resources.Provid
 		return nil, err
 	}
 
-	v := &Inventory{provider: provider, machines: map[resource.ID]*Machine{}, doors: map[string]*FrontDoor{}}
+	v := &Inventory{provider: provider, machines: map[resource.ID]*Machine{}, apiServers: map[string]*APIServer{}}
 	ofProvider := resource.LabelEqual(omni.LabelInfraProviderID, string(provider))
 
 	for _, read := range []func() error{
@@ -35,7 +35,7 @@ func ReadOmni(ctx context.Context, st state.CoreState, provider resources.Provid
 			machine.Claims = append(machine.Claims, claim)
 		}),
 		each(ctx, st, resources.NewAPIServerEndpoint(provider, ""), func(endpoint *resources.APIServerEndpoint) {
-			v.door(endpoint.Metadata().ID()).Endpoint = endpoint
+			v.apiServer(endpoint.Metadata().ID()).Endpoint = endpoint
 		}),
 		each(ctx, st, infra.NewConfigPatchRequest(""), v.addPatch, ofProvider),
 		each(ctx, st, infra.NewMachineRequest(""), func(request *infra.MachineRequest) {
@@ -56,7 +56,7 @@ func ReadOmni(ctx context.Context, st state.CoreState, provider resources.Provid
 func (v *Inventory) addPatch(patch *infra.ConfigPatchRequest) {
 	set := Label(patch, resources.LabelAPIServer)
 	if set != "" && strings.HasPrefix(patch.Metadata().ID(), v.provider.APIServerPatchID("")) && patch.Metadata().Owner() == v.provider.PatchRequestOwner() {
-		v.door(set).Patches = append(v.door(set).Patches, patch)
+		v.apiServer(set).Patches = append(v.apiServer(set).Patches, patch)
 	}
 
 	if id, ok := strings.CutPrefix(patch.Metadata().ID(), v.provider.PatchID("")); ok {

@@ -47,7 +47,7 @@ func printed(t *testing.T, made *plan.Plan, format status.Format) string {
 	return out.String()
 }
 
-const withFrontDoor = `
+const withAPIServer = `
 pools:
   public: {loadBalancer: metallb, address: 203.0.113.10, share: pool}
 expose:
@@ -60,7 +60,7 @@ expose:
 func TestOutput(t *testing.T) {
 	t.Parallel()
 
-	made := planFor(t, withFrontDoor, "1.12.4", 1)
+	made := planFor(t, withAPIServer, "1.12.4", 1)
 
 	for file, format := range map[string]status.Format{"plan.json": status.FormatJSON, "plan.txt": status.FormatTable} {
 		if *update {
@@ -138,7 +138,7 @@ func TestWhatIsKnown(t *testing.T) {
 func TestCertificatePatchIsLeftToAPersonWhereItsFormIsUnknown(t *testing.T) {
 	t.Parallel()
 
-	made := planFor(t, withFrontDoor, "1.14.0", 1)
+	made := planFor(t, withAPIServer, "1.14.0", 1)
 
 	assert.Contains(t, made.APIServer.ManualPatch, "203.0.113.11")
 	assert.Len(t, made.Machines[0].Patches, 1)

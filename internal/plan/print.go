@@ -78,9 +78,9 @@ func (p *Plan) table() ([]byte, error) {
 		out.row(p.cells(machine)...)
 	}
 
-	if door := p.APIServer; door != nil {
-		out.row("(API servers)", fmt.Sprint(door.Service.Spec.Ports[0].Port), cmp.Or(strings.Join(door.Endpoints, ","), notKnown),
-			door.Service.Namespace+"/"+door.Service.Name)
+	if apiServer := p.APIServer; apiServer != nil {
+		out.row("(API servers)", fmt.Sprint(apiServer.Service.Spec.Ports[0].Port), cmp.Or(strings.Join(apiServer.Endpoints, ","), notKnown),
+			apiServer.Service.Namespace+"/"+apiServer.Service.Name)
 	}
 
 	if len(p.Firewall) > 0 {

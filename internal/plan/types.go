@@ -50,7 +50,7 @@ type Patch struct {
 	Data string `json:"data"`
 }
 
-// APIServer is the set's front door.
+// APIServer is the set's API server endpoint.
 type APIServer struct {
 	// Endpoints are host:port.
 	Endpoints        []string        `json:"endpoints"`
