@@ -69,7 +69,13 @@ func (p *pass) keepSlices(ctx context.Context) (resources.Condition, error) {
 		return resources.ReasonInvalidBackend.Because("%v", err), nil
 	}
 
-	desired, problem := decide.BackendSlices(p.front, hosts, p.status.Backends, p.lookup)
+	// The slices come first, as the status may be lost or a backup's.
+	held, _ := decide.Backends(p.front, p.cache.Slices(p.front.Name))
+	if len(held) == 0 {
+		held = p.status.Backends
+	}
+
+	desired, problem := decide.BackendSlices(p.front, hosts, held, p.lookup)
 
 	for _, slice := range desired {
 		if err = p.saveSlice(ctx, slice); err != nil {

@@ -72,7 +72,14 @@ func Backends(service *corev1.Service, endpointSlices []*discoveryv1.EndpointSli
 func BackendSlices(
 	service *corev1.Service, hosts []config.Host, held []netip.Addr, lookup Lookup,
 ) ([]*discoveryv1.EndpointSlice, resources.Condition) {
-	addrs, problem := resolveAll(xslices.Map(hosts, func(host config.Host) string { return string(host) }), held, lookup)
+	names := xslices.Map(hosts, func(host config.Host) string { return string(host) })
+	addrs, problem := resolveAll(names, held, lookup)
+
+	// A held address may be that of a name on which DNS is silent, as after a restart. No later host takes its place.
+	if i := slices.IndexFunc(names, lookup.isSilentOn); i >= 0 {
+		earlier, _ := resolveAll(names[:i], held, lookup)
+		addrs = unique(slices.Concat(earlier, held, addrs))
+	}
 
 	var result []*discoveryv1.EndpointSlice
 

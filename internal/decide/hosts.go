@@ -17,6 +17,9 @@ import (
 // addressesPerFamily bounds how many discovered addresses are announced: a peer spends about 30 s on each one that is dead.
 const addressesPerFamily = 2
 
+// NoSuchHost is the Failure of a name that DNS says does not exist.
+const NoSuchHost = "no such host"
+
 // Answer is what is known of a host name.
 type Answer struct {
 	// Addresses are those of the last lookup that succeeded.
@@ -29,6 +32,17 @@ type Answer struct {
 
 // Lookup returns what is known of a host name, without waiting.
 type Lookup func(name string) Answer
+
+// isSilentOn reports whether the host is a name of which DNS has said nothing yet, not even that it does not exist.
+func (lookup Lookup) isSilentOn(host string) bool {
+	if _, err := netip.ParseAddr(host); err == nil {
+		return false
+	}
+
+	answer := lookup(host)
+
+	return len(answer.Addresses) == 0 && answer.Failure != NoSuchHost
+}
 
 // resolveAll turns IP addresses and host names into addresses, in their order. There is no telling which held addresses were
 // those of a name that has no answer, so as many stand as such a name could have had.

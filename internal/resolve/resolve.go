@@ -131,7 +131,7 @@ func (r *Resolver) query(name string) ([]netip.Addr, string) {
 	}
 
 	if len(addrs) == 0 {
-		return nil, "no such host"
+		return nil, decide.NoSuchHost
 	}
 
 	slices.SortFunc(addrs, netip.Addr.Compare)
