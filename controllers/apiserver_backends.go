@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/cosi-project/runtime/pkg/controller"
+	"github.com/cosi-project/runtime/pkg/resource"
 	"github.com/siderolabs/gen/xslices"
 	discoveryv1 "k8s.io/api/discovery/v1"
 
@@ -27,7 +28,14 @@ type verdicts map[netip.Addr]resources.ProbeResult
 func (p *apiServerPass) keepBackends(ctx context.Context) error {
 	current := xslices.Filter(p.cache.Slices(p.service.Name), func(slice *discoveryv1.EndpointSlice) bool { return decide.Owns(p.provider, slice) })
 
-	p.status.Backends = decide.ServeBackends(p.probe(p.findBackends(current)), current)
+	served, _ := decide.Backends(p.service, current)
+	backends, lingering := p.findBackends(served)
+
+	backends = slices.DeleteFunc(p.probe(backends, served), func(backend resources.APIServerBackend) bool {
+		return slices.Contains(lingering, backend.Address) && !decide.MayLinger(backend, p.status.CertificateNames)
+	})
+
+	p.status.Backends = decide.ServeBackends(backends, current)
 
 	if p.service.DeletionTimestamp == nil {
 		for _, slice := range decide.APIServerSlices(p.service, p.status.Backends) {
@@ -53,11 +61,11 @@ func (p *apiServerPass) keepBackends(ctx context.Context) error {
 	return nil
 }
 
-// findBackends returns the addresses of the members.
-func (p *apiServerPass) findBackends(current []*discoveryv1.EndpointSlice) []resources.APIServerBackend {
+// findBackends returns the addresses to probe. Those that linger are among them only because the Service already leads there.
+func (p *apiServerPass) findBackends(served []netip.Addr) (backends []resources.APIServerBackend, lingering []netip.Addr) {
 	var (
-		backends []resources.APIServerBackend
-		unknown  bool
+		bereft  []resource.ID
+		awaited bool
 	)
 
 	for _, member := range p.members {
@@ -69,7 +77,9 @@ func (p *apiServerPass) findBackends(current []*discoveryv1.EndpointSlice) []res
 			addrs = p.configuredAddresses(member)
 		case !reached && len(addrs) == 0:
 			addrs = p.addressesBefore(member)
-			unknown = unknown || (len(addrs) == 0 && !slices.ContainsFunc(member.exposure.Links, isBroken))
+			awaited = awaited || (len(addrs) == 0 && !slices.ContainsFunc(member.exposure.Links, isBroken))
+		case len(addrs) == 0:
+			bereft = append(bereft, member.RequestID)
 		}
 
 		for _, addr := range decide.UsableBackends(p.service, addrs) {
@@ -77,24 +87,16 @@ func (p *apiServerPass) findBackends(current []*discoveryv1.EndpointSlice) []res
 		}
 	}
 
-	if !unknown {
-		return backends
-	}
+	for _, backend := range decide.UnplacedBackends(served, backends, p.before.Backends, bereft) {
+		backends = append(backends, backend)
 
-	// Omni may have lost its state, and an exposure be on its way back: an address in the Service that we cannot place may be that machine's.
-	served, _ := decide.Backends(p.service, current)
-
-	for _, addr := range served {
-		placed := func(backend resources.APIServerBackend) bool {
-			return backend.Address == addr && backend.MachineRequest != ""
-		}
-
-		if !slices.ContainsFunc(backends, placed) && !slices.ContainsFunc(p.before.Backends, placed) {
-			backends = append(backends, resources.APIServerBackend{Address: addr})
+		// Omni may have lost its state, and an exposure be on its way back: an address that we cannot place may be that machine's.
+		if !awaited {
+			lingering = append(lingering, backend.Address)
 		}
 	}
 
-	return backends
+	return backends, lingering
 }
 
 func (p *apiServerPass) addressesBefore(member apiServerMember) []netip.Addr {
@@ -147,7 +149,7 @@ func (p *apiServerPass) configuredAddresses(member apiServerMember) []netip.Addr
 }
 
 // probe fills in what the probes have shown. Where they have shown nothing yet, as after a restart, what was recorded stands.
-func (p *apiServerPass) probe(backends []resources.APIServerBackend) []resources.APIServerBackend {
+func (p *apiServerPass) probe(backends []resources.APIServerBackend, served []netip.Addr) []resources.APIServerBackend {
 	target := func(backend resources.APIServerBackend) netip.AddrPort {
 		return netip.AddrPortFrom(backend.Address, resources.APIServerPort)
 	}
@@ -162,8 +164,13 @@ func (p *apiServerPass) probe(backends []resources.APIServerBackend) []resources
 		if i := slices.IndexFunc(p.before.Backends, func(old resources.APIServerBackend) bool {
 			return old.Address == backend.Address && (old.MachineRequest == backend.MachineRequest || old.MachineRequest == "")
 		}); i >= 0 {
-			backend.Probe = p.before.Backends[i].Probe
-			backend.Certified = p.before.Backends[i].Certified && slices.Equal(p.before.CertificateNames, p.status.CertificateNames)
+			recorded := p.before.Backends[i]
+
+			// A record that the slices contradict is a backup's, and the address may since have gone to another cluster's machine.
+			if outdated := recorded.Serving && !slices.Contains(served, backend.Address); !outdated || result.Verdict != resources.ProbeUnknown {
+				backend.Probe = recorded.Probe
+				backend.Certified = recorded.Certified && slices.Equal(p.before.CertificateNames, p.status.CertificateNames)
+			}
 		}
 
 		if result.Verdict != resources.ProbeUnknown && !p.isOverruled(backend, result.Verdict) {

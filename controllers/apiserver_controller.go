@@ -114,6 +114,7 @@ func (c *apiServerController) Settings() controller.QSettings {
 
 	for _, kind := range []resource.Kind{
 		infra.NewMachineRequest("").Metadata(),
+		infra.NewMachineRequestStatus("").Metadata(),
 		infra.NewConfigPatchRequest("").Metadata(),
 		resources.NewKubeSpanExposure(c.provider, "").Metadata(),
 	} {

@@ -79,6 +79,10 @@ func (p *apiServerPass) serve(ctx context.Context) error {
 	held := p.holdsClaim(ctx)
 
 	claim, found := p.findClaim(held)
+	if served, ok := p.supersedingClaim(ctx); ok {
+		claim, found, held = served, true, false
+	}
+
 	if !found {
 		p.stopProbing()
 
@@ -116,7 +120,7 @@ func (p *apiServerPass) holdsClaim(ctx context.Context) bool {
 
 	assigned := len(p.before.Claim.Assigned) > 0 || len(p.before.Hosts) > len(p.before.Claim.Frozen.Address)
 
-	return assigned || p.service != nil || p.kube == nil || p.rereadService(ctx) != nil || p.madeService()
+	return assigned || p.service != nil || p.kube == nil || p.serviceElsewhere().Reason != "" || p.rereadService(ctx) != nil || p.madeService()
 }
 
 // findClaim returns the claim that the set has, whatever the config says now, else the one that the config gives it.
@@ -132,6 +136,22 @@ func (p *apiServerPass) findClaim(held bool) (decide.APIServerClaim, bool) {
 	claim, ok := decide.NewAPIServerClaim(p.cfg, p.set)
 
 	return claim, ok && len(p.members) > 0
+}
+
+// supersedingClaim returns the Service's copy where Omni's is of an earlier endpoint, as after a restore. Clients use the Service's.
+func (p *apiServerPass) supersedingClaim(ctx context.Context) (decide.APIServerClaim, bool) {
+	supersedes := func() (decide.APIServerClaim, bool) {
+		claim, ok := decide.DecodeAPIServerClaim(p.service)
+
+		return claim, ok && p.madeService() && p.before.Service == p.service.Namespace+"/"+p.service.Name && decide.MovesAPIServer(p.before.Claim, claim)
+	}
+
+	// The cache may still have the Service of the claim before. If it cannot be asked, a later pass corrects that.
+	if _, ok := supersedes(); ok {
+		p.rereadService(ctx) //nolint:errcheck // see above
+	}
+
+	return supersedes()
 }
 
 // restorableClaim returns the Service's copy of a claim that Omni has lost, if it names a machine that lives in this Omni.
@@ -166,7 +186,12 @@ func (p *apiServerPass) read(ctx context.Context) error {
 	}
 
 	for _, request := range requests {
-		member := apiServerMember{Machine: decide.MachineOf(request, nil)}
+		requestStatus, err := omnistate.Find(ctx, p.runtime, infra.NewMachineRequestStatus(request.Metadata().ID()))
+		if err != nil {
+			return fmt.Errorf("failed to read the machine request's status: %w", err)
+		}
+
+		member := apiServerMember{Machine: decide.MachineOf(request, requestStatus)}
 		p.requests = append(p.requests, member.RequestID)
 
 		exposure, err := omnistate.Find(ctx, p.runtime, resources.NewKubeSpanExposure(p.provider, member.RequestID))
@@ -175,7 +200,7 @@ func (p *apiServerPass) read(ctx context.Context) error {
 		}
 
 		if exposure != nil {
-			member.exposure, member.MachineID = *exposure.TypedSpec(), exposure.TypedSpec().MachineID
+			member.exposure = *exposure.TypedSpec()
 		}
 
 		if exposure != nil || decide.Select(p.cfg, member.Machine).OK() {

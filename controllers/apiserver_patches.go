@@ -87,7 +87,7 @@ func (p *apiServerPass) writePatch(ctx context.Context, member apiServerMember) 
 	switch {
 	case err != nil:
 		return resources.Condition{}, err
-	case stored == nil && member.MachineID == "":
+	case stored == nil && member.exposure.MachineID == "":
 		// Omni fails on a patch request until it knows the machine. Its exposure says that it has not joined.
 		return resources.Condition{}, nil
 	case stored == nil:

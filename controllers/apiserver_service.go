@@ -8,10 +8,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
+	"strings"
 
 	"github.com/cosi-project/runtime/pkg/controller"
-	"github.com/cosi-project/runtime/pkg/state"
-	"go.uber.org/zap"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 
@@ -31,6 +31,10 @@ func (p *apiServerPass) bindService(ctx context.Context) error {
 		return nil
 	}
 
+	if elsewhere := p.serviceElsewhere(); elsewhere.Reason != "" {
+		return p.stop(elsewhere)
+	}
+
 	if err := p.rereadService(ctx); err != nil {
 		return p.stop(p.kubeProblem(err))
 	}
@@ -45,6 +49,17 @@ func (p *apiServerPass) bindService(ctx context.Context) error {
 	p.status.Service = name
 
 	return p.save(ctx)
+}
+
+// serviceElsewhere guards against a wrong --namespace, in which a second Service could get another address, and so change the certificates.
+// As for a machine, one that never led anywhere may be left behind.
+func (p *apiServerPass) serviceElsewhere() resources.Condition {
+	namespace, _, _ := strings.Cut(p.before.Service, "/")
+	if p.kube == nil || namespace == p.kube.Namespace() || len(p.before.Backends) == 0 {
+		return resources.Condition{}
+	}
+
+	return resources.ReasonNamespaceChanged.Because("this set is served by %s, but --namespace is %s", p.before.Service, p.kube.Namespace())
 }
 
 func (p *apiServerPass) nameTaken() resources.Condition {
@@ -138,7 +153,29 @@ func (p *apiServerPass) rereadService(ctx context.Context) error {
 }
 
 // findAddresses works out where clients connect, and which names the certificates need for that.
-func (p *apiServerPass) findAddresses(context.Context) error {
+func (p *apiServerPass) findAddresses(ctx context.Context) error {
+	found := p.chooseAddresses()
+
+	// A new name restarts the API servers, and the cache may be behind what another instance has seen.
+	if len(p.status.Hosts) > 0 && !slices.Equal(found.Hosts, p.status.Hosts) {
+		if err := p.rereadService(ctx); err != nil {
+			p.problem(p.kubeProblem(err))
+
+			return nil
+		} else if !p.madeService() {
+			return errStale
+		}
+
+		found = p.chooseAddresses()
+	}
+
+	p.status.Hosts, p.status.Endpoints, p.status.CertificateNames, p.status.Claim.Assigned = found.Hosts, found.Endpoints, found.Names, found.Assigned
+	p.problem(found.Problem)
+
+	return nil
+}
+
+func (p *apiServerPass) chooseAddresses() decide.APIServerAddresses {
 	network := decide.Network{Service: p.service, Warning: p.cache.Warning(p.service)}
 
 	for _, problem := range p.before.Problems {
@@ -147,115 +184,7 @@ func (p *apiServerPass) findAddresses(context.Context) error {
 		}
 	}
 
-	found := decide.ChooseAPIServerAddresses(p.status.Claim, p.status.Hosts, network)
-
-	p.status.Hosts, p.status.Endpoints, p.status.CertificateNames, p.status.Claim.Assigned = found.Hosts, found.Endpoints, found.Names, found.Assigned
-	p.problem(found.Problem)
-
-	return nil
-}
-
-// release removes the Service and then the resource, once Omni itself says that the set has no machine.
-func (p *apiServerPass) release(ctx context.Context) error {
-	// Without the resource, this may be a wrong or an empty Omni, and the set alive in another.
-	if p.stored == nil {
-		p.stopProbing()
-
-		return p.noteOrphan(ctx)
-	}
-
-	if live, err := p.liveRequests(ctx, p.omni); err != nil {
-		return err
-	} else if len(live) > 0 {
-		return errStale
-	}
-
-	p.stopProbing()
-
-	p.status = p.before.DeepCopy()
-	p.status.Phase, p.status.Warnings, p.status.Backends, p.status.ManualPatch = resources.APIServerReleasing, nil, nil, ""
-	p.status.Problems = nil
-
-	// This write fails the next one of any instance that still takes the set for live.
-	if p.before.Phase != resources.APIServerReleasing {
-		if err := p.save(ctx); err != nil {
-			return err
-		}
-	}
-
-	if err := p.removeService(ctx); isStale(err) {
-		return err
-	} else if err != nil {
-		p.problem(p.kubeProblem(err))
-	}
-
-	if len(p.status.Problems) > 0 {
-		return p.save(ctx)
-	}
-
-	return p.destroy(ctx)
-}
-
-func (p *apiServerPass) destroy(ctx context.Context) error {
-	if p.stored == nil {
-		return nil
-	}
-
-	if err := p.runtime.Destroy(ctx, p.stored.Metadata()); err != nil && !state.IsNotFoundError(err) {
-		return fmt.Errorf("failed to remove the API server endpoint: %w", err)
-	}
-
-	p.log().Info("API server endpoint released")
-
-	return nil
-}
-
-// removeService notes a problem while the Service is still there.
-func (p *apiServerPass) removeService(ctx context.Context) error {
-	switch {
-	case p.status.Service == "":
-		return nil
-	case p.kube == nil:
-		return errNoKubernetes
-	}
-
-	if err := p.rereadService(ctx); err != nil {
-		return err
-	}
-
-	if err := p.removeSlicesOf(ctx, resources.APIServerServiceName(p.set)); err != nil || !p.madeService() {
-		return err
-	}
-
-	gone, err := p.kube.Services.Delete(ctx, p.service)
-	if err == nil && !gone {
-		p.problem(terminating(p.service))
-	}
-
-	return err
-}
-
-// noteOrphan reports a Service of ours of which this Omni knows nothing. It stays until `cleanup`.
-func (p *apiServerPass) noteOrphan(ctx context.Context) error {
-	// The caches may only be behind a release or another instance.
-	if p.service != nil {
-		if live, err := p.liveRequests(ctx, p.omni); err != nil || len(live) > 0 {
-			return err
-		}
-
-		if err := p.rereadService(ctx); err != nil {
-			return err
-		}
-	}
-
-	if !p.madeService() || p.service.DeletionTimestamp != nil {
-		p.orphans.Delete(p.set)
-	} else if _, reported := p.orphans.LoadOrStore(p.set, struct{}{}); !reported {
-		p.log().Warn("orphaned Service: this Omni knows nothing of its machine set, so it is left alone; "+
-			"check the Omni endpoint and the provider ID, and if both are right, delete it with kubectl", zap.String("service", p.service.Name))
-	}
-
-	return nil
+	return decide.ChooseAPIServerAddresses(p.status.Claim, p.status.Hosts, network)
 }
 
 // kubeProblem words a failed call, and has it retried.

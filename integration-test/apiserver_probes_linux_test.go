@@ -5,28 +5,18 @@
 package integration_test
 
 import (
-	"crypto/ecdsa"
-	"crypto/elliptic"
-	"crypto/rand"
-	"crypto/tls"
-	"crypto/x509"
 	"net"
-	"net/netip"
 	"os"
-	"os/exec"
-	"runtime"
 	"slices"
 	"strings"
-	"sync/atomic"
-	"syscall"
 	"testing"
-	"time"
 
 	"github.com/cosi-project/runtime/pkg/safe"
 	"github.com/cosi-project/runtime/pkg/state"
+	"github.com/siderolabs/omni/client/pkg/omni/resources/infra"
+	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"golang.org/x/sys/unix"
 
 	"github.com/omni-kubespan/omni-kubespan/integration-test/harness"
 	"github.com/omni-kubespan/omni-kubespan/resources"
@@ -56,6 +46,9 @@ func TestAPIServerProbes(t *testing.T) {
 		"only machines that answer are served":     apiServesThoseThatAnswer,
 		"backends stand when the pods are cut off": apiStandsWhenCutOff,
 		"backends stand when Omni loses its state": apiStandsWhenOmniForgets,
+		"backends stand when Omni is restored":     apiStandsWhenOmniIsRestored,
+		"a backend outlives its KubeSpan Service":  apiOutlivesAKubeSpanService,
+		"a wrong namespace gets no second Service": apiIgnoresAWrongNamespace,
 		"machines of a Static pool":                apiServesStaticMachines,
 		"two instances do not fight":               apiDoesNotFight,
 	} {
@@ -190,21 +183,130 @@ func apiStandsWhenOmniForgets(t *testing.T) {
 	}
 }
 
-func apiServesStaticMachines(t *testing.T) {
-	apiPodNetwork(t, "lo:4", "172.24.0.1")
-	startAPIBackend(t, "172.24.0.10", "203.0.113.20")
+func apiStandsWhenOmniIsRestored(t *testing.T) {
+	apiPodNetwork(t, "lo:6", "172.26.0.1")
 
 	env := apiEnv{harness.NewStandIn(t), t}
-	env.Run(`
+	process := env.Run(apiDeclaredConfig)
+	machine := env.RequestMachines(apiSet, 1)[0]
+
+	old := startAPIBackend(t, "172.26.0.10", "203.0.113.11", "api.example.net")
+	pod := env.AddVMPod(machine, "172.26.0.10")
+	env.waitServed("172.26.0.10")
+	env.Settle()
+
+	backup := env.StandIn.Snapshot()
+
+	// Since the backup the VM has restarted at another address, and a second one has come.
+	require.NoError(t, old.Close())
+	env.DeletePod(pod)
+	startAPIBackend(t, "172.26.0.11", "203.0.113.11", "api.example.net")
+	env.AddVMPod(machine, "172.26.0.11")
+
+	younger := startAPIBackend(t, "172.26.0.12", "203.0.113.11", "api.example.net")
+	added, _ := env.Scale(apiSet, 2)
+
+	env.AddVMPod(added[0], "172.26.0.12")
+	env.waitServed("172.26.0.11", "172.26.0.12")
+	env.Settle()
+	process.Stop()
+
+	require.NoError(t, env.StandIn.Restore(backup))
+
+	before := len(env.KubeProxy.Writes())
+
+	env.Run(apiDeclaredConfig)
+	env.wait(func(spec *resources.APIServerEndpointSpec) bool {
+		return apiProbes(resources.ProbeAnswers, resources.ProbeAnswers)(spec) && spec.Backends[0].Address.String() == "172.26.0.11"
+	})
+
+	for _, call := range env.KubeProxy.Writes()[before:] {
+		assert.NotContains(t, call.Path, "/endpointslices")
+	}
+
+	require.NoError(t, younger.Close())
+	env.waitServed("172.26.0.11")
+	env.wait(apiProbes(resources.ProbeAnswers))
+}
+
+func apiOutlivesAKubeSpanService(t *testing.T) {
+	apiPodNetwork(t, "lo:7", "172.27.0.1")
+
+	env := apiEnv{harness.NewStandIn(t), t}
+	env.Run(apiDeclaredConfig)
+	machine := env.RequestMachines(apiSet, 1)[0]
+
+	server := startAPIBackend(t, "172.27.0.10", "203.0.113.11", "api.example.net")
+	pod := env.AddVMPod(machine, "172.27.0.10")
+	env.waitServed("172.27.0.10")
+
+	// To the controller, this is what a KubeSpan Service looks like from its restoration until Kubernetes has given it slices.
+	env.DeletePod(pod)
+	env.WaitExposure(machine, func(spec *resources.KubeSpanExposureSpec) bool { return len(spec.Backends) == 0 })
+	server.waitProbes(env, 2)
+	assert.Equal(t, []string{"172.27.0.10"}, env.served())
+
+	// Another cluster's machine gets the address.
+	require.NoError(t, server.Close())
+	startAPIBackend(t, "172.27.0.10")
+	env.waitServed()
+}
+
+func apiIgnoresAWrongNamespace(t *testing.T) {
+	apiPodNetwork(t, "lo:8", "172.28.0.1")
+	startAPIBackend(t, "172.28.0.10", "203.0.113.20")
+
+	env, wrong := apiEnv{harness.NewStandIn(t), t}, apiEnv{harness.NewStandIn(t), t}
+	process := env.Run(apiConfig)
+
+	env.AddVMPod(env.RequestMachines(apiSet, 1)[0], "172.28.0.10")
+	env.assign("203.0.113.20")
+	env.wait(func(spec *resources.APIServerEndpointSpec) bool { return spec.Phase == resources.APIServerServing })
+	process.Stop()
+
+	process = env.Run(apiConfig, "--namespace", wrong.Namespace)
+	assert.Contains(t, env.waitReason(resources.ReasonNamespaceChanged).Message, env.Namespace)
+	assert.Nil(t, wrong.service())
+
+	env.DeleteSet(apiSet)
+	env.wait(func(spec *resources.APIServerEndpointSpec) bool {
+		return spec.Phase == resources.APIServerReleasing && spec.Reason == resources.ReasonNamespaceChanged
+	})
+	process.Stop()
+
+	env.Run(apiConfig)
+	env.WaitGone(env.like().Metadata())
+	assert.Nil(t, env.service())
+}
+
+func apiServesStaticMachines(t *testing.T) {
+	const config = `
 pools:
   router: {type: Static, ports: 53000-53009, address: 198.51.100.7}
   api: {annotations: {lb.example.net/tier: api}}
 expose:
   - {machineSet: prod-control-planes, pool: router, apiServer: {pool: api, port: 443, sourceRanges: [192.0.2.0/24]}}
-backend: {addresses: [172.24.0.10]}
-`)
-	env.RequestMachines(apiSet, 1, harness.TalosVersion("1.14.0"))
+`
+
+	apiPodNetwork(t, "lo:4", "172.24.0.1")
+
+	server := startAPIBackend(t, "172.24.0.10", "203.0.113.20")
+	env := apiEnv{harness.NewStandIn(t), t}
+	process := env.Run(config + `backend: {addresses: ["172.24.0.{{ .InfraID }}"]}`)
+	machine := env.RequestMachines(apiSet, 1, harness.TalosVersion("1.14.0"))[0]
+
 	env.assign("203.0.113.20")
+	env.WaitEndpoints(machine)
+	env.Settle()
+
+	_, err := safe.StateUpdateWithConflicts(t.Context(), env.State, infra.NewMachineRequestStatus(machine).Metadata(),
+		func(status *infra.MachineRequestStatus) error {
+			status.Metadata().Labels().Set(omni.LabelMachineInfraID, "10")
+
+			return nil
+		}, state.WithUpdateOwner(env.Provider.PatchRequestOwner()))
+	require.NoError(t, err)
+
 	env.waitServed("172.24.0.10")
 
 	// Somebody has added the name by hand, so there is nothing to warn of.
@@ -214,6 +316,11 @@ backend: {addresses: [172.24.0.10]}
 	assert.Equal(t, []string{"203.0.113.20:443"}, spec.Endpoints)
 	assert.Empty(t, spec.ManualPatch)
 	assert.Equal(t, "api", env.service().Annotations["lb.example.net/tier"])
+
+	process.Stop()
+	env.Run(config)
+	server.waitProbes(env, 2)
+	assert.Equal(t, []string{"172.24.0.10"}, env.served(), "backend.addresses is gone from the config")
 }
 
 func apiDoesNotFight(t *testing.T) {
@@ -246,101 +353,4 @@ func apiProbes(want ...resources.ProbeResult) func(*resources.APIServerEndpointS
 			return backend.Probe == probe
 		})
 	}
-}
-
-func rerunIsolated(t *testing.T) {
-	self, err := os.Executable()
-	require.NoError(t, err)
-
-	// The parent-death signal follows the thread that started the child.
-	runtime.LockOSThread()
-	defer runtime.UnlockOSThread()
-
-	cmd := exec.CommandContext(t.Context(), self, "-test.v", "-test.timeout=10m", "-test.parallel=5", "-test.run=^"+t.Name()+"$")
-	cmd.Env = append(os.Environ(), apiIsolated+"=1", harness.EnvBinary+"="+harness.Binary(t))
-	cmd.SysProcAttr = &syscall.SysProcAttr{
-		Cloneflags:  syscall.CLONE_NEWUSER | syscall.CLONE_NEWNET,
-		UidMappings: []syscall.SysProcIDMap{{HostID: os.Getuid(), Size: 1}},
-		GidMappings: []syscall.SysProcIDMap{{HostID: os.Getgid(), Size: 1}},
-		Pdeathsig:   syscall.SIGKILL,
-	}
-
-	output, err := cmd.CombinedOutput()
-	require.NoError(t, err, "this test needs unprivileged user namespaces, or root\n%s", output)
-	require.Contains(t, string(output), "--- PASS: "+t.Name()+"/")
-}
-
-// apiPodNetwork makes all of the address's /16 local, as an alias of the loopback device.
-func apiPodNetwork(t *testing.T, alias, address string) {
-	apiIoctl(t, alias, unix.SIOCSIFADDR, func(request *unix.Ifreq) {
-		require.NoError(t, request.SetInet4Addr(netip.MustParseAddr(address).AsSlice()))
-	})
-}
-
-func apiLink(t *testing.T, name string, up bool) {
-	apiIoctl(t, name, unix.SIOCSIFFLAGS, func(request *unix.Ifreq) {
-		if up {
-			request.SetUint16(unix.IFF_UP)
-		}
-	})
-}
-
-func apiIoctl(t *testing.T, name string, call uint, fill func(*unix.Ifreq)) {
-	socket, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM|unix.SOCK_CLOEXEC, 0)
-	require.NoError(t, err)
-
-	request, err := unix.NewIfreq(name)
-	require.NoError(t, err)
-
-	fill(request)
-	require.NoError(t, unix.IoctlIfreq(socket, call, request))
-	require.NoError(t, unix.Close(socket))
-}
-
-// apiBackend is the TLS side of an API server.
-type apiBackend struct {
-	net.Listener
-
-	probes   atomic.Int32
-	failOnce atomic.Bool
-}
-
-func startAPIBackend(t *testing.T, address string, certified ...string) *apiBackend {
-	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
-	require.NoError(t, err)
-
-	template := &x509.Certificate{NotAfter: time.Now().Add(time.Hour)}
-
-	for _, ip := range append(certified, address) {
-		template.IPAddresses = append(template.IPAddresses, net.ParseIP(ip))
-	}
-
-	certificate, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
-	require.NoError(t, err)
-
-	config := &tls.Config{Certificates: []tls.Certificate{{Certificate: [][]byte{certificate}, PrivateKey: key}}}
-	server := &apiBackend{}
-
-	server.Listener, err = new(net.ListenConfig).Listen(t.Context(), "tcp", address+":6443")
-	require.NoError(t, err)
-	t.Cleanup(func() { server.Close() }) //nolint:errcheck // the test may have closed it
-
-	go func() {
-		for conn, err := server.Accept(); err == nil; conn, err = server.Accept() {
-			if !server.failOnce.Swap(false) {
-				tls.Server(conn, config).HandshakeContext(t.Context()) //nolint:errcheck // the prober judges
-			}
-
-			conn.Close() //nolint:errcheck // the prober judges
-			server.probes.Add(1)
-		}
-	}()
-
-	return server
-}
-
-func (s *apiBackend) waitProbes(env apiEnv, count int32) {
-	goal := s.probes.Load() + count
-
-	env.WaitTrue("further probes", func() bool { return s.probes.Load() >= goal })
 }

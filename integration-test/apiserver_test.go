@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/cosi-project/runtime/pkg/safe"
 	"github.com/cosi-project/runtime/pkg/state"
 	"github.com/siderolabs/omni/client/pkg/omni/resources/infra"
 	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
@@ -260,6 +261,63 @@ func TestAPIServerEndpointIsRebuiltFromItsService(t *testing.T) {
 		return slices.Equal(spec.Endpoints, []string{"api.example.net:6443"})
 	})
 	assert.Equal(t, before, env.service())
+}
+
+func TestABackupDoesNotMoveTheAPIServerEndpointBack(t *testing.T) {
+	t.Parallel()
+
+	env := apiEnv{harness.NewStandIn(t), t}
+	process := env.Run(apiDeclaredConfig)
+	machine := env.RequestMachines(apiSet, 1)[0]
+
+	env.waitNames(machine, "203.0.113.11", "api.example.net")
+	env.Settle()
+	process.Stop()
+
+	backup := env.StandIn.Snapshot()
+	moved := noAPIServerConfig + "    apiServer: {port: 443, address: 203.0.113.12, sourceRanges: [192.0.2.0/24]}\n"
+
+	env.deleteService()
+
+	process = env.Run(moved)
+	env.waitNames(machine, "203.0.113.12")
+	env.Settle()
+	process.Stop()
+
+	before := env.service()
+
+	require.NoError(t, env.StandIn.Restore(backup))
+	env.Run(moved)
+	env.wait(func(spec *resources.APIServerEndpointSpec) bool {
+		return slices.Equal(spec.Endpoints, []string{"203.0.113.12:443"})
+	})
+	env.waitNames(machine, "203.0.113.12")
+	assert.Equal(t, before, env.service())
+}
+
+func TestAnInstanceThatIsCutOffKeepsANewerAPIServerAddress(t *testing.T) {
+	t.Parallel()
+
+	env := apiEnv{harness.NewStandIn(t), t}
+	env.Run(apiConfig)
+	machine := env.RequestMachines(apiSet, 1)[0]
+
+	env.assign("203.0.113.20")
+	env.waitNames(machine, "203.0.113.20")
+	env.Settle()
+	env.KubeProxy.Stop()
+	env.assign("203.0.113.21")
+
+	// This is what an instance that still has Kubernetes would write.
+	_, err := safe.StateUpdateWithConflicts(t.Context(), env.State, env.like().Metadata(), func(res *resources.APIServerEndpoint) error {
+		res.TypedSpec().Hosts, res.TypedSpec().CertificateNames = []string{"203.0.113.21"}, []string{"203.0.113.21"}
+
+		return nil
+	}, state.WithUpdateOwner(resources.APIServerOwner))
+	require.NoError(t, err)
+
+	env.waitReason(resources.ReasonKubernetesUnavailable)
+	env.waitNames(machine, "203.0.113.21")
 }
 
 func TestAPIServerEndpointStandsWhileKubernetesIsDown(t *testing.T) {

@@ -93,6 +93,11 @@ func RefreshAPIServerClaim(cfg config.Config, held APIServerClaim) (APIServerCla
 		"the config has changed since this set got its API server endpoint; it keeps its %s", strings.Join(kept, ", "))}
 }
 
+// MovesAPIServer reports whether two claims of a set differ in what holds for as long as the set has machines.
+func MovesAPIServer(from, to APIServerClaim) bool {
+	return from.Port != to.Port || from.Pool != to.Pool || len(changedFields(from.Frozen, to.Frozen)) > 0
+}
+
 // APIServerService returns the Service that a claim calls for: a new one, or a copy of the current one with only our fields changed.
 func APIServerService(provider resources.Provider, claim APIServerClaim, current *corev1.Service) *corev1.Service {
 	record, err := json.Marshal(claim)

@@ -5,11 +5,13 @@
 package decide
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
 
+	"github.com/cosi-project/runtime/pkg/resource"
 	"github.com/siderolabs/gen/xslices"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
@@ -51,6 +53,32 @@ func ServeBackends(backends []resources.APIServerBackend, current []*discoveryv1
 	})
 }
 
+// UnplacedBackends returns the served addresses that no machine shows now, and of which we cannot tell that they are over.
+// One may be that of a bereft machine, whose KubeSpan Service is being restored. Or it was never recorded, being younger than Omni's backup.
+func UnplacedBackends(served []netip.Addr, placed, recorded []resources.APIServerBackend, bereft []resource.ID) []resources.APIServerBackend {
+	var unplaced []resources.APIServerBackend
+
+	for _, addr := range served {
+		hasAddress := func(backend resources.APIServerBackend) bool { return backend.Address == addr }
+		backend := resources.APIServerBackend{Address: addr}
+
+		if i := slices.IndexFunc(recorded, hasAddress); i >= 0 {
+			backend.MachineRequest = recorded[i].MachineRequest
+		}
+
+		if !slices.ContainsFunc(placed, hasAddress) && (backend.MachineRequest == "" || slices.Contains(bereft, backend.MachineRequest)) {
+			unplaced = append(unplaced, backend)
+		}
+	}
+
+	return unplaced
+}
+
+// MayLinger reports whether an unplaced address stays. It goes at the first doubt, as its next user may be another cluster's API server.
+func MayLinger(backend resources.APIServerBackend, names []string) bool {
+	return backend.Probe == resources.ProbeUnknown || (backend.Probe == resources.ProbeAnswers && (backend.Certified || len(names) == 0))
+}
+
 // APIServerSlices returns one EndpointSlice for each family of the Service, with the backends that are serving.
 func APIServerSlices(service *corev1.Service, backends []resources.APIServerBackend) []*discoveryv1.EndpointSlice {
 	var addrs []netip.Addr
@@ -74,8 +102,13 @@ func UsableBackends(service *corev1.Service, addrs []netip.Addr) []netip.Addr {
 	return ofFamilies(addrs, servedFamilies(Claim{}, service))
 }
 
-// ResolveBackends returns the addresses of a machine that has no Service of its own. The held ones stand while a name has no answer.
+// ResolveBackends returns the addresses of a machine that has no Service of its own.
+// The held ones stand while a name has no answer, and where the config names none any more.
 func ResolveBackends(hosts []config.Host, held []netip.Addr, lookup Lookup) ([]netip.Addr, resources.Condition) {
+	if len(hosts) == 0 {
+		return held, resources.Condition{}
+	}
+
 	return resolveAll(xslices.Map(hosts, func(host config.Host) string { return string(host) }), held, lookup)
 }
 
@@ -83,7 +116,7 @@ func ResolveBackends(hosts []config.Host, held []netip.Addr, lookup Lookup) ([]n
 func JudgeBackends(backends []resources.APIServerBackend) (problem, warning resources.Condition) {
 	list := func(keep func(resources.APIServerBackend) bool) string {
 		return strings.Join(xslices.Map(xslices.Filter(backends, keep), func(backend resources.APIServerBackend) string {
-			return fmt.Sprintf("%s (%s)", backend.MachineRequest, backend.Address)
+			return fmt.Sprintf("%s (%s)", cmp.Or(backend.MachineRequest, "an unknown machine"), backend.Address)
 		}), ", ")
 	}
 
