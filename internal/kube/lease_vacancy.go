@@ -67,7 +67,7 @@ func (v *vacancy) watch(ctx context.Context) {
 			signal(v.opened)
 		case v.identity:
 		default:
-			runOut = time.After(max(time.Duration(record.LeaseDurationSeconds), 1) * time.Second)
+			runOut = time.After(time.Duration(max(record.LeaseDurationSeconds, 1)) * time.Second)
 		}
 
 		select {
