@@ -25,7 +25,7 @@ func (p *pass) decideSetup() (setup decide.Setup, warnings []resources.Condition
 	enable := p.cfg.KubeSpan.Enable
 
 	if p.clusters == nil {
-		return p.blindSetup(enable)
+		return p.blindSetup(decide.SetupInput{Enable: enable})
 	}
 
 	view := p.clusters.viewFor(p.id)
@@ -39,7 +39,7 @@ func (p *pass) decideSetup() (setup decide.Setup, warnings []resources.Condition
 			enable = config.EnableAuto
 		}
 
-		return p.blindSetup(enable)
+		return p.blindSetup(decide.SetupInput{Enable: enable, AwaitsView: true})
 	}
 
 	stored := p.storedPatch()
@@ -49,7 +49,7 @@ func (p *pass) decideSetup() (setup decide.Setup, warnings []resources.Condition
 		case sight.Changing:
 			setup, warnings = p.standingSetup()
 		case sight.Plan.Cluster == "" && !sight.Applying.Forms.Any():
-			setup, warnings = p.blindSetup(enable)
+			setup, warnings = p.blindSetup(decide.SetupInput{Enable: enable, Running: sight.Talos})
 		default:
 			setup, warnings = decide.SetupInSight(sight, stored, enable)
 		}
@@ -60,15 +60,15 @@ func (p *pass) decideSetup() (setup decide.Setup, warnings []resources.Condition
 	return setup, warnings
 }
 
-// blindSetup decides on what the provider key sees. It does not overrule what was decided on more.
-func (p *pass) blindSetup(enable config.Enable) (decide.Setup, []resources.Condition) {
-	in := decide.SetupInput{Enable: enable, Talos: p.talosVersion()}
+// blindSetup adds what the provider key sees to in, and decides. It does not overrule what was decided on more.
+func (p *pass) blindSetup(in decide.SetupInput) (decide.Setup, []resources.Condition) {
+	in.Talos, in.Set = p.talosVersion(), p.index.SetupOf(p.machine.MachineSet)
 
 	switch {
 	case p.status.Cluster != "":
 		return p.standingSetup()
 	case !p.ownsPatch() && len(p.status.Endpoints) == 0:
-		in.Inherited = p.index.SetupOf(p.machine.MachineSet)
+		in.Inherits = true
 	case p.status.Form != resources.FormUnknown:
 		in.Recorded = decide.RecordedSetup(p.status)
 	default:

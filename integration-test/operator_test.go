@@ -92,6 +92,56 @@ func TestClusterPatchFromFirstMachineToDeletion(t *testing.T) {
 	env.WaitGone(c.clusterPatch().Metadata())
 }
 
+// The new cluster has had KubeSpan by that patch from its first config on, and nothing shows whether its machines need it.
+func TestClusterRecreatedWhileWeAreDownKeepsThePatch(t *testing.T) {
+	t.Parallel()
+
+	for name, test := range map[string]struct {
+		talos, users string
+		want         resources.Form
+	}{
+		"as it was":           {talos: opNewTalos, want: resources.FormDocument},
+		"with an older Talos": {talos: opOldTalos, want: resources.FormLegacy},
+		"with the other form": {talos: opNewTalos, users: opLegacyMTU, want: resources.FormLegacy},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+
+			env := harness.NewStandIn(t, opClusterDeletion)
+			c := opNewCluster(t, env.Omni, opNewTalos, 1)
+
+			running := env.RunWithOperator(opConfig("auto"))
+			c.waitShape(opHandedOver(resources.FormDocument))
+			running.Stop()
+
+			env.DeleteSet(c.controlPlanes)
+
+			for _, res := range []resource.Resource{omni.NewMachineSet(c.controlPlanes), omni.NewMachineSet(c.workers), omni.NewCluster(c.id)} {
+				require.NoError(t, c.destroy(res.Metadata(), ""))
+			}
+
+			c = opNewCluster(t, env.Omni, test.talos, 1)
+			c.machines = nil
+
+			if test.users != "" {
+				c.setPatch("500", test.users)
+			}
+
+			// No rule selects the new cluster.
+			running = env.RunWithOperator("kubespan: {mtu: 1320}")
+			running.WaitLog(opWatchingOperator)
+			env.WaitTrue("the old machine's release", func() bool { return len(env.Exposures()) == 0 })
+			c.waitShape(opHandedOver(test.want))
+			env.Settle()
+			running.Stop()
+			require.NoError(t, c.hasShape(opHandedOver(test.want)))
+
+			cleanupRun(t, env, 0, "--yes", "--omni-operator-key-file", env.OperatorKeyFile, "--cluster", c.id, "--disable-kubespan")
+			env.WaitGone(c.clusterPatch().Metadata())
+		})
+	}
+}
+
 func TestClusterPatchSurvivesTemplateSync(t *testing.T) {
 	t.Parallel()
 

@@ -25,30 +25,41 @@ func RecordedSetup(spec resources.KubeSpanExposureSpec) Setup {
 	return Setup{Form: spec.Form, EnabledBy: spec.EnabledBy, Cluster: spec.Cluster}
 }
 
-// SetupInput is what the provider key can see of a machine's KubeSpan configuration.
+// fixed reports whether another patch has this form, or may have. Only the operator key could tell that it has changed.
+func (s Setup) fixed() bool {
+	return s.Form != resources.FormUnknown && (s.EnabledBy != resources.EnabledByMachine || s.Cluster != "")
+}
+
+// SetupInput is what can be seen of a machine's KubeSpan configuration without its cluster.
 type SetupInput struct {
 	// Recorded is the machine's setup so far.
 	Recorded Setup
-	// Inherited is that of the other machines of its set. It is zero once the machine has a patch.
-	Inherited Setup
-	Enable    config.Enable
-	Talos     talospatch.Version
+	// Set is that of the machines of its set.
+	Set    Setup
+	Enable config.Enable
+	// Talos is the request's version, which an upgrade does not change. Running is the machine's, if the operator key shows it.
+	Talos, Running talospatch.Version
+	// Inherits means that the machine has no patch yet, and so takes the setup of its set.
+	Inherits bool
+	// AwaitsView means that there is an operator key, and that it shows nothing now.
+	AwaitsView bool
 }
 
 // ChooseSetup decides how a machine's KubeSpan is configured, without a view of its cluster.
-// It never turns KubeSpan off, and never guesses a form where the other could be in use.
+// It never turns KubeSpan off. It takes the request's version for the machine's only where nothing speaks against it, and no view is to come.
 func ChooseSetup(in SetupInput) (Setup, []resources.Condition) {
 	known := in.Recorded
-	if known.Form == resources.FormUnknown && in.Enable != config.EnableNever && in.Talos.Knows(in.Inherited.Form) {
-		known = in.Inherited
+	if known.Form == resources.FormUnknown && in.Inherits && in.Enable != config.EnableNever && in.Talos.Knows(in.Set.Form) {
+		known = in.Set
 	}
 
 	wanted := resources.Form(in.Enable)
 
 	switch {
-	case known.Form != resources.FormUnknown && (known.EnabledBy != resources.EnabledByMachine || known.Cluster != ""):
-		// Another patch has this form, or may have, and only the operator key could tell that it has changed.
+	case known.fixed():
 		return known, nil
+	case known.Form == resources.FormUnknown && in.legacyConflictsWithSet():
+		return onlyAnnounce("the other machines of the set have KubeSpanConfig, which the requested Talos %s does not know", in.Talos)
 	case (in.Enable == config.EnableLegacy || in.Enable == config.EnableDocument) && in.Talos.Knows(wanted):
 		return Setup{Form: wanted, EnabledBy: resources.EnabledByMachine}, nil
 	case known.Form != resources.FormUnknown && in.Enable == config.EnableAuto:
@@ -59,14 +70,28 @@ func ChooseSetup(in SetupInput) (Setup, []resources.Condition) {
 	case in.Enable == config.EnableNever:
 		return Setup{}, nil
 	case in.Enable == config.EnableDocument:
-		return Setup{}, []resources.Condition{resources.ReasonKubeSpanNotEnabled.Because(
-			"Talos %s does not know KubeSpanConfig, so the patch only announces", in.Talos)}
-	case !in.Talos.Knows(resources.FormDocument):
-		return Setup{Form: resources.FormLegacy, EnabledBy: resources.EnabledByMachine}, nil
+		return onlyAnnounce("Talos %s does not know KubeSpanConfig", in.Talos)
+	case in.Talos.Knows(resources.FormDocument):
+		return onlyAnnounce("Talos %s has two forms for enabling KubeSpan and the provider key cannot see which one the cluster uses", in.Talos)
+	case in.Running.Knows(resources.FormDocument):
+		return onlyAnnounce("the machine now runs Talos %s, which has two forms for enabling KubeSpan, and is in no cluster to take one from", in.Running)
+	case in.AwaitsView:
+		setup, warnings := onlyAnnounce("the operator key shows nothing now, and the machine may have been upgraded from the requested Talos %s", in.Talos)
+		warnings[0].Cure = "If this lasts, see the controller's log for why the operator key fails, and replace the key."
+
+		return setup, warnings
 	default:
-		return Setup{}, []resources.Condition{resources.ReasonKubeSpanNotEnabled.Because(
-			"Talos %s has two forms for enabling KubeSpan and the provider key cannot see which one the cluster uses, so the patch only announces", in.Talos)}
+		return Setup{Form: resources.FormLegacy, EnabledBy: resources.EnabledByMachine}, nil
 	}
+}
+
+// legacyConflictsWithSet reports whether an old request would get the legacy form in a set that keeps the document, which it cannot inherit.
+func (in SetupInput) legacyConflictsWithSet() bool {
+	return !in.Talos.Knows(in.Set.Form) && (in.Enable == config.EnableAuto || (in.Enable == config.EnableLegacy && in.Set.fixed()))
+}
+
+func onlyAnnounce(format string, version talospatch.Version) (Setup, []resources.Condition) {
+	return Setup{}, []resources.Condition{resources.ReasonKubeSpanNotEnabled.Because(format+", so the patch only announces", version)}
 }
 
 // MachinePatch returns what a machine's patch says.

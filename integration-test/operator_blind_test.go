@@ -1,0 +1,177 @@
+// This Source Code Form is subject to the terms of the Mozilla Public
+// License, v. 2.0. If a copy of the MPL was not distributed with this
+// file, You can obtain one at http://mozilla.org/MPL/2.0/.
+
+package integration_test
+
+import (
+	"context"
+	"errors"
+	"testing"
+
+	"github.com/cosi-project/runtime/pkg/resource"
+	"github.com/cosi-project/runtime/pkg/state"
+	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/omni-kubespan/omni-kubespan/integration-test/harness"
+	"github.com/omni-kubespan/omni-kubespan/internal/sandbox"
+	"github.com/omni-kubespan/omni-kubespan/resources"
+)
+
+var opOnlyAnnounces = opShape{warning: resources.ReasonKubeSpanNotEnabled}
+
+// opShutState starts no watch until open is closed. Meanwhile it refuses them, or hangs.
+type opShutState struct {
+	state.CoreState
+
+	open  <-chan struct{}
+	hangs bool
+}
+
+func (s opShutState) WatchKindAggregated(ctx context.Context, kind resource.Kind, ch chan<- []state.Event, opts ...state.WatchKindOption) error {
+	if s.hangs {
+		select {
+		case <-s.open:
+		case <-ctx.Done():
+		}
+	}
+
+	select {
+	case <-s.open:
+		return s.CoreState.WatchKindAggregated(ctx, kind, ch, opts...)
+	default:
+		return errors.New("the key is refused")
+	}
+}
+
+// opRunningCluster was created with the old Talos, and has not met the controller yet.
+func opRunningCluster(t *testing.T) (*opCluster, *opTalos) {
+	c := opNewCluster(t, harness.NewStandInOmni(t), opOldTalos, 2)
+	talos := opWatchTalos(c)
+
+	c.addWorker(opWorker, opOldTalos)
+	talos.boot(opWorker, c.workers, opOldTalos)
+	talos.boot(c.uuid(0), c.controlPlanes, opOldTalos)
+	talos.boot(c.uuid(1), c.controlPlanes, opOldTalos)
+
+	return c, talos
+}
+
+func TestNoFormIsGuessedWhileTheOperatorKeyShowsNothing(t *testing.T) {
+	t.Parallel()
+
+	for name, test := range map[string]struct {
+		enable          string
+		want            resources.Form
+		hangs, upgraded bool
+	}{
+		"the key is refused":      {enable: "auto", upgraded: true, want: resources.FormDocument},
+		"the view is late":        {enable: "auto", upgraded: true, hangs: true, want: resources.FormDocument},
+		"the config names a form": {enable: "legacy", upgraded: true, want: resources.FormDocument},
+		"Talos is still the old":  {enable: "auto", want: resources.FormLegacy},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+
+			c, talos := opRunningCluster(t)
+
+			if test.upgraded {
+				opUpgrade(c, talos)
+				c.setPatch("500", opDocumentOn)
+			}
+
+			open := make(chan struct{})
+			operator := state.WrapCore(opShutState{CoreState: c.StateAs(c.OperatorKey), open: open, hangs: test.hangs})
+
+			opLive(t, c.Provider, c.StateAs(c.ProviderKey), operator, opConfig(test.enable), false)
+			c.waitShape(opOnlyAnnounces)
+
+			close(open)
+			c.waitShape(opHandedOver(test.want))
+			assert.True(t, talos.guest(c.uuid(0)).kubeSpan)
+		})
+	}
+}
+
+func TestOperatorKeyGoesByTheRunningTalosOfAMachineInNoCluster(t *testing.T) {
+	t.Parallel()
+
+	c := opClusterOf(t, harness.NewStandInOmni(t))
+	old := c.RequestMachines("old-control-planes", 1, harness.TalosVersion(opOldTalos))
+	upgraded := c.RequestMachines("upgraded-control-planes", 1, harness.TalosVersion(opOldTalos))
+
+	c.setTalos(sandbox.MachineUUID(old[0]), opOldTalos)
+	c.setTalos(sandbox.MachineUUID(upgraded[0]), opNewTalos)
+	opLive(t, c.Provider, c.StateAs(c.ProviderKey), c.StateAs(c.OperatorKey), opConfig("auto"), false)
+
+	c.machines = old
+	c.waitShape(opShape{machine: "legacy on mtu hide"})
+
+	c.machines = upgraded
+	c.waitShape(opOnlyAnnounces)
+}
+
+func TestAnOldRequestGetsNoLegacyFormInASetThatHasTheDocument(t *testing.T) {
+	t.Parallel()
+
+	for _, enable := range []string{"auto", "legacy"} {
+		t.Run(enable, func(t *testing.T) {
+			t.Parallel()
+
+			c := opNewCluster(t, harness.NewStandInOmni(t), opNewTalos, 1)
+			talos, provider := opWatchTalos(c), c.StateAs(c.ProviderKey)
+
+			life := opLive(t, c.Provider, provider, c.StateAs(c.OperatorKey), opConfig("auto"), false)
+			c.waitShape(opHandedOver(resources.FormDocument))
+			life.stop()
+
+			set := sandbox.RequestSet{ID: c.controlPlanes, ProviderID: string(c.Provider), TalosVersion: opOldTalos}
+			require.NoError(t, c.StandIn.SeedMachine(t.Context(), set, "upgraded", "uuid"))
+			talos.boot("uuid", c.controlPlanes, opNewTalos)
+
+			c.machines = []string{"upgraded"}
+
+			// The second life finds the machine with a patch.
+			for range 2 {
+				life = opLive(t, c.Provider, provider, nil, opConfig(enable), false)
+				life.rest(c.Omni)
+				c.waitShape(opShape{cluster: "document on mtu", warning: resources.ReasonKubeSpanNotEnabled})
+				life.stop()
+			}
+		})
+	}
+}
+
+// The provider key cannot tell an upgraded machine from one that still runs the Talos of its request, so the user has to.
+func TestProviderKeyAloneTakesAnUpgradedMachineForAnOldOne(t *testing.T) {
+	t.Parallel()
+
+	for enable, want := range map[string]opShape{
+		"auto":     {machine: "legacy on mtu hide"},
+		"document": opOnlyAnnounces,
+		"never":    {warning: resources.ReasonSettingNotApplied},
+	} {
+		t.Run(enable, func(t *testing.T) {
+			t.Parallel()
+
+			c := opNewCluster(t, harness.NewStandInOmni(t), opOldTalos, 1)
+			provider := c.StateAs(c.ProviderKey)
+
+			c.setTalos(c.uuid(0), opNewTalos)
+			c.setPatch("500", opDocumentOn)
+
+			cluster := harness.WaitResource(c.Omni, omni.NewCluster(c.id))
+			cluster.TypedSpec().Value.TalosVersion = opNewTalos
+			require.NoError(t, c.State.Update(t.Context(), cluster))
+
+			life := opLive(t, c.Provider, provider, nil, opConfig(enable), false)
+			c.waitShape(want)
+			life.stop()
+
+			opLive(t, c.Provider, provider, c.StateAs(c.OperatorKey), opConfig("auto"), false)
+			c.waitShape(opHandedOver(resources.FormDocument))
+		})
+	}
+}
