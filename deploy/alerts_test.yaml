@@ -13,6 +13,8 @@ tests:
       - {series: 'omni_kubespan_build_info{job="k", namespace="n", instance="b", version="v1"}', values: 1x60}
       - {series: 'omni_kubespan_leader{job="k", namespace="n", instance="a"}', values: 1x60}
       - {series: 'omni_kubespan_leader{job="k", namespace="n", instance="b"}', values: 0x60}
+      - {series: 'omni_kubespan_ready{job="k", namespace="n", instance="a"}', values: 1 1 0 1 1 0 1 1 0 1 1 0 1 1 0 1 1 0 1 1 0}
+      - {series: 'omni_kubespan_ready{job="k", namespace="n", instance="b"}', values: 1x60}
       - {series: 'omni_kubespan_key_expiry_timestamp_seconds{job="k", namespace="n", instance="a", key="provider"}', values: 1300000x60}
       - {series: 'omni_kubespan_watch_healthy{job="k", namespace="n", instance="a", source="omni"}', values: 1 1 0 1 1 0 1 1 0 1 1 0 1 1 0 1 1 0 1 1 0}
       - {series: 'omni_kubespan_watch_restarts_total{job="k", namespace="n", instance="a", source="omni"}', values: 0+1x60}
@@ -34,6 +36,7 @@ tests:
       - {series: 'omni_kubespan_leader{job="k", namespace="n", instance="a"}', values: 1x10 0x50}
       - {series: 'omni_kubespan_leader{job="k", namespace="n", instance="b"}', values: 0x12 1x50}
       - {series: 'omni_kubespan_leader{job="k", namespace="n", instance="c"}', values: 0x20 1 1 0x40}
+      - {series: 'omni_kubespan_ready{job="k", namespace="n", instance="c"}', values: 0x7 stale}
       # a lost its watch and then the Lease.
       - {series: 'omni_kubespan_watch_healthy{job="k", namespace="n", instance="a", source="kubernetes"}', values: 1x4 0x5 stale}
       - {series: 'omni_kubespan_watch_healthy{job="k", namespace="n", instance="b", source="kubernetes"}', values: _x13 0 1x50}
@@ -66,6 +69,40 @@ tests:
         eval_time: 50m
         exp_samples:
           - {labels: '{alertname="OmniKubeSpanDown", job="k", namespace="other"}', value: 1}
+
+  - name: an installation that has been down for over a day, beside one that has a replica left
+    interval: 1m
+    input_series:
+      - *up
+      - {series: 'up{job="omni-kubespan", namespace="n", instance="a"}', values: 1x60}
+      - {series: 'up{job="omni-kubespan", namespace="n", instance="b"}', values: 0x60}
+      - &down {series: 'up{job="r-omni-kubespan", namespace="other", instance="c"}', values: 0x60}
+      - {series: 'up{job="not-ours", namespace="other", instance="d"}', values: 0x60}
+    promql_expr_test:
+      - &stillDown
+        expr: *firing
+        eval_time: 6m
+        exp_samples:
+          - {labels: '{alertname="OmniKubeSpanDown", job="r-omni-kubespan", namespace="other"}', value: 1}
+
+  - name: the only installation has been down for over a day
+    interval: 1m
+    input_series: [*down]
+    promql_expr_test: [*stillDown]
+
+  - name: Omni refuses the leader's key, whose watches live on
+    interval: 1m
+    input_series:
+      - *up
+      - {series: 'omni_kubespan_watch_healthy{job="k", namespace="n", instance="a", source="omni"}', values: 1x60}
+      - {series: 'omni_kubespan_ready{job="k", namespace="n", instance="a"}', values: 1x4 0x20 1x30}
+      - {series: 'omni_kubespan_ready{job="k", namespace="n", instance="b"}', values: 1x60}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="OmniKubeSpanNotReady", job="k", namespace="n", instance="a"}', value: 1}
+      - {expr: *firing, eval_time: 30m, exp_samples: []}
 
   - name: only standbys in one installation, and two leaders in another
     interval: 1m

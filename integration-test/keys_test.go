@@ -209,9 +209,11 @@ func TestAKeyThatOmniRefusesIsNotReady(t *testing.T) {
 	id := env.RequestMachines("prod", 1)[0]
 
 	process.waitNotReady("Omni does not accept the key")
+	process.waitMetric("ready", 0)
 
 	env.WriteFile(filepath.Base(env.ProviderKeyFile), env.NewKey(sandbox.RoleInfraProvider, 0).Encoded)
 	process.waitReady()
+	process.waitMetric("ready", 1)
 	env.WaitEndpoints(id)
 }
 

@@ -5,12 +5,15 @@
 package integration_test
 
 import (
+	"context"
 	"net/netip"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -51,7 +54,8 @@ func TestAStandbyIsReadyWritesNothingAndTakesOver(t *testing.T) {
 
 			env.Settle()
 			assert.Zero(t, standby.metric("leader"))
-			assert.Empty(t, env.StandIn.Calls(key))
+			assert.Len(t, env.StandIn.Calls(key), 1, "one call shows that Omni accepts the key")
+			assert.Empty(t, env.StandIn.Writes(key))
 
 			for _, call := range proxy.Calls() {
 				assert.False(t, call.IsWrite(), "the standby sent %s", call)
@@ -89,6 +93,62 @@ func TestAStandbyIsReadyWritesNothingAndTakesOver(t *testing.T) {
 			}
 		})
 	}
+}
+
+// A rolling update goes on as soon as the new replica is ready.
+func TestAStandbyIsReadyOnlyOnceOmniHasAcceptedItsKey(t *testing.T) {
+	t.Parallel()
+
+	env := harness.NewStandIn(t)
+	runProbed(t, env, tenPorts, "--leader-elect").waitMetric("leader", 1)
+
+	revoked := env.NewKey(sandbox.RoleInfraProvider, 0)
+
+	env.StandIn.RevokeKey(revoked)
+	env.StandIn.Stop()
+
+	standby := runProbed(t, env, tenPorts, "--leader-elect", keysFileFlag, env.WriteFile("standby.key", revoked.Encoded))
+	standby.waitNotReady("no call to Omni has succeeded yet")
+	standby.WaitLog("no call to Omni has succeeded yet")
+
+	env.StandIn.Resume()
+	standby.waitNotReady("Omni does not accept the key")
+
+	env.WriteFile("standby.key", env.ProviderKey.Encoded)
+	standby.waitReady()
+
+	env.StandIn.Stop()
+	assert.EqualValues(t, 1, standby.metric("ready"), "a later outage is the leader's to report")
+	assert.Zero(t, standby.metric("leader"))
+}
+
+func TestAFormerLeaderNoticesThatItsKeyIsAcceptedAgain(t *testing.T) {
+	t.Parallel()
+
+	env := harness.NewStandIn(t)
+	process := runProbed(t, env, tenPorts, "--leader-elect", keysFileFlag, env.WriteFile("leader.key", env.ProviderKey.Encoded))
+
+	process.waitMetric("leader", 1)
+	env.WaitEndpoints(env.RequestMachines("prod", 1)[0])
+
+	accept := env.StandIn.AddHook(func(_ context.Context, call sandbox.Call, next func() error) error {
+		if call.By(env.ProviderKey) {
+			return status.Error(codes.Unauthenticated, "the clock is wrong")
+		}
+
+		return next()
+	})
+
+	env.Scale("prod", 2)
+	process.waitNotReady("Omni does not accept the key")
+
+	env.KubeProxy.Stop()
+	process.waitMetric("leader", 0)
+	accept()
+
+	// The same key: the write only spares the wait for the check once a minute.
+	env.WriteFile("leader.key", env.ProviderKey.Encoded)
+	process.waitNotReady("the Lease")
 }
 
 func TestALeaderThatLosesItsLeaseStepsDownAndCompetesAgain(t *testing.T) {

@@ -140,7 +140,7 @@ func (exported metricsLabels) checkQuery(t *testing.T, query string) {
 	t.Helper()
 
 	words := metricsMatches(`\b([a-z]\w*)`, regexp.MustCompile(`"[^"]*"|\[[^]]*]|\w+ ?\(`).ReplaceAllString(query, " "))
-	known := []string{"and", "or", "unless", "count", "max", "min", "sum", "job", "namespace", "instance"}
+	known := []string{"and", "or", "unless", "count", "max", "min", "sum", "up", "job", "namespace", "instance"}
 
 	for _, word := range words {
 		if labels, isMetric := exported[word]; isMetric {
@@ -161,21 +161,79 @@ func (exported metricsLabels) checkQuery(t *testing.T, query string) {
 	}
 }
 
+type metricsDashboard struct {
+	Templating struct {
+		List []struct{ Type, Query string }
+	}
+	Panels []struct {
+		Title   string
+		Targets []struct{ Expr, LegendFormat string }
+	}
+}
+
+// metricsVariables selects all namespaces of the job j.
+var metricsVariables = strings.NewReplacer("$job", "j", "$namespace", ".*", "$__rate_interval", "5m")
+
+func readMetricsDashboard(t *testing.T) (dashboard metricsDashboard) {
+	t.Helper()
+
+	require.NoError(t, json.Unmarshal(chartFile(t, "monitoring/dashboard.json"), &dashboard))
+	require.NotEmpty(t, dashboard.Panels)
+
+	return dashboard
+}
+
+func TestMetricsDashboardTellsInstallationsApart(t *testing.T) {
+	t.Parallel()
+
+	var inputs, queries []map[string]any
+
+	for _, namespace := range []string{"a", "b"} {
+		for _, one := range []string{
+			`leader{`, `orphaned_services{`, `pool_claims{pool="p",`, `pool_ports{pool="p",`,
+			`machines{phase="Announced",`, `machines{phase="Pending",reason="PoolFull",`,
+		} {
+			inputs = append(inputs, map[string]any{"series": fmt.Sprintf(`%s%sjob="j",namespace=%q}`, metricsPrefix, one, namespace), "values": "1x10"})
+		}
+	}
+
+	want := map[string]map[string]int{
+		"Leaders":            {`{namespace="a"}`: 1, `{namespace="b"}`: 1},
+		"Announced":          {`{}`: 2},
+		"Pending":            {`{}`: 2},
+		"Orphaned Services":  {`{}`: 2},
+		"Machines by phase":  {`{phase="Announced"}`: 2, `{phase="Pending"}`: 2},
+		"Machines by reason": {`{phase="Pending",reason="PoolFull"}`: 2},
+		"Ports by pool":      {`{namespace="a",pool="p"}`: 1, `{namespace="b",pool="p"}`: 1},
+	}
+
+	for _, panel := range readMetricsDashboard(t).Panels {
+		var samples []map[string]any
+
+		for labels, value := range want[panel.Title] {
+			samples = append(samples, map[string]any{"labels": labels, "value": value})
+		}
+
+		if samples == nil {
+			continue
+		}
+
+		delete(want, panel.Title)
+
+		for _, target := range panel.Targets {
+			queries = append(queries, map[string]any{"expr": metricsVariables.Replace(target.Expr), "eval_time": "10m", "exp_samples": samples})
+		}
+	}
+
+	assert.Empty(t, want, "no such panel")
+	runMetricsQueries(t, inputs, queries)
+}
+
 // checkMetricsDashboard also has Prometheus's engine run each panel's queries on the scraped series, and requires a result.
 func checkMetricsDashboard(t *testing.T, exported metricsLabels, series []string) {
 	t.Helper()
 
-	var dashboard struct {
-		Templating struct {
-			List []struct{ Type, Query string }
-		}
-		Panels []struct {
-			Targets []struct{ Expr, LegendFormat string }
-		}
-	}
-
-	require.NoError(t, json.Unmarshal(chartFile(t, "monitoring/dashboard.json"), &dashboard))
-	require.NotEmpty(t, dashboard.Panels)
+	dashboard := readMetricsDashboard(t)
 
 	for _, variable := range dashboard.Templating.List {
 		if variable.Type == "query" {
@@ -190,8 +248,6 @@ func checkMetricsDashboard(t *testing.T, exported metricsLabels, series []string
 		inputs = append(inputs, map[string]any{"series": fmt.Sprintf(`%s{job="j",namespace="n",instance="i",%s}`, name, labels), "values": "1+1x10"})
 	}
 
-	variables := strings.NewReplacer("$job", "j", "$namespace", ".*", "$__rate_interval", "5m")
-
 	for _, panel := range dashboard.Panels {
 		require.NotEmpty(t, panel.Targets)
 
@@ -199,7 +255,7 @@ func checkMetricsDashboard(t *testing.T, exported metricsLabels, series []string
 			exported.checkQuery(t, target.Expr)
 
 			// A label that the legend names must be in the result.
-			query := variables.Replace(target.Expr)
+			query := metricsVariables.Replace(target.Expr)
 			for _, label := range metricsMatches(`{{(\w+)}}`, target.LegendFormat) {
 				query = fmt.Sprintf(`(%s) unless on (%s) vector(1)`, query, label)
 			}
@@ -209,6 +265,12 @@ func checkMetricsDashboard(t *testing.T, exported metricsLabels, series []string
 			})
 		}
 	}
+
+	runMetricsQueries(t, inputs, queries)
+}
+
+func runMetricsQueries(t *testing.T, inputs, queries []map[string]any) {
+	t.Helper()
 
 	test, err := yaml.Marshal(map[string]any{"tests": []any{map[string]any{"interval": "1m", "input_series": inputs, "promql_expr_test": queries}}})
 	require.NoError(t, err)

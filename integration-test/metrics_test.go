@@ -289,7 +289,7 @@ func TestMetricsOfAStandby(t *testing.T) {
 
 	standby := runWithMetrics(t, env, "--leader-elect")
 	standby.waitStatus("/readyz", http.StatusOK)
-	assert.Equal(t, []string{"build_info", "key_expiry_timestamp_seconds", "leader"}, metricsNames(standby.wait(map[string]float64{"leader": 0})))
+	assert.Equal(t, []string{"build_info", "key_expiry_timestamp_seconds", "leader", "ready"}, metricsNames(standby.wait(map[string]float64{"leader": 0, "ready": 1})))
 
 	leader.Stop()
 	standby.wait(map[string]float64{"leader": 1, metricsNoAddress: 1, metricsOmni: 1})

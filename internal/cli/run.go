@@ -124,6 +124,10 @@ func (f *runFlags) run(ctx context.Context) error {
 		zap.String("namespace", opts.Namespace), zap.Int("rules", len(opts.Config.Expose)), zap.Bool("dry_run", opts.DryRun))
 	defer opts.Logger.Info("stopped")
 
+	if f.leaderElect {
+		wg.Go(func() { mon.ReachOmni(ctx, opts.Logger) })
+	}
+
 	return f.lead(ctx, opts, mon)
 }
 

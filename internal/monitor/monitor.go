@@ -6,6 +6,7 @@
 package monitor
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -25,6 +26,9 @@ import (
 	"github.com/omni-kubespan/omni-kubespan/internal/version"
 )
 
+// reachInterval is the chart's period for the readiness probe.
+const reachInterval = 5 * time.Second
+
 var errStarting = errors.New("starting")
 
 // Monitor collects what the process knows of its own health.
@@ -36,6 +40,7 @@ type Monitor struct {
 
 	controllers error
 	lease       error
+	omni        error
 	leading     bool
 	mu          sync.Mutex
 }
@@ -46,6 +51,7 @@ func New(provider *omniconn.Conn) *Monitor {
 		Registry: prometheus.NewRegistry(),
 		provider: provider,
 		lease:    errStarting,
+		omni:     errStarting,
 		leader:   prometheus.NewGauge(prometheus.GaugeOpts{Namespace: metrics.Namespace, Name: "leader", Help: "Whether this replica runs the controllers."}),
 	}
 
@@ -54,6 +60,13 @@ func New(provider *omniconn.Conn) *Monitor {
 		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
 		m.leader,
 		keyExpiry("provider", provider),
+		prometheus.NewGaugeFunc(prometheus.GaugeOpts{Namespace: metrics.Namespace, Name: "ready", Help: "Whether /readyz answers 200."}, func() float64 {
+			if m.ready() != nil {
+				return 0
+			}
+
+			return 1
+		}),
 		prometheus.NewGaugeFunc(prometheus.GaugeOpts{
 			Namespace: metrics.Namespace, Name: "build_info", Help: "The version, as a label.", ConstLabels: prometheus.Labels{"version": version.String()},
 		}, func() float64 { return 1 }),
@@ -110,6 +123,40 @@ func (m *Monitor) SetLease(err error) {
 	m.lease = err
 }
 
+// ReachOmni calls Omni until one call succeeds, and no standby is ready before. A rolling update with a wrong endpoint or key
+// would otherwise replace the replicas that work.
+func (m *Monitor) ReachOmni(ctx context.Context, logger *zap.Logger) {
+	for {
+		err := m.provider.Probe(ctx)
+		if ctx.Err() != nil {
+			return
+		}
+
+		if err != nil {
+			err = fmt.Errorf("no call to Omni has succeeded yet: %w", err)
+		}
+
+		m.mu.Lock()
+		before := m.omni
+		m.omni = err
+		m.mu.Unlock()
+
+		if err == nil {
+			return
+		}
+
+		if err.Error() != before.Error() {
+			logger.Warn("not ready; this is retried, and `omni-kubespan check` may show why", zap.Error(err))
+		}
+
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(reachInterval):
+		}
+	}
+}
+
 // ready counts a standby that could take over as ready, or a rolling update would wait for it for ever.
 func (m *Monitor) ready() error {
 	if err := m.provider.KeyErr(); err != nil {
@@ -123,7 +170,7 @@ func (m *Monitor) ready() error {
 		return m.controllers
 	}
 
-	return m.lease
+	return cmp.Or(m.lease, m.omni)
 }
 
 // Serve listens on the address until stop is called. Liveness never depends on Omni or Kubernetes: a restart would not bring them back.

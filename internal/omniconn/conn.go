@@ -173,17 +173,25 @@ func (c *Conn) KeyErr() error {
 	return nil
 }
 
+// Probe makes one signed call, which any valid key may make. KeyErr follows its result.
+func (c *Conn) Probe(ctx context.Context) error {
+	return c.probe(ctx)
+}
+
 // refuses reports whether Omni is reached and does not accept the key.
 func (c *Conn) refuses(ctx context.Context, key omnikey.Key) bool {
+	return status.Code(c.probe(ctx, signWith{signer: newSigner(key)})) == codes.Unauthenticated
+}
+
+func (c *Conn) probe(ctx context.Context, opts ...grpc.CallOption) error {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 
 	user := virtual.NewCurrentUser().Metadata()
 
-	_, err := v1alpha1.NewStateClient(c.Client.Omni()).Get(ctx,
-		&v1alpha1.GetRequest{Namespace: user.Namespace(), Type: user.Type(), Id: user.ID()}, signWith{signer: newSigner(key)})
+	_, err := v1alpha1.NewStateClient(c.Client.Omni()).Get(ctx, &v1alpha1.GetRequest{Namespace: user.Namespace(), Type: user.Type(), Id: user.ID()}, opts...)
 
-	return status.Code(err) == codes.Unauthenticated
+	return err
 }
 
 // RenewAdvice says how to get a new key. It never advises `destroy`: the VM provider shares the account.

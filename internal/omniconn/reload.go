@@ -109,6 +109,11 @@ func (k *keyKeeper) check(ctx context.Context) time.Duration {
 		k.lastProblem = problem
 	}
 
+	// A refusal can pass, as when a clock is set right, and a standby makes no other call that would show it.
+	if k.conn.signer.Load().refused.Load() {
+		k.conn.Probe(ctx) //nolint:errcheck // KeyErr has the result
+	}
+
 	key := k.conn.Key()
 	left := time.Until(key.Expires)
 

@@ -6,12 +6,14 @@ groups:
   - name: omni-kubespan
     rules:
       - alert: OmniKubeSpanDown
+        # Once an installation has been gone for a day, only the name of its job says that a target is ours.
         expr: |
           (
             count by (job, namespace) (last_over_time(omni_kubespan_build_info[1d]))
             unless count by (job, namespace) (omni_kubespan_build_info)
           )
-          or absent_over_time(omni_kubespan_build_info[1d])
+          or max by (job, namespace) (up{job=~".*omni-kubespan.*"}) == 0
+          or on () absent_over_time(omni_kubespan_build_info[1d])
         for: 5m
         labels:
           severity: critical
@@ -36,6 +38,16 @@ groups:
         annotations:
           summary: Several replicas of omni-kubespan run the controllers.
           description: Give each replica --leader-elect and the same --namespace, and each provider a job of its own.
+
+      - alert: OmniKubeSpanNotReady
+        # The second term drops a replica that is gone.
+        expr: min by (job, namespace, instance) (avg_over_time(omni_kubespan_ready[5m]) and omni_kubespan_ready) < 0.5
+        for: 10m
+        labels:
+          severity: critical
+        annotations:
+          summary: The replica {{ $labels.instance }} of omni-kubespan is not ready.
+          description: Its /readyz and its log say why. If no other alert fires, Omni probably refuses the provider key.
 
       - alert: OmniKubeSpanWatchDown
         # The second term drops a replica that no longer leads.

@@ -4,7 +4,7 @@ metadata:
   {{- include "omni-kubespan.metadata" (dict "root" .) | nindent 2 }}
 spec:
   clusterIP: None
-  # A replica that is not ready has the metrics that say why.
+  # A replica that is not ready must be scraped too, or no alert would report it.
   publishNotReadyAddresses: true
   selector:
     {{- include "omni-kubespan.selector" . | nindent 4 }}
