@@ -98,6 +98,7 @@ config:
 	assert.NotContains(t, leader.Logs()+standby.Logs(), "forbidden")
 
 	assert.Equal(t, deployment.Generation, installChart(t, env, values).Generation, "the same values restart nothing")
+	checkChartRollback(t, kubelet, pod, values)
 	assert.NotEqual(t, deployment.Spec.Template, installChart(t, env, values, "config: {kubespan: {mtu: 1320}}").Spec.Template, "a config change rolls the pods")
 	assert.Equal(t, appsv1.RecreateDeploymentStrategyType, installChart(t, env, values, "{replicaCount: 1, leaderElect: false}").Spec.Strategy.Type)
 
@@ -120,6 +121,20 @@ func installChart(t *testing.T, env *harness.Env, values ...string) *appsv1.Depl
 	require.NoError(t, err)
 
 	return deployment
+}
+
+// checkChartRollback relies on there being no kubelet: no pod gets ready, as with a config that the binary refuses.
+func checkChartRollback(t *testing.T, kubelet *chartKubelet, pod corev1.PodSpec, values string) {
+	t.Helper()
+
+	before := kubelet.volumeFiles(pod.Volumes[0])
+	require.Contains(t, before, "config.yaml")
+
+	_, err := runHelm(t, []string{
+		"upgrade", chartRelease, chartDir, "--namespace", chartRelease, "--kubeconfig", kubelet.env.KubeServer.Kubeconfig(), "--rollback-on-failure", "--timeout", "2s",
+	}, values, "config: {expose: [{machineSet: a, pool: missing}]}")
+	require.ErrorContains(t, err, "UPGRADE FAILED")
+	assert.Equal(t, before, kubelet.volumeFiles(pod.Volumes[0]), "an old pod that restarts finds its own config")
 }
 
 // checkChartPodSecurity creates pods, as the level is enforced on them and not on a Deployment.

@@ -216,6 +216,9 @@ func TestChartNamesTheValueThatIsWrong(t *testing.T) {
 		`vmNamespace: My VMs`:                           "vmNamespace",
 		`config: {pools: {a: {type: nodeport}}}`:        "NodePort",
 		`config: {pools: {a: {sourceRange: 10.0.0.1}}}`: "sourceRange",
+		`config: {pools: {a: {annotations: {b: on}}}}`:  "annotations/b",
+		`config: {pools: {a: {labels: {b: 1.10}}}}`:     "labels/b",
+		`config: {backend: {selector: {b: 010}}}`:       "selector/b",
 	} {
 		_, err := chartTemplate(t, values)
 		assert.ErrorContains(t, err, want, values)
@@ -234,6 +237,9 @@ func TestChartSchemaHoldsTheConfigSchema(t *testing.T) {
 	require.NoError(t, json.Unmarshal(chartFile(t, "../../../config/schema.json"), &cfg))
 	require.NotEmpty(t, cfg.Definitions)
 
+	// The binary keeps the spelling of a bare scalar. Helm does not, so there it must be quoted.
+	cfg.Definitions["stringMap"] = map[string]any{"type": "object", "additionalProperties": map[string]any{"type": "string"}}
+
 	assert.Equal(t, cfg.Definitions, values.Definitions, "copy $defs from config/schema.json")
 	assert.Len(t, values.Properties["config"]["properties"], len(cfg.Properties))
 
@@ -242,6 +248,37 @@ func TestChartSchemaHoldsTheConfigSchema(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, property, copied, "copy it from config/schema.json")
 	}
+}
+
+func TestChartVersionMustMatchTheTag(t *testing.T) {
+	t.Parallel()
+
+	runMake := func(chart string, args ...string) (string, error) {
+		path := filepath.Join(t.TempDir(), "Chart.yaml")
+		require.NoError(t, os.WriteFile(path, []byte(chart), 0o600))
+
+		cmd := exec.CommandContext(t.Context(), "make", append(args, "CHART="+path, "TAG=v1.2.3")...)
+		cmd.Dir, cmd.Env = "..", append(cmd.Environ(), "MAKEFLAGS=")
+
+		output, err := cmd.CombinedOutput()
+
+		return string(output), err
+	}
+
+	const advice = "set 'version: 1.2.3' and 'appVersion: v1.2.3'"
+
+	output, err := runMake("version: 1.2.3\nappVersion: v1.2.3\n", "chart-version")
+	assert.NoError(t, err, output)
+
+	for _, chart := range []string{"version: 1.2.30\nappVersion: v1.2.3\n", "version: 1.2.3\nappVersion: v1.2.2\n", "version: 1.2.3\n"} {
+		output, err = runMake(chart, "chart-version")
+		assert.Error(t, err, chart)
+		assert.Contains(t, output, advice)
+	}
+
+	output, err = runMake("", "--dry-run", "release-publish")
+	require.NoError(t, err, output)
+	assert.Regexp(t, "(?s)"+advice+".*goreleaser release", output)
 }
 
 func TestChartOptions(t *testing.T) {
@@ -272,6 +309,7 @@ affinity: {nodeAffinity: {}}
 	template, pod, container := deployment.Spec.Template, deployment.Spec.Template.Spec, deployment.Spec.Template.Spec.Containers[0]
 
 	assert.Empty(t, slices.Concat(objects["Role"], objects["RoleBinding"], objects["ServiceAccount"], objects["ServiceMonitor"], objects["PrometheusRule"]))
+	assert.Empty(t, objects["PodDisruptionBudget"], "it would block drains while Omni is down")
 	assert.Equal(t, []string{"short", "own", "high"}, []string{deployment.Name, pod.ServiceAccountName, pod.PriorityClassName})
 	assert.Regexp(t, "^registry.example.com/omni-kubespan@sha256:0123", container.Image)
 	assert.Subset(t, container.Args, []string{"--namespace=release", "--insecure-skip-verify", "--metrics-address=:9090"})

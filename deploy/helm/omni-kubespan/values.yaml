@@ -88,7 +88,9 @@ securityContext:
   capabilities:
     drop: [ALL]
 
-# Further environment variables, such as HTTPS_PROXY.
+# Further environment variables. HTTPS_PROXY also applies to the calls to Kubernetes, so give NO_PROXY with it:
+#   - {name: HTTPS_PROXY, value: "http://proxy.example.com:3128"}
+#   - {name: NO_PROXY, value: "$(KUBERNETES_SERVICE_HOST)"}
 env: []
 
 fullnameOverride: ""
