@@ -3,6 +3,7 @@
 MODULE   := github.com/omni-kubespan/omni-kubespan
 BINARY   := _out/omni-kubespan
 TAG      ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+CHART    := deploy/helm/omni-kubespan/Chart.yaml
 LDFLAGS  := -X $(MODULE)/internal/version.Tag=$(TAG)
 
 # Every build tag in the repository, so that lint sees all code.
@@ -42,6 +43,13 @@ lint: ## Run go vet and golangci-lint on all code, and actionlint on the workflo
 	env actionlint
 	go vet -tags '$(BUILD_TAGS)' ./...
 	env golangci-lint run --build-tags '$(BUILD_TAGS)' ./...
+
+# No vet for Windows: it covers the tests, which freeze processes with signals that Windows lacks.
+.PHONY: cross
+cross: ## Compile all code for Windows and macOS, and run go vet for macOS. Slow from a cold cache.
+	CGO_ENABLED=0 GOOS=windows go build ./...
+	CGO_ENABLED=0 GOOS=darwin go build ./...
+	CGO_ENABLED=0 GOOS=darwin go vet ./...
 
 .PHONY: fmt
 fmt: ## Format the code.
@@ -95,8 +103,13 @@ release: ## Build the archives for Linux, macOS and Windows into dist. Publishes
 	@hack/tools.sh goreleaser
 	$(GORELEASER) --snapshot
 
+.PHONY: chart-version
+chart-version: ## Fail unless the chart's version and appVersion match TAG.
+	@grep -qxF 'version: $(TAG:v%=%)' '$(CHART)' && grep -qxF 'appVersion: $(TAG)' '$(CHART)' || \
+		{ echo "The chart does not match the tag $(TAG): set 'version: $(TAG:v%=%)' and 'appVersion: $(TAG)' in $(CHART), commit, and tag that commit." >&2; exit 1; }
+
 .PHONY: release-publish
-release-publish: ## Build the archives of the checked-out tag, and draft its release on GitHub. Needs GITHUB_TOKEN.
+release-publish: chart-version ## Build the archives of the checked-out tag, and draft its release on GitHub. Needs GITHUB_TOKEN.
 	@hack/tools.sh goreleaser
 	$(GORELEASER)
 

@@ -17,7 +17,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [lint, test, e2e, demo, release-check]
+        target: [lint, cross, test, e2e, demo, release-check]
     env:
       TARGET: ${{ matrix.target }}
     steps:

@@ -29,6 +29,8 @@ jobs:
       - uses: mamba-org/setup-micromamba@v2
         with:
           init-shell: none
+      # release-publish checks it too, but only once the image is pushed.
+      - run: make chart-version TAG="$GITHUB_REF_NAME"
       - run: make release-test
       - name: Push the image to this repository's packages, and draft the release
         env:
