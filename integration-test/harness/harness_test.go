@@ -6,7 +6,9 @@ package harness_test
 
 import (
 	"errors"
+	"io"
 	"net/netip"
+	"sync/atomic"
 	"testing"
 
 	"github.com/siderolabs/omni/client/pkg/omni/resources/infra"
@@ -63,6 +65,38 @@ func TestHeldMachineJoinsLater(t *testing.T) {
 	harness.WaitResource(omni, infra.NewMachineRequestStatus(ids[0]), func(status *infra.MachineRequestStatus) bool {
 		return status.TypedSpec().Value.Id == sandbox.MachineUUID(ids[0])
 	})
+}
+
+func TestKubeHooksWaitForTheWholeRequest(t *testing.T) {
+	t.Parallel()
+
+	env := harness.NewStandIn(t)
+
+	config, err := clientcmd.BuildConfigFromFlags("", env.KubeconfigFile)
+	require.NoError(t, err)
+
+	var sent atomic.Bool
+
+	sentWhenHooked := make(chan bool, 1)
+
+	env.KubeProxy.AddHook(func(harness.KubeCall, func() error) error {
+		sentWhenHooked <- sent.Load()
+
+		return errors.New("refused")
+	})
+
+	body, sender := io.Pipe()
+
+	go func() {
+		// More than HTTP/2 lets a client send unread.
+		_, writeErr := sender.Write(make([]byte, 8<<20))
+
+		sent.Store(writeErr == nil)
+		sender.CloseWithError(writeErr)
+	}()
+
+	require.Error(t, kubernetes.NewForConfigOrDie(config).CoreV1().RESTClient().Post().Resource("services").Body(body).Do(t.Context()).Error())
+	assert.True(t, <-sentWhenHooked)
 }
 
 func TestKubeProxy(t *testing.T) {

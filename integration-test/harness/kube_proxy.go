@@ -5,6 +5,7 @@
 package harness
 
 import (
+	"bytes"
 	"encoding/pem"
 	"io"
 	"log"
@@ -94,6 +95,16 @@ type roundTripper func(*http.Request) (*http.Response, error)
 func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
 
 func (p *KubeProxy) roundTrip(r *http.Request) (*http.Response, error) {
+	// A hook may freeze the caller, which could then never send the rest of its request.
+	if r.Body != nil {
+		body, err := io.ReadAll(r.Body)
+		if err != nil {
+			return nil, err
+		}
+
+		r.Body = io.NopCloser(bytes.NewReader(body))
+	}
+
 	call := KubeCall{Method: r.Method, Path: r.URL.Path, Query: r.URL.Query()}
 
 	p.mu.Lock()
