@@ -16,7 +16,6 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
-	"github.com/prometheus/procfs"
 	"github.com/siderolabs/gen/xslices"
 )
 
@@ -148,16 +147,8 @@ func callsPerMachine(trials []trial, machines int) string {
 }
 
 func (b *bench) conditions() string {
-	processor := runtime.GOARCH
-
-	if fs, err := procfs.NewDefaultFS(); err == nil {
-		if cpus, err := fs.CPUInfo(); err == nil && len(cpus) > 0 {
-			processor = cmp.Or(cpus[0].ModelName, processor)
-		}
-	}
-
 	return fmt.Sprintf("Measured on %d cores (%s) that all processes share, with %s and kube-apiserver %s. Runs of each: %d. All of it took %.0f min.",
-		runtime.NumCPU(), processor, runtime.Version(), b.kubeVersion, b.runs, time.Since(b.started).Minutes())
+		runtime.NumCPU(), processor(), runtime.Version(), b.kubeVersion, b.runs, time.Since(b.started).Minutes())
 }
 
 // withFigures returns the page with new figures between its marks.
