@@ -7,9 +7,12 @@
 package e2e_test
 
 import (
+	"fmt"
+	"net/netip"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -187,5 +190,27 @@ func awaitRules(t *testing.T, service string, present bool) {
 		rules, err := output(exec.Command("nft", "list", "maps"))
 		require.NoError(t, err)
 		require.Equal(t, present, strings.Contains(rules, "/"+service+"/"), rules)
+	}, patience, interval)
+}
+
+// awaitForwarding waits until kube-proxy translates an endpoint. It clears conntrack when a Service's backends change, but not when
+// its address arrives, so a handshake that came too early would leave an entry that WireGuard's retries keep alive.
+func awaitForwarding(t *testing.T, endpoint netip.AddrPort) {
+	t.Helper()
+
+	family := "ip"
+	if endpoint.Addr().Is6() {
+		family = "ip6"
+	}
+
+	element := fmt.Sprintf("udp . %d : goto external-", endpoint.Port())
+	if slices.ContainsFunc(loadBalancerRanges, func(prefix netip.Prefix) bool { return prefix.Contains(endpoint.Addr()) }) {
+		element = endpoint.Addr().String() + " . " + element
+	}
+
+	require.EventuallyWithT(t, func(t *assert.CollectT) {
+		rules, err := output(exec.Command("nft", "list", "maps", family))
+		require.NoError(t, err)
+		require.Contains(t, rules, element)
 	}, patience, interval)
 }

@@ -7,12 +7,16 @@
 package e2e_test
 
 import (
+	"context"
 	"net/netip"
+	"os/exec"
 	"testing"
 
 	"github.com/siderolabs/gen/xslices"
 	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/omni-kubespan/omni-kubespan/integration-test/harness"
 )
@@ -39,7 +43,33 @@ func newSiteWithConfig(t *testing.T, config string) *site {
 	s := &site{Env: harness.NewStandIn(t, harness.WithKube(startCluster(t))), t: t}
 	s.Run(config)
 
+	t.Cleanup(func() {
+		if t.Failed() {
+			s.logDataPath()
+		}
+	})
+
 	return s
+}
+
+// logDataPath shows each step from a Service to its pod, as the daemons' own output says nothing of a packet that is lost.
+func (s *site) logDataPath() {
+	// The test's own context has ended by now.
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+
+	list, err := s.Kube.DiscoveryV1().EndpointSlices(s.Namespace).List(ctx, metav1.ListOptions{})
+	if assert.NoError(s.t, err) {
+		for _, slice := range list.Items {
+			s.t.Logf("EndpointSlice %s: %v", slice.Name, slice.Endpoints)
+		}
+	}
+
+	for _, cmd := range []*exec.Cmd{exec.Command("nft", "list", "ruleset"), exec.Command("conntrack", "--dump", "--proto", "udp")} {
+		out, err := output(cmd)
+		assert.NoError(s.t, err)
+		s.t.Logf("%s:\n%s", cmd, out)
+	}
 }
 
 // vm is a requested machine that runs: a peer on the pod network, and the launcher pod that has its addresses.
@@ -84,6 +114,7 @@ func (s *site) requireReachable(from *peer, vms ...*vm) {
 	for _, v := range vms {
 		endpoint := s.endpoint(v)
 
+		awaitForwarding(s.t, endpoint)
 		from.dial(s.t, v.peer, endpoint)
 		from.requireTunnel(s.t, v.peer, endpoint)
 		s.t.Logf("%s pinged %s through %s", from.name, v.request, endpoint)

@@ -155,6 +155,8 @@ func TestEachIPFamilyOfTheKernel(t *testing.T) {
 			require.Equal(t, hasIPv6, slices.ContainsFunc(endpoints, func(endpoint netip.AddrPort) bool { return endpoint.Addr().Is6() }))
 
 			for _, endpoint := range endpoints {
+				awaitForwarding(t, endpoint)
+
 				worker := newWorker(t)
 				worker.dial(t, v.peer, endpoint)
 				worker.requireTunnel(t, v.peer, endpoint)
