@@ -88,7 +88,7 @@ func TestAStandbyIsReadyWritesNothingAndTakesOver(t *testing.T) {
 			if clean {
 				assert.Less(t, gap, leaseTime, "the Lease was left to run out")
 			} else {
-				// That it comes no later is shown without a clock, in internal/kube.
+				// That the standby waits no longer than this is shown without a clock, in internal/kube.
 				assert.GreaterOrEqual(t, gap, leaseTime, "the Lease was taken before it had run out")
 			}
 		})
@@ -120,6 +120,29 @@ func TestAStandbyIsReadyOnlyOnceOmniHasAcceptedItsKey(t *testing.T) {
 	env.StandIn.Stop()
 	assert.EqualValues(t, 1, standby.metric("ready"), "a later outage is the leader's to report")
 	assert.Zero(t, standby.metric("leader"))
+}
+
+// It would keep the Lease from the replicas that work, and do nothing with it.
+func TestAReplicaThatOmniNeverAcceptedDoesNotCompete(t *testing.T) {
+	t.Parallel()
+
+	env := harness.NewStandIn(t)
+	revoked := env.NewKey(sandbox.RoleInfraProvider, 0)
+
+	env.StandIn.RevokeKey(revoked)
+
+	refused := runProbed(t, env, tenPorts, "--leader-elect", keysFileFlag, env.WriteFile("refused.key", revoked.Encoded))
+	refused.waitNotReady("Omni does not accept the key")
+	env.Settle()
+	require.Empty(t, env.KubeProxy.Calls())
+
+	accepted := runProbed(t, env, tenPorts, "--leader-elect")
+
+	env.WaitEndpoints(env.RequestMachines("prod", 1)[0], "203.0.113.10:52000")
+	accepted.Stop()
+
+	env.WriteFile("refused.key", env.ProviderKey.Encoded)
+	refused.waitMetric("leader", 1)
 }
 
 func TestAFormerLeaderNoticesThatItsKeyIsAcceptedAgain(t *testing.T) {

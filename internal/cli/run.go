@@ -124,10 +124,6 @@ func (f *runFlags) run(ctx context.Context) error {
 		zap.String("namespace", opts.Namespace), zap.Int("rules", len(opts.Config.Expose)), zap.Bool("dry_run", opts.DryRun))
 	defer opts.Logger.Info("stopped")
 
-	if f.leaderElect {
-		wg.Go(func() { mon.ReachOmni(ctx, opts.Logger) })
-	}
-
 	return f.lead(ctx, opts, mon)
 }
 
@@ -164,6 +160,11 @@ func (f *runFlags) lead(ctx context.Context, opts controllers.Options, mon *moni
 
 	if !f.leaderElect {
 		return lead(ctx)
+	}
+
+	// A replica with a wrong endpoint or key must not keep the Lease from one that works.
+	if !mon.ReachOmni(ctx, opts.Logger) {
+		return nil
 	}
 
 	return kube.Election{

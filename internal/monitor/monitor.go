@@ -124,12 +124,12 @@ func (m *Monitor) SetLease(err error) {
 }
 
 // ReachOmni calls Omni until one call succeeds, and no standby is ready before. A rolling update with a wrong endpoint or key
-// would otherwise replace the replicas that work.
-func (m *Monitor) ReachOmni(ctx context.Context, logger *zap.Logger) {
+// would otherwise replace the replicas that work. It returns false if the context ends first.
+func (m *Monitor) ReachOmni(ctx context.Context, logger *zap.Logger) bool {
 	for {
 		err := m.provider.Probe(ctx)
 		if ctx.Err() != nil {
-			return
+			return false
 		}
 
 		if err != nil {
@@ -142,7 +142,7 @@ func (m *Monitor) ReachOmni(ctx context.Context, logger *zap.Logger) {
 		m.mu.Unlock()
 
 		if err == nil {
-			return
+			return true
 		}
 
 		if err.Error() != before.Error() {
@@ -151,7 +151,7 @@ func (m *Monitor) ReachOmni(ctx context.Context, logger *zap.Logger) {
 
 		select {
 		case <-ctx.Done():
-			return
+			return false
 		case <-time.After(reachInterval):
 		}
 	}
@@ -170,7 +170,7 @@ func (m *Monitor) ready() error {
 		return m.controllers
 	}
 
-	return cmp.Or(m.lease, m.omni)
+	return cmp.Or(m.omni, m.lease)
 }
 
 // Serve listens on the address until stop is called. Liveness never depends on Omni or Kubernetes: a restart would not bring them back.

@@ -28,7 +28,7 @@ groups:
           severity: critical
         annotations:
           summary: No replica of omni-kubespan holds the Lease.
-          description: Endpoints stand, but new machines get none. Check the API server and the RBAC rules with `omni-kubespan check`.
+          description: Endpoints stand, but new machines get none. Check Omni, the key and the RBAC rules with `omni-kubespan check`.
 
       - alert: OmniKubeSpanSeveralLeaders
         expr: sum by (job, namespace) (omni_kubespan_leader) > 1
