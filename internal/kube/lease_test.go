@@ -76,6 +76,12 @@ func through(config *rest.Config, hook func(*http.Request, http.RoundTripper) (*
 	return config
 }
 
+func TestAStandbyWaitsExactlyTheLeaseTime(t *testing.T) {
+	for seconds, want := range map[int32]time.Duration{15: 15 * time.Second, 2: 2 * time.Second, 0: time.Second} {
+		assert.Equal(t, want, leaseTime(recordOf(&coordinationv1.Lease{Spec: coordinationv1.LeaseSpec{LeaseDurationSeconds: &seconds}})))
+	}
+}
+
 func TestElection(t *testing.T) {
 	server, err := kubeserver.Start(t.Context(), kubeserver.Options{})
 	require.NoError(t, err)

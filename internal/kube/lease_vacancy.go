@@ -67,7 +67,7 @@ func (v *vacancy) watch(ctx context.Context) {
 			signal(v.opened)
 		case v.identity:
 		default:
-			runOut = time.After(time.Duration(max(record.LeaseDurationSeconds, 1)) * time.Second)
+			runOut = time.After(leaseTime(record))
 		}
 
 		select {
@@ -105,6 +105,11 @@ func (v *vacancy) release(ctx context.Context, lease *coordinationv1.Lease) erro
 	_, err := v.api.Update(ctx, lease, metav1.UpdateOptions{})
 
 	return err
+}
+
+// leaseTime is how long a rival's Lease is left alone. It is never zero, as a Lease that names no time would be released without pause.
+func leaseTime(record resourcelock.LeaderElectionRecord) time.Duration {
+	return time.Duration(max(record.LeaseDurationSeconds, 1)) * time.Second
 }
 
 func recordOf(lease *coordinationv1.Lease) resourcelock.LeaderElectionRecord {
