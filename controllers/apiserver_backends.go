@@ -47,6 +47,7 @@ func (p *apiServerPass) keepBackends(ctx context.Context) error {
 				return err
 			} else if err != nil {
 				p.problem(p.kubeProblem(err))
+				p.status.Backends = append(p.status.Backends, decide.UnremovedBackends(served, p.status.Backends, p.before.Backends)...)
 
 				break
 			}

@@ -5,6 +5,7 @@
 package integration_test
 
 import (
+	"errors"
 	"net"
 	"os"
 	"slices"
@@ -48,6 +49,7 @@ func TestAPIServerProbes(t *testing.T) {
 		"backends stand when Omni loses its state": apiStandsWhenOmniForgets,
 		"backends stand when Omni is restored":     apiStandsWhenOmniIsRestored,
 		"a backend outlives its KubeSpan Service":  apiOutlivesAKubeSpanService,
+		"a failed write keeps no deleted machine":  apiDropsADeletedMachineAfterAFailedWrite,
 		"a wrong namespace gets no second Service": apiIgnoresAWrongNamespace,
 		"machines of a Static pool":                apiServesStaticMachines,
 		"two instances do not fight":               apiDoesNotFight,
@@ -250,6 +252,39 @@ func apiOutlivesAKubeSpanService(t *testing.T) {
 	require.NoError(t, server.Close())
 	startAPIBackend(t, "172.27.0.10")
 	env.waitServed()
+}
+
+func apiDropsADeletedMachineAfterAFailedWrite(t *testing.T) {
+	apiPodNetwork(t, "lo:9", "172.29.0.1")
+
+	env := apiEnv{harness.NewStandIn(t), t}
+	env.Run(apiConfig)
+
+	machines := env.RequestMachines(apiSet, 2)
+
+	for i, address := range []string{"172.29.0.10", "172.29.0.11"} {
+		startAPIBackend(t, address)
+		env.AddVMPod(machines[i], address)
+	}
+
+	env.waitServed("172.29.0.10", "172.29.0.11")
+	env.wait(apiProbes(resources.ProbeAnswers, resources.ProbeAnswers))
+
+	repair := env.KubeProxy.AddHook(func(call harness.KubeCall, next func() error) error {
+		if call.IsWrite() && strings.Contains(call.Path, "/endpointslices") {
+			return errors.New("etcd is away")
+		}
+
+		return next()
+	})
+
+	// Its API server goes on answering, as while the VM shuts down.
+	env.DeleteMachine(machines[0])
+	env.waitReason(resources.ReasonKubernetesUnavailable)
+	repair()
+
+	env.waitServed("172.29.0.11")
+	env.wait(apiProbes(resources.ProbeAnswers))
 }
 
 func apiIgnoresAWrongNamespace(t *testing.T) {

@@ -74,6 +74,15 @@ func UnplacedBackends(served []netip.Addr, placed, recorded []resources.APIServe
 	return unplaced
 }
 
+// UnremovedBackends returns the recorded backends that are over, but that the Service still leads to, as the write that removes them failed.
+// Without its record such an address would pass for an unplaced one, and stay for as long as it answers.
+func UnremovedBackends(served []netip.Addr, wanted, recorded []resources.APIServerBackend) []resources.APIServerBackend {
+	return xslices.Filter(recorded, func(old resources.APIServerBackend) bool {
+		return slices.Contains(served, old.Address) &&
+			!slices.ContainsFunc(wanted, func(backend resources.APIServerBackend) bool { return backend.Address == old.Address })
+	})
+}
+
 // MayLinger reports whether an unplaced address stays. It goes at the first doubt, as its next user may be another cluster's API server.
 func MayLinger(backend resources.APIServerBackend, names []string) bool {
 	return backend.Probe == resources.ProbeUnknown || (backend.Probe == resources.ProbeAnswers && (backend.Certified || len(names) == 0))
