@@ -100,7 +100,7 @@ func (p *apiServerPass) writePatch(ctx context.Context, member apiServerMember) 
 
 		// With no address known, the patch may be all that is left of the last one.
 		if len(p.status.Hosts) == 0 {
-			names = decide.CertificateNames(names, slices.DeleteFunc(talospatch.DecodeCertSANs(patchData(stored)),
+			names = decide.CertificateNames(names, slices.DeleteFunc(talospatch.DecodeCertSANs(omnistate.PatchData(stored)),
 				func(name string) bool { return !talospatch.IsCertSAN(name) }))
 		}
 	}
@@ -110,7 +110,7 @@ func (p *apiServerPass) writePatch(ctx context.Context, member apiServerMember) 
 	patch.Metadata().Labels().Set(omni.LabelMachineRequest, member.RequestID)
 	patch.Metadata().Labels().Set(resources.LabelAPIServer, p.set)
 
-	if stored != nil && names.Matches(patchData(stored)) && patch.Metadata().Equal(*stored.Metadata()) {
+	if stored != nil && names.Matches(omnistate.PatchData(stored)) && patch.Metadata().Equal(*stored.Metadata()) {
 		return resources.Condition{}, nil
 	}
 

@@ -29,11 +29,16 @@ func (p *pass) followExternalService(ctx context.Context) error {
 	held := p.claim
 	held.Endpoints = p.heldEndpoints()
 
-	port, problem := p.findExternalService()
+	cached := p.cache.ForeignServices(resources.LabelValue(p.id))
+
+	port, problem := p.findExternalService(cached)
 	p.record(resources.LinkService, problem)
 
-	if err := p.confirmExternalService(ctx); err != nil {
-		return err
+	// A claim that is not bound counts too: another instance may be about to bind it.
+	if p.trusted && (p.front != nil || len(held.Endpoints) > 0 || len(p.claims) > 0) {
+		if err := p.confirmExternalServices(ctx, cached); err != nil {
+			return err
+		}
 	}
 
 	wanted := held
@@ -74,24 +79,38 @@ func (p *pass) followExternalService(ctx context.Context) error {
 	return p.bindEndpoints(ctx, claimed)
 }
 
-// confirmExternalService keeps a cache that is behind from undoing another instance's work. The cache's next event brings a new pass.
-func (p *pass) confirmExternalService(ctx context.Context) error {
-	if !p.trusted || p.front == nil {
-		return nil
-	}
-
-	current, err := p.kube.Services.Get(ctx, p.front.Name)
+// confirmExternalServices keeps a cache that is behind from undoing another instance's work. The cache's next event brings a new pass.
+func (p *pass) confirmExternalServices(ctx context.Context, cached []*corev1.Service) error {
+	current, err := p.isCacheCurrent(ctx, cached)
 
 	switch {
 	case err != nil:
 		p.record(resources.LinkService, p.kubeProblem(err))
-	case current == nil || current.ResourceVersion != p.front.ResourceVersion:
+	case !current:
 		p.undecided = true
+
+		// A Service that the cache has never seen may go again without an event.
+		p.retryLater()
 	default:
 		return nil
 	}
 
 	return errStop
+}
+
+// isCacheCurrent lists only where no Service is usable, as a list by label costs the API server a scan of the namespace.
+func (p *pass) isCacheCurrent(ctx context.Context, cached []*corev1.Service) (bool, error) {
+	same := func(a, b *corev1.Service) bool { return a.Name == b.Name && a.ResourceVersion == b.ResourceVersion }
+
+	if p.front == nil {
+		current, err := p.kube.ForeignServices(ctx, resources.LabelValue(p.id))
+
+		return slices.EqualFunc(current, cached, same), err
+	}
+
+	current, err := p.kube.Services.Get(ctx, p.front.Name)
+
+	return current != nil && same(current, p.front), err
 }
 
 // heldEndpoints returns the endpoints of the bound claims, or else what is announced.
@@ -114,11 +133,9 @@ func (p *pass) heldEndpoints() []netip.AddrPort {
 	return endpoints
 }
 
-func (p *pass) findExternalService() (uint16, resources.Condition) {
+func (p *pass) findExternalService(services []*corev1.Service) (uint16, resources.Condition) {
 	label := resources.LabelMachineRequest + "=" + resources.LabelValue(p.id)
-	services := slices.DeleteFunc(p.cache.ForeignServices(resources.LabelValue(p.id)), func(service *corev1.Service) bool {
-		return service.DeletionTimestamp != nil
-	})
+	services = xslices.Filter(services, func(service *corev1.Service) bool { return service.DeletionTimestamp == nil })
 
 	switch len(services) {
 	case 0:

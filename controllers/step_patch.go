@@ -5,7 +5,6 @@
 package controllers
 
 import (
-	"bytes"
 	"context"
 	"fmt"
 	"net/netip"
@@ -18,6 +17,7 @@ import (
 	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
 
 	"github.com/omni-kubespan/omni-kubespan/internal/decide"
+	"github.com/omni-kubespan/omni-kubespan/internal/omnistate"
 	"github.com/omni-kubespan/omni-kubespan/internal/talospatch"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
@@ -86,7 +86,7 @@ func (p *pass) savePatch(ctx context.Context, desired talospatch.Patch) error {
 	patch.Metadata().Labels().Set(resources.LabelMachineRequest, p.id)
 	patch.Metadata().Annotations().Set(resources.AnnotationClaim, decide.EncodeClaim(p.claim))
 
-	sameData := p.patch != nil && desired.Matches(patchData(p.patch))
+	sameData := p.patch != nil && desired.Matches(omnistate.PatchData(p.patch))
 	if sameData && patch.Metadata().Equal(*p.patch.Metadata()) {
 		return nil
 	}
@@ -205,7 +205,7 @@ func (p *pass) storedPatch() talospatch.Patch {
 		return talospatch.Patch{}
 	}
 
-	stored, _ := talospatch.Decode(patchData(p.patch)) //nolint:errcheck // it is about to be rewritten
+	stored, _ := talospatch.Decode(omnistate.PatchData(p.patch)) //nolint:errcheck // it is about to be rewritten
 
 	return stored
 }
@@ -217,15 +217,4 @@ func (p *pass) announced() []netip.AddrPort {
 	}
 
 	return p.status.Endpoints
-}
-
-func patchData(patch *infra.ConfigPatchRequest) []byte {
-	buffer, err := patch.TypedSpec().Value.GetUncompressedData()
-	if err != nil {
-		return nil
-	}
-
-	defer buffer.Free()
-
-	return bytes.Clone(buffer.Data())
 }

@@ -14,6 +14,7 @@ import (
 	"sync/atomic"
 	"testing"
 
+	"github.com/cosi-project/runtime/pkg/state"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
@@ -24,6 +25,8 @@ import (
 	"github.com/omni-kubespan/omni-kubespan/internal/sandbox"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
+
+const externalConfig = "{pools: {theirs: {type: External}}, expose: [{machineSet: prod}]}"
 
 // laggard is a second active instance, whose view of Kubernetes can be held back.
 type laggard struct {
@@ -110,10 +113,8 @@ func TestAnInstanceWithoutKubernetesDoesNotMoveAnEndpointBack(t *testing.T) {
 func TestAStaleExternalServiceDoesNotMoveAnEndpointBack(t *testing.T) {
 	t.Parallel()
 
-	const config = "{pools: {theirs: {type: External}}, expose: [{machineSet: prod}]}"
-
 	env := harness.NewStandIn(t)
-	env.Run(config)
+	env.Run(externalConfig)
 
 	id := env.RequestMachines("prod", 1)[0]
 
@@ -129,7 +130,7 @@ func TestAStaleExternalServiceDoesNotMoveAnEndpointBack(t *testing.T) {
 	env.SetServiceIngress("theirs", "203.0.113.20")
 	env.WaitEndpoints(id, "203.0.113.20:53000")
 
-	second := runLaggard(t, env, config)
+	second := runLaggard(t, env, externalConfig)
 
 	env.Settle()
 	second.stalled.Store(true)
@@ -141,6 +142,78 @@ func TestAStaleExternalServiceDoesNotMoveAnEndpointBack(t *testing.T) {
 
 	env.WaitEndpoints(id, "203.0.113.21:53000")
 	assert.Empty(t, env.StandIn.Writes(second.key))
+}
+
+func TestAnExternalServiceThatOneInstanceHasNotSeenKeepsItsEndpoint(t *testing.T) {
+	t.Parallel()
+
+	env := harness.NewStandIn(t)
+	id := env.RequestMachines("prod", 1)[0]
+
+	// Without a Service of its own, the machine would lose its endpoint to this one.
+	createProducersService(t, env, "rival", "another-machine", 53000)
+	env.SetServiceIngress("rival", "203.0.113.20")
+
+	second := runLaggard(t, env, externalConfig)
+
+	env.WaitReason(id, resources.ReasonExternalServiceMissing)
+	env.Settle()
+	second.stalled.Store(true)
+
+	createProducersService(t, env, "theirs", id, 53000)
+	env.SetServiceIngress("theirs", "203.0.113.20")
+
+	calls := len(env.StandIn.Calls(second.key))
+
+	env.Run(externalConfig)
+	env.WaitEndpoints(id, "203.0.113.20:53000")
+	second.waitLooked(calls)
+
+	for _, call := range env.StandIn.Writes(second.key) {
+		assert.Equal(t, env.WaitExposure(id).Metadata().Type(), call.Type, "the lagging instance sent %s", call)
+	}
+}
+
+// Another instance may destroy a claim late, just as the machine announces its endpoint again.
+func TestAnExternalEndpointIsNotTakenWhileAPatchHasIt(t *testing.T) {
+	t.Parallel()
+
+	env := harness.NewStandIn(t)
+	env.Run(externalConfig)
+
+	machines := env.RequestMachines("prod", 2)
+	holder, rival := machines[0], machines[1]
+
+	createProducersService(t, env, "holder", holder, 53000)
+	env.SetServiceIngress("holder", "203.0.113.20")
+	env.WaitEndpoints(holder, "203.0.113.20:53000")
+
+	createProducersService(t, env, "rival", rival, 53000)
+	env.SetServiceIngress("rival", "203.0.113.20")
+	env.WaitReason(rival, resources.ReasonEndpointConflict)
+
+	claim := env.WaitClaim(holder).Metadata()
+	allow := env.StandIn.AddHook(func(_ context.Context, call sandbox.Call, next func() error) error {
+		if call.Type == claim.Type() && call.Resource != nil && call.Resource.Metadata().Labels().Raw()[resources.LabelMachineRequest] == holder {
+			return errors.New("not yet")
+		}
+
+		return next()
+	})
+
+	require.NoError(t, env.State.Destroy(t.Context(), claim, state.WithDestroyOwner(resources.ClaimOwner(holder))))
+	env.WaitReason(holder, resources.ReasonOmniRejected)
+
+	// An edit has the rival's chain run again, whatever else wakes it.
+	env.SetServiceIngress("rival", "203.0.113.20", "203.0.113.21")
+	env.WaitEndpoints(rival, "203.0.113.21:53000")
+
+	allow()
+	env.WaitClaim(holder)
+	env.WaitEndpoints(holder, "203.0.113.20:53000")
+
+	env.SetServiceIngress("holder", "203.0.113.22")
+	env.WaitEndpoints(rival, "203.0.113.20:53000", "203.0.113.21:53000")
 }
 
 func TestAServiceThatIsGoneIsNoEvidenceAgainstAnEndpoint(t *testing.T) {

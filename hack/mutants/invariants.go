@@ -17,6 +17,11 @@ var invariantMutants = []mutant{
 		edits: []edit{{"controllers/pass.go", `return fmt.Errorf("failed to read the machine request: %w", err)`, "request = nil"}},
 	},
 	{
+		name: "invariant-2/unseen-service-taken-for-missing", pkg: integration, test: "TestAnExternalServiceThatOneInstanceHasNotSeenKeepsItsEndpoint",
+		says:  "the lagging instance sent",
+		edits: []edit{{"controllers/step_external.go", " || len(held.Endpoints) > 0 || len(p.claims) > 0", ""}},
+	},
+	{
 		name: "invariant-2/any-omni-may-delete", pkg: integration, test: "TestAWrongOmniDeletesNothing", says: "the report",
 		edits: []edit{{"controllers/release.go", "known := p.exposure != nil || len(p.claims) > 0", "known := true"}},
 	},
@@ -27,6 +32,10 @@ var invariantMutants = []mutant{
 	{
 		name: "invariant-4/port-not-claimed-by-its-id", pkg: integration, test: "TestAPortThatAnotherInstanceClaimsFirstIsNotUsed", says: "52001",
 		edits: []edit{{"controllers/step_claim.go", "if err != nil || holder != p.id {", `if err != nil || holder == "" {`}},
+	},
+	{
+		name: "invariant-4/patch-without-a-claim-overlooked", pkg: integration, test: "TestAnExternalEndpointIsNotTakenWhileAPatchHasIt", says: "waited",
+		edits: []edit{{"internal/index/index.go", "if claim.Frozen.Type == resources.PoolExternal {", "if false {"}},
 	},
 	{
 		name: "invariant-5/any-service-of-our-name-is-ours", pkg: integration, test: "TestAServiceOfOurNameThatIsNotOursIsLeftAlone", says: "KubeSpanExposures",

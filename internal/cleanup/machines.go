@@ -14,6 +14,7 @@ import (
 
 	"github.com/omni-kubespan/omni-kubespan/internal/decide"
 	"github.com/omni-kubespan/omni-kubespan/internal/inventory"
+	"github.com/omni-kubespan/omni-kubespan/internal/omnistate"
 	"github.com/omni-kubespan/omni-kubespan/internal/talospatch"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
@@ -106,7 +107,7 @@ func (s *surveyor) guardKubeSpan(g *group, m *inventory.Machine) {
 		return
 	}
 
-	stored, err := talospatch.Decode(patchData(m.Patch))
+	stored, err := talospatch.Decode(omnistate.PatchData(m.Patch))
 
 	switch {
 	case s.opts.DisableKubeSpan:
@@ -133,7 +134,7 @@ func storedPatch(m *inventory.Machine) talospatch.Patch {
 		return talospatch.Patch{}
 	}
 
-	stored, _ := talospatch.Decode(patchData(m.Patch)) //nolint:errcheck // guardKubeSpan reports it
+	stored, _ := talospatch.Decode(omnistate.PatchData(m.Patch)) //nolint:errcheck // guardKubeSpan reports it
 
 	return stored
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
 
 	"github.com/omni-kubespan/omni-kubespan/internal/inventory"
+	"github.com/omni-kubespan/omni-kubespan/internal/omnistate"
 	"github.com/omni-kubespan/omni-kubespan/internal/talospatch"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
@@ -88,7 +89,7 @@ func (s *surveyor) surveyClusters() {
 			s.warn(nil, "KubeSpan goes off in the whole cluster %s, unless another patch enables it.", name)
 		default:
 			g.add("disown", "ConfigPatch", id, disown(s.opts.Operator, patch))
-			s.warn(patchData(patch), "the patch %s stays, without an owner, and keeps KubeSpan on in the cluster %s. "+
+			s.warn(omnistate.PatchData(patch), "the patch %s stays, without an owner, and keeps KubeSpan on in the cluster %s. "+
 				"The next `omnictl cluster template sync` deletes it, unless you add it to the cluster's patches in the template:", id, name)
 		}
 
@@ -176,7 +177,7 @@ func (s *surveyor) keepKubeSpan(g *group, m *inventory.Machine, own talospatch.P
 		patch.Metadata().Annotations().Set(omni.ConfigPatchDescription, leftBehind)
 
 		g.add("create", "ConfigPatch", patch.Metadata().ID(), func(ctx context.Context) error { return s.opts.Operator.Create(ctx, patch) })
-	case !kept.Matches(patchData(existing)) || inventory.Label(existing, omni.LabelMachine) != m.UUID() || existing.Metadata().Phase() != resource.PhaseRunning:
+	case !kept.Matches(omnistate.PatchData(existing)) || inventory.Label(existing, omni.LabelMachine) != m.UUID() || existing.Metadata().Phase() != resource.PhaseRunning:
 		err = fmt.Errorf("the ConfigPatch %s is in the way", patch.Metadata().ID())
 	}
 

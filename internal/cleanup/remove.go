@@ -5,7 +5,6 @@
 package cleanup
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -14,7 +13,6 @@ import (
 	"github.com/cenkalti/backoff/v4"
 	"github.com/cosi-project/runtime/pkg/resource"
 	"github.com/cosi-project/runtime/pkg/state"
-	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/omni-kubespan/omni-kubespan/internal/decide"
@@ -128,20 +126,4 @@ func ignoreNotFound(err error) error {
 	}
 
 	return err
-}
-
-// patchResource is a ConfigPatch or a ConfigPatchRequest.
-type patchResource interface {
-	TypedSpec() *omni.ConfigPatchSpec
-}
-
-func patchData(patch patchResource) []byte {
-	buffer, err := patch.TypedSpec().Value.GetUncompressedData()
-	if err != nil {
-		return nil
-	}
-
-	defer buffer.Free()
-
-	return bytes.Clone(buffer.Data())
 }

@@ -9,6 +9,7 @@ package index
 
 import (
 	"maps"
+	"net/netip"
 	"sync"
 
 	"github.com/cosi-project/runtime/pkg/resource"
@@ -17,6 +18,8 @@ import (
 
 	"github.com/omni-kubespan/omni-kubespan/config"
 	"github.com/omni-kubespan/omni-kubespan/internal/decide"
+	"github.com/omni-kubespan/omni-kubespan/internal/omnistate"
+	"github.com/omni-kubespan/omni-kubespan/internal/talospatch"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
@@ -188,7 +191,18 @@ func (x *Index) observePatch(patch *infra.ConfigPatchRequest, gone bool) {
 		return
 	}
 
-	x.hold(from, holding{request: claim.MachineRequest, port: claim.Port})
+	held := []holding{{request: claim.MachineRequest, port: claim.Port}}
+
+	// Only in this type of pool does a live machine give up a claim, so only here can another instance's late write announce without one.
+	if claim.Frozen.Type == resources.PoolExternal {
+		stored, _ := talospatch.Decode(omnistate.PatchData(patch)) //nolint:errcheck // it is about to be rewritten
+
+		for _, endpoint := range stored.Endpoints {
+			held = append(held, holding{request: claim.MachineRequest, port: endpoint.Port(), endpoints: []netip.AddrPort{endpoint}})
+		}
+	}
+
+	x.hold(from, held...)
 }
 
 func (x *Index) countSetup(summary Summary, delta int) {

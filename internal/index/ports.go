@@ -136,7 +136,7 @@ func (x *Index) reserved() decide.Reservations {
 	return decide.Reservations{Rules: x.cfg.Expose, Requested: slices.Collect(maps.Keys(x.reservations))}
 }
 
-// Announcer returns another request whose claim has the endpoint.
+// Announcer returns another request whose claim has the endpoint, or whose patch request of an External pool has.
 func (x *Index) Announcer(endpoint netip.AddrPort, except resource.ID) (resource.ID, bool) {
 	x.mu.Lock()
 	defer x.mu.Unlock()

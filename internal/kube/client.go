@@ -14,17 +14,22 @@ import (
 	"sync"
 	"time"
 
+	"github.com/siderolabs/gen/xslices"
 	"go.uber.org/zap"
 	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/selection"
 	"k8s.io/apimachinery/pkg/types"
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	typeddiscoveryv1 "k8s.io/client-go/kubernetes/typed/discovery/v1"
 	"k8s.io/client-go/rest"
+
+	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
 // component is our name as a field manager and as the source of Events.
@@ -87,6 +92,24 @@ func NewClient(config *rest.Config, namespace string, dryRun bool, logger *zap.L
 // Namespace returns the namespace that the client works in.
 func (c *Client) Namespace() string {
 	return c.namespace
+}
+
+// ForeignServices returns what Cache.ForeignServices would for a machine, were it up to date.
+func (c *Client) ForeignServices(ctx context.Context, value string) ([]*corev1.Service, error) {
+	ofMachine, err := labels.NewRequirement(resources.LabelMachineRequest, selection.Equals, []string{value})
+	if err != nil {
+		return nil, err
+	}
+
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+
+	list, err := c.core.Services(c.namespace).List(ctx, metav1.ListOptions{LabelSelector: ofMachine.String() + ",!" + resources.LabelOwner})
+	if err != nil {
+		return nil, err
+	}
+
+	return byName(xslices.Map(list.Items, func(service corev1.Service) *corev1.Service { return &service })), nil
 }
 
 // RecordEvent puts an Event on a Service.
