@@ -37,6 +37,8 @@ func (p *apiServerPass) keepBackends(ctx context.Context) error {
 
 	p.status.Backends = decide.ServeBackends(backends, current)
 
+	problem, warning := decide.JudgeBackends(p.status.Backends)
+
 	if p.service.DeletionTimestamp == nil {
 		for _, slice := range decide.APIServerSlices(p.service, p.status.Backends) {
 			if sliceUpToDate(current, slice) {
@@ -47,14 +49,12 @@ func (p *apiServerPass) keepBackends(ctx context.Context) error {
 				return err
 			} else if err != nil {
 				p.problem(p.kubeProblem(err))
-				p.status.Backends = append(p.status.Backends, decide.UnremovedBackends(served, p.status.Backends, p.before.Backends)...)
+				p.status.Backends = append(p.status.Backends, decide.UnremovedBackends(served, lingering, p.status.Backends, p.before.Backends)...)
 
 				break
 			}
 		}
 	}
-
-	problem, warning := decide.JudgeBackends(p.status.Backends)
 
 	p.problem(problem)
 	p.warn(warning)

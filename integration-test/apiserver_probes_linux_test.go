@@ -50,6 +50,7 @@ func TestAPIServerProbes(t *testing.T) {
 		"backends stand when Omni is restored":     apiStandsWhenOmniIsRestored,
 		"a backend outlives its KubeSpan Service":  apiOutlivesAKubeSpanService,
 		"a failed write keeps no deleted machine":  apiDropsADeletedMachineAfterAFailedWrite,
+		"a failed write keeps no dead address":     apiDropsADeadAddressAfterAFailedWrite,
 		"a wrong namespace gets no second Service": apiIgnoresAWrongNamespace,
 		"machines of a Static pool":                apiServesStaticMachines,
 		"two instances do not fight":               apiDoesNotFight,
@@ -270,13 +271,7 @@ func apiDropsADeletedMachineAfterAFailedWrite(t *testing.T) {
 	env.waitServed("172.29.0.10", "172.29.0.11")
 	env.wait(apiProbes(resources.ProbeAnswers, resources.ProbeAnswers))
 
-	repair := env.KubeProxy.AddHook(func(call harness.KubeCall, next func() error) error {
-		if call.IsWrite() && strings.Contains(call.Path, "/endpointslices") {
-			return errors.New("etcd is away")
-		}
-
-		return next()
-	})
+	repair := env.failSliceWrites()
 
 	// Its API server goes on answering, as while the VM shuts down.
 	env.DeleteMachine(machines[0])
@@ -285,6 +280,40 @@ func apiDropsADeletedMachineAfterAFailedWrite(t *testing.T) {
 
 	env.waitServed("172.29.0.11")
 	env.wait(apiProbes(resources.ProbeAnswers))
+}
+
+func apiDropsADeadAddressAfterAFailedWrite(t *testing.T) {
+	apiPodNetwork(t, "lo:10", "172.30.0.1")
+
+	env := apiEnv{harness.NewStandIn(t), t}
+	env.Run(apiConfig)
+	machine := env.RequestMachines(apiSet, 1)[0]
+
+	server := startAPIBackend(t, "172.30.0.10")
+	pod := env.AddVMPod(machine, "172.30.0.10")
+	env.waitServed("172.30.0.10")
+
+	env.DeletePod(pod)
+	env.WaitExposure(machine, func(spec *resources.KubeSpanExposureSpec) bool { return len(spec.Backends) == 0 })
+
+	repair := env.failSliceWrites()
+
+	require.NoError(t, server.Close())
+	env.waitReason(resources.ReasonKubernetesUnavailable)
+	assert.Empty(t, env.wait(func(*resources.APIServerEndpointSpec) bool { return true }).Backends)
+
+	repair()
+	env.waitServed()
+}
+
+func (env apiEnv) failSliceWrites() (repair func()) {
+	return env.KubeProxy.AddHook(func(call harness.KubeCall, next func() error) error {
+		if call.IsWrite() && strings.Contains(call.Path, "/endpointslices") {
+			return errors.New("etcd is away")
+		}
+
+		return next()
+	})
 }
 
 func apiIgnoresAWrongNamespace(t *testing.T) {
