@@ -163,15 +163,20 @@ func TestAnExternalServiceThatOneInstanceHasNotSeenKeepsItsEndpoint(t *testing.T
 	createProducersService(t, env, "theirs", id, 53000)
 	env.SetServiceIngress("theirs", "203.0.113.20")
 
-	calls := len(env.StandIn.Calls(second.key))
+	calls, status := len(env.StandIn.Calls(second.key)), env.WaitExposure(id).Metadata().Type()
+
+	// Judged as they come, because two instances that undo each other's writes never come to rest.
+	env.StandIn.AddHook(func(_ context.Context, call sandbox.Call, next func() error) error {
+		if call.IsWrite() && call.By(second.key) {
+			assert.Equal(t, status, call.Type, "the lagging instance sent %s", call)
+		}
+
+		return next()
+	})
 
 	env.Run(externalConfig)
 	env.WaitEndpoints(id, "203.0.113.20:53000")
 	second.waitLooked(calls)
-
-	for _, call := range env.StandIn.Writes(second.key) {
-		assert.Equal(t, env.WaitExposure(id).Metadata().Type(), call.Type, "the lagging instance sent %s", call)
-	}
 }
 
 // Another instance may destroy a claim late, just as the machine announces its endpoint again.
