@@ -192,9 +192,12 @@ func (v view) waitingDifference(id string) error {
 func (v view) externalDifference(id string) error {
 	service := v.byName[foreignPrefix+id]
 
+	// A patch that has lost its endpoint to another machine still enables KubeSpan, so it outlives the rule.
+	_, patched := v.announced[id]
+
 	switch {
-	case len(v.exposures[id].Claims) == 0 && v.settings.unselected == poolExternal:
-		return errors.New("it has an exposure, but neither a rule nor an endpoint")
+	case len(v.exposures[id].Claims) == 0 && !patched && v.settings.unselected == poolExternal:
+		return errors.New("it has an exposure, but no rule, claim or patch")
 	case service == nil:
 		return v.says(id, resources.ReasonExternalServiceMissing, resources.ReasonEndpointConflict)
 	case ingressOf(service) == "":
