@@ -149,7 +149,8 @@ func (p *pass) mayWrite() error {
 	return nil
 }
 
-// read reads the request last. If it then lives, nobody had begun to release what was read before it.
+// read reads the patch request first, so that its version guards against a write from an exposure or a claim that is older than it.
+// It reads the machine request last. If that then lives, nobody had begun to release what was read before it.
 func (p *pass) read(ctx context.Context) error {
 	var (
 		reader omnistate.Reader = p.runtime
@@ -160,16 +161,16 @@ func (p *pass) read(ctx context.Context) error {
 		reader = p.omni
 	}
 
+	if err = p.readPatch(ctx); err != nil {
+		return fmt.Errorf("failed to read the patch request: %w", err)
+	}
+
 	if p.exposure, err = omnistate.Find(ctx, reader, resources.NewKubeSpanExposure(p.provider, p.id)); err != nil {
 		return fmt.Errorf("failed to read the exposure: %w", err)
 	}
 
 	if err = p.readClaims(ctx, reader); err != nil {
 		return fmt.Errorf("failed to read the claims: %w", err)
-	}
-
-	if err = p.readPatch(ctx); err != nil {
-		return fmt.Errorf("failed to read the patch request: %w", err)
 	}
 
 	p.readService(ctx)

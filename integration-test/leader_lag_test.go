@@ -15,6 +15,7 @@ import (
 	"testing"
 
 	"github.com/cosi-project/runtime/pkg/state"
+	"github.com/siderolabs/omni/client/pkg/omni/resources/infra"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
@@ -142,6 +143,54 @@ func TestAStaleExternalServiceDoesNotMoveAnEndpointBack(t *testing.T) {
 
 	env.WaitEndpoints(id, "203.0.113.21:53000")
 	assert.Empty(t, env.StandIn.Writes(second.key))
+}
+
+func TestAnInstanceHeldUpBetweenItsReadsDoesNotMoveAnEndpointBack(t *testing.T) {
+	t.Parallel()
+
+	env := harness.NewStandIn(t)
+	id := env.RequestMachines("picked", 1)[0]
+	second := runLaggard(t, env, lostConfig)
+
+	env.SetIngress(id, "203.0.113.20")
+	env.WaitEndpoints(id, "203.0.113.20:52015")
+	env.Settle()
+
+	var held atomic.Bool
+
+	resume := make(chan struct{})
+
+	env.StandIn.AddHook(func(ctx context.Context, call sandbox.Call, next func() error) error {
+		if call.By(second.key) && call.Type == infra.ConfigPatchRequestType {
+			assert.False(t, call.IsWrite(), "the lagging instance sent %s", call)
+			held.Store(true)
+
+			select {
+			case <-resume:
+			case <-ctx.Done():
+			}
+		}
+
+		return next()
+	})
+
+	env.SetIngress(id, "203.0.113.21")
+	env.WaitTrue("the instance to read the patch request", held.Load)
+
+	first := env.Run(lostConfig)
+
+	env.WaitEndpoints(id, "203.0.113.21:52015")
+
+	// With no address on the Service, the claim says which endpoint stands.
+	env.SetIngress(id)
+	env.WaitReason(id, resources.ReasonWaitingForAddress)
+	first.Stop()
+
+	calls := len(env.StandIn.Calls(second.key))
+
+	close(resume)
+	second.waitLooked(calls)
+	env.WaitEndpoints(id, "203.0.113.21:52015")
 }
 
 func TestAnExternalServiceThatOneInstanceHasNotSeenKeepsItsEndpoint(t *testing.T) {
