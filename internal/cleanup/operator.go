@@ -177,7 +177,8 @@ func (s *surveyor) keepKubeSpan(g *group, m *inventory.Machine, own talospatch.P
 		patch.Metadata().Annotations().Set(omni.ConfigPatchDescription, leftBehind)
 
 		g.add("create", "ConfigPatch", patch.Metadata().ID(), func(ctx context.Context) error { return s.opts.Operator.Create(ctx, patch) })
-	case !kept.Matches(omnistate.PatchData(existing)) || inventory.Label(existing, omni.LabelMachine) != m.UUID() || existing.Metadata().Phase() != resource.PhaseRunning:
+	case !kept.Matches(omnistate.PatchData(existing)) || inventory.Label(existing, omni.LabelMachine) != m.UUID() ||
+		existing.Metadata().Phase() != resource.PhaseRunning:
 		err = fmt.Errorf("the ConfigPatch %s is in the way", patch.Metadata().ID())
 	}
 
