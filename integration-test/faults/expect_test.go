@@ -196,6 +196,8 @@ func (v view) externalDifference(id string) error {
 	_, patched := v.announced[id]
 
 	switch {
+	case len(v.exposures[id].Claims) == 0 && len(v.announced[id]) > 0:
+		return errors.New("it announces an endpoint without a claim")
 	case len(v.exposures[id].Claims) == 0 && !patched && v.settings.unselected == poolExternal:
 		return errors.New("it has an exposure, but no rule, claim or patch")
 	case service == nil:
