@@ -149,7 +149,7 @@ func (p *pass) mayWrite() error {
 	return nil
 }
 
-// read reads the patch request first, so that its version guards against a write from an exposure or a claim that is older than it.
+// read reads the patch request first, so that its version guards against an update from an exposure or a claim that is older than it.
 // It reads the machine request last. If that then lives, nobody had begun to release what was read before it.
 func (p *pass) read(ctx context.Context) error {
 	var (
