@@ -31,7 +31,9 @@ func (p *apiServerPass) keepBackends(ctx context.Context) error {
 	served, _ := decide.Backends(p.service, current)
 	backends, lingering := p.findBackends(served)
 
-	backends = slices.DeleteFunc(p.probe(backends, served), func(backend resources.APIServerBackend) bool {
+	probed := p.probe(backends, served)
+
+	backends = slices.DeleteFunc(slices.Clone(probed), func(backend resources.APIServerBackend) bool {
 		return slices.Contains(lingering, backend.Address) && !decide.MayLinger(backend, p.status.CertificateNames)
 	})
 
@@ -49,7 +51,11 @@ func (p *apiServerPass) keepBackends(ctx context.Context) error {
 				return err
 			} else if err != nil {
 				p.problem(p.kubeProblem(err))
-				p.status.Backends = append(p.status.Backends, decide.UnremovedBackends(served, lingering, p.status.Backends, p.before.Backends)...)
+
+				// This pass's verdict comes first, as an older one would pass for another instance's.
+				for _, records := range [][]resources.APIServerBackend{probed, p.before.Backends} {
+					p.status.Backends = append(p.status.Backends, decide.UnremovedBackends(served, p.status.Backends, records)...)
+				}
 
 				break
 			}

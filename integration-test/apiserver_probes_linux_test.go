@@ -300,7 +300,7 @@ func apiDropsADeadAddressAfterAFailedWrite(t *testing.T) {
 
 	require.NoError(t, server.Close())
 	env.waitReason(resources.ReasonKubernetesUnavailable)
-	assert.Empty(t, env.wait(func(*resources.APIServerEndpointSpec) bool { return true }).Backends)
+	assert.Equal(t, machine, env.wait(apiProbes(resources.ProbeRefuses)).Backends[0].MachineRequest)
 
 	repair()
 	env.waitServed()

@@ -76,10 +76,9 @@ func UnplacedBackends(served []netip.Addr, placed, recorded []resources.APIServe
 
 // UnremovedBackends returns the recorded backends that are over, but that the Service still leads to, as the write that removes them failed.
 // Without its record such an address would pass for an unplaced one, and stay for as long as it answers.
-// A lingering address needs none: its probe removes it, and an old record would pass for another instance's verdict.
-func UnremovedBackends(served, lingering []netip.Addr, wanted, recorded []resources.APIServerBackend) []resources.APIServerBackend {
+func UnremovedBackends(served []netip.Addr, wanted, recorded []resources.APIServerBackend) []resources.APIServerBackend {
 	return xslices.Filter(recorded, func(old resources.APIServerBackend) bool {
-		return slices.Contains(served, old.Address) && !slices.Contains(lingering, old.Address) &&
+		return slices.Contains(served, old.Address) &&
 			!slices.ContainsFunc(wanted, func(backend resources.APIServerBackend) bool { return backend.Address == old.Address })
 	})
 }
