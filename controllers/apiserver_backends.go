@@ -41,29 +41,36 @@ func (p *apiServerPass) keepBackends(ctx context.Context) error {
 
 	problem, warning := decide.JudgeBackends(p.status.Backends)
 
-	if p.service.DeletionTimestamp == nil {
-		for _, slice := range decide.APIServerSlices(p.service, p.status.Backends) {
-			if sliceUpToDate(current, slice) {
-				continue
-			}
+	if err := p.writeSlices(ctx, current); isStale(err) {
+		return err
+	} else if err != nil {
+		p.problem(p.kubeProblem(err))
 
-			if err := p.writeSlice(ctx, slice); isStale(err) {
-				return err
-			} else if err != nil {
-				p.problem(p.kubeProblem(err))
-
-				// This pass's verdict comes first, as an older one would pass for another instance's.
-				for _, records := range [][]resources.APIServerBackend{probed, p.before.Backends} {
-					p.status.Backends = append(p.status.Backends, decide.UnremovedBackends(served, p.status.Backends, records)...)
-				}
-
-				break
-			}
-		}
+		// This pass's verdict comes first, as an older one would pass for another instance's.
+		p.status.Backends = append(p.status.Backends, decide.UnremovedBackends(served, p.status.Backends, probed)...)
+		p.status.Backends = append(p.status.Backends, decide.UnremovedBackends(served, p.status.Backends, p.before.Backends)...)
 	}
 
 	p.problem(problem)
 	p.warn(warning)
+
+	return nil
+}
+
+func (p *apiServerPass) writeSlices(ctx context.Context, current []*discoveryv1.EndpointSlice) error {
+	if p.service.DeletionTimestamp != nil {
+		return nil
+	}
+
+	for _, slice := range decide.APIServerSlices(p.service, p.status.Backends) {
+		if sliceUpToDate(current, slice) {
+			continue
+		}
+
+		if err := p.writeSlice(ctx, slice); err != nil {
+			return err
+		}
+	}
 
 	return nil
 }
