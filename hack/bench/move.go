@@ -61,14 +61,7 @@ func announces(wire resource.Resource, addr netip.Addr) bool {
 		return false
 	}
 
-	buffer, err := patch.TypedSpec().Value.GetUncompressedData()
-	if err != nil {
-		return false
-	}
-
-	defer buffer.Free()
-
-	return bytes.Contains(buffer.Data(), []byte(addr.String()+":"))
+	return bytes.Contains(omnistate.PatchData(patch), []byte(addr.String()+":"))
 }
 
 // bareWrites updates patch requests with what they hold already, one at a time. Only the update is timed.

@@ -17,6 +17,7 @@ import (
 
 	"github.com/omni-kubespan/omni-kubespan/config"
 	"github.com/omni-kubespan/omni-kubespan/internal/decide"
+	"github.com/omni-kubespan/omni-kubespan/internal/omnistate"
 	"github.com/omni-kubespan/omni-kubespan/internal/talospatch"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
@@ -168,14 +169,7 @@ func (v *View) EndChange(id resource.ID, err error) {
 }
 
 func says(patch *omni.ConfigPatch, desired talospatch.Patch) bool {
-	buffer, err := patch.TypedSpec().Value.GetUncompressedData()
-	if err != nil {
-		return false
-	}
-
-	defer buffer.Free()
-
-	return !desired.IsEmpty() && patch.Metadata().Phase() == resource.PhaseRunning && desired.Matches(buffer.Data())
+	return !desired.IsEmpty() && patch.Metadata().Phase() == resource.PhaseRunning && desired.Matches(omnistate.PatchData(patch))
 }
 
 func (v *View) cluster(id resource.ID) *cluster {
