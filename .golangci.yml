@@ -73,10 +73,10 @@ linters:
             - {pkg: github.com/omni-kubespan/omni-kubespan/controllers, desc: config is below the controllers}
             - {pkg: github.com/omni-kubespan/omni-kubespan/internal/kube, desc: config is below kube}
             - {pkg: github.com/omni-kubespan/omni-kubespan/internal/decide, desc: config is below decide}
-            - {pkg: github.com/omni-kubespan/omni-kubespan/internal/talospatch, desc: config is below talospatch}
+            - {pkg: github.com/omni-kubespan/omni-kubespan/internal/talosconfig, desc: config is below talospatch}
         pure:
           list-mode: lax
-          files: ["${base-path}/internal/decide/**", "${base-path}/internal/talospatch/**", "!$test"]
+          files: ["${base-path}/internal/decide/**", "${base-path}/internal/talosconfig/**", "!$test"]
           deny:
             - {pkg: github.com/omni-kubespan/omni-kubespan/controllers, desc: the controllers call the pure packages}
             - {pkg: github.com/omni-kubespan/omni-kubespan/internal/kube, desc: a pure package does no I/O}
@@ -88,8 +88,8 @@ linters:
             - {pkg: github.com/omni-kubespan/omni-kubespan/controllers, desc: the controllers call kube}
         status:
           list-mode: lax
-          files: ["${base-path}/internal/status/**", "!$test"]
-          allow: [github.com/omni-kubespan/omni-kubespan/resources, github.com/omni-kubespan/omni-kubespan/internal/status]
+          files: ["${base-path}/internal/cli/status/**", "!$test"]
+          allow: [github.com/omni-kubespan/omni-kubespan/resources, github.com/omni-kubespan/omni-kubespan/internal/cli/status]
           deny:
             - {pkg: github.com/omni-kubespan/omni-kubespan, desc: status imports only resources of ours}
         cli:
@@ -102,7 +102,7 @@ linters:
           files:
             - $all
             - "!${base-path}/internal/kube/**"
-            - "!${base-path}/internal/sandbox/**"
+            - "!${base-path}/internal/testing/sandbox/**"
             - "!${base-path}/integration-test/**"
             - "!${base-path}/hack/**"
             - "!$test"
@@ -111,9 +111,9 @@ linters:
             - {pkg: k8s.io/client-go/dynamic, desc: internal/kube is the only caller of Kubernetes}
         sandbox:
           list-mode: lax
-          files: ["$all", "!${base-path}/internal/sandbox/**", "!${base-path}/integration-test/**", "!${base-path}/hack/**", "!$test"]
+          files: ["$all", "!${base-path}/internal/testing/sandbox/**", "!${base-path}/integration-test/**", "!${base-path}/hack/**", "!$test"]
           deny:
-            - {pkg: github.com/omni-kubespan/omni-kubespan/internal/sandbox, desc: the stand-ins are never linked into the product}
+            - {pkg: github.com/omni-kubespan/omni-kubespan/internal/testing/sandbox, desc: the stand-ins are never linked into the product}
 
   exclusions:
     rules:

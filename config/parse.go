@@ -11,7 +11,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/omni-kubespan/omni-kubespan/internal/loadbalancer"
+	"github.com/omni-kubespan/omni-kubespan/internal/service/loadbalancer"
 	"github.com/omni-kubespan/omni-kubespan/internal/textfile"
 )
 

@@ -20,8 +20,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.yaml.in/yaml/v3"
 
-	"github.com/omni-kubespan/omni-kubespan/internal/loadbalancer"
-	"github.com/omni-kubespan/omni-kubespan/internal/omnikey"
+	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnikey"
+	"github.com/omni-kubespan/omni-kubespan/internal/service/loadbalancer"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 

@@ -7,7 +7,7 @@ package config
 import (
 	"net/netip"
 
-	"github.com/omni-kubespan/omni-kubespan/internal/loadbalancer"
+	"github.com/omni-kubespan/omni-kubespan/internal/service/loadbalancer"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 

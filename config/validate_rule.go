@@ -9,7 +9,7 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/omni-kubespan/omni-kubespan/internal/loadbalancer"
+	"github.com/omni-kubespan/omni-kubespan/internal/service/loadbalancer"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 

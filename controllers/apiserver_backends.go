@@ -15,7 +15,9 @@ import (
 	"github.com/siderolabs/gen/xslices"
 	discoveryv1 "k8s.io/api/discovery/v1"
 
-	"github.com/omni-kubespan/omni-kubespan/internal/decide"
+	"github.com/omni-kubespan/omni-kubespan/internal/apiserver"
+	"github.com/omni-kubespan/omni-kubespan/internal/dns"
+	"github.com/omni-kubespan/omni-kubespan/internal/service"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
@@ -26,20 +28,20 @@ type verdicts map[netip.Addr]resources.ProbeResult
 
 // keepBackends has the EndpointSlices hold the machines that answer.
 func (p *apiServerPass) keepBackends(ctx context.Context) error {
-	current := xslices.Filter(p.cache.Slices(p.service.Name), func(slice *discoveryv1.EndpointSlice) bool { return decide.Owns(p.provider, slice) })
+	current := xslices.Filter(p.cache.Slices(p.service.Name), func(slice *discoveryv1.EndpointSlice) bool { return service.Owns(p.provider, slice) })
 
-	served, _ := decide.Backends(p.service, current)
+	served, _ := service.Backends(p.service, current)
 	backends, lingering := p.findBackends(served)
 
 	probed := p.probe(backends, served)
 
 	backends = slices.DeleteFunc(slices.Clone(probed), func(backend resources.APIServerBackend) bool {
-		return slices.Contains(lingering, backend.Address) && !decide.MayLinger(backend, p.status.CertificateNames)
+		return slices.Contains(lingering, backend.Address) && !apiserver.MayLinger(backend, p.status.CertificateNames)
 	})
 
-	p.status.Backends = decide.ServeBackends(backends, current)
+	p.status.Backends = apiserver.ServeBackends(backends, current)
 
-	problem, warning := decide.JudgeBackends(p.status.Backends)
+	problem, warning := apiserver.JudgeBackends(p.status.Backends)
 
 	if err := p.writeSlices(ctx, current); isStale(err) {
 		return err
@@ -47,8 +49,8 @@ func (p *apiServerPass) keepBackends(ctx context.Context) error {
 		p.problem(p.kubeProblem(err))
 
 		// This pass's verdict comes first, as an older one would pass for another instance's.
-		p.status.Backends = append(p.status.Backends, decide.UnremovedBackends(served, p.status.Backends, probed)...)
-		p.status.Backends = append(p.status.Backends, decide.UnremovedBackends(served, p.status.Backends, p.before.Backends)...)
+		p.status.Backends = append(p.status.Backends, apiserver.UnremovedBackends(served, p.status.Backends, probed)...)
+		p.status.Backends = append(p.status.Backends, apiserver.UnremovedBackends(served, p.status.Backends, p.before.Backends)...)
 	}
 
 	p.problem(problem)
@@ -62,7 +64,7 @@ func (p *apiServerPass) writeSlices(ctx context.Context, current []*discoveryv1.
 		return nil
 	}
 
-	for _, slice := range decide.APIServerSlices(p.service, p.status.Backends) {
+	for _, slice := range apiserver.APIServerSlices(p.service, p.status.Backends) {
 		if sliceUpToDate(current, slice) {
 			continue
 		}
@@ -96,12 +98,12 @@ func (p *apiServerPass) findBackends(served []netip.Addr) (backends []resources.
 			bereft = append(bereft, member.RequestID)
 		}
 
-		for _, addr := range decide.UsableBackends(p.service, addrs) {
+		for _, addr := range apiserver.UsableBackends(p.service, addrs) {
 			backends = append(backends, resources.APIServerBackend{MachineRequest: member.RequestID, Address: addr})
 		}
 	}
 
-	for _, backend := range decide.UnplacedBackends(served, backends, p.before.Backends, bereft) {
+	for _, backend := range apiserver.UnplacedBackends(served, backends, p.before.Backends, bereft) {
 		backends = append(backends, backend)
 
 		// Omni may have lost its state, and an exposure be on its way back: an address that we cannot place may be that machine's.
@@ -138,7 +140,7 @@ func (p *apiServerPass) configuredAddresses(member apiServerMember) []netip.Addr
 
 	pending := false
 
-	addrs, problem := decide.ResolveBackends(hosts, held, func(name string) decide.Answer {
+	addrs, problem := apiserver.ResolveBackends(hosts, held, func(name string) dns.Answer {
 		p.waker.Await(topicHost(name), p.set)
 
 		answer := p.resolver.Lookup(name)

@@ -20,11 +20,12 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/omni-kubespan/omni-kubespan/config"
-	"github.com/omni-kubespan/omni-kubespan/internal/decide"
+	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
+	"github.com/omni-kubespan/omni-kubespan/internal/apiserver"
+	"github.com/omni-kubespan/omni-kubespan/internal/apiserver/probe"
+	"github.com/omni-kubespan/omni-kubespan/internal/dns"
 	"github.com/omni-kubespan/omni-kubespan/internal/kube"
-	"github.com/omni-kubespan/omni-kubespan/internal/omnistate"
-	"github.com/omni-kubespan/omni-kubespan/internal/probe"
-	"github.com/omni-kubespan/omni-kubespan/internal/resolve"
+	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
 	"github.com/omni-kubespan/omni-kubespan/internal/wake"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
@@ -44,7 +45,7 @@ type apiServerController struct {
 	cache      *kube.Cache
 	startCache func()
 	prober     *probe.Prober
-	resolver   *resolve.Resolver
+	resolver   *dns.Resolver
 	waker      *wake.Waker
 
 	// orphans has the IDs of the sets whose Service this Omni knows nothing of.
@@ -57,7 +58,7 @@ type apiServerController struct {
 func newAPIServerController(ctx context.Context, env *environment, wg *sync.WaitGroup) (*apiServerController, error) {
 	c := &apiServerController{environment: env, waker: wake.New("apiservers"), startCache: func() {}}
 	c.prober = probe.New(ctx, c.waker.Wake)
-	c.resolver = resolve.New(ctx, env.dns, func(name string) { c.waker.Notify(topicHost(name)) })
+	c.resolver = dns.New(ctx, env.dns, func(name string) { c.waker.Notify(topicHost(name)) })
 
 	if env.kube == nil {
 		return c, nil
@@ -91,7 +92,7 @@ func newAPIServerController(ctx context.Context, env *environment, wg *sync.Wait
 
 func (c *apiServerController) wakeFor(services ...*corev1.Service) {
 	for _, service := range services {
-		if claim, ok := decide.DecodeAPIServerClaim(service); ok {
+		if claim, ok := apiserver.DecodeAPIServerClaim(service); ok {
 			c.waker.Wake(claim.MachineSet)
 		} else if service != nil {
 			c.waker.Wake(service.Labels[resources.LabelAPIServer])
@@ -147,7 +148,7 @@ func (c *apiServerController) MapInput(
 			set, _ = md.Labels().Get(resources.LabelMachineSet)
 		}
 
-		if rule, _ := decide.MatchRule(c.cfg, set); rule.APIServer == nil {
+		if rule, _ := allocator.MatchRule(c.cfg, set); rule.APIServer == nil {
 			if stored, err := omnistate.Find(ctx, r, resources.NewAPIServerEndpoint(c.provider, set)); stored == nil {
 				return nil, err
 			}
@@ -188,7 +189,7 @@ func (c *apiServerController) sweep(ctx context.Context, _ *zap.Logger, r contro
 	for _, request := range requests {
 		set, _ := request.Metadata().Labels().Get(omni.LabelMachineRequestSet)
 
-		if rule, _ := decide.MatchRule(c.cfg, set); rule.APIServer != nil {
+		if rule, _ := allocator.MatchRule(c.cfg, set); rule.APIServer != nil {
 			c.waker.Wake(set)
 		}
 	}

@@ -20,8 +20,9 @@ import (
 	"go.uber.org/zap"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/omni-kubespan/omni-kubespan/internal/decide"
-	"github.com/omni-kubespan/omni-kubespan/internal/omnistate"
+	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
+	"github.com/omni-kubespan/omni-kubespan/internal/apiserver"
+	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
@@ -53,7 +54,7 @@ type apiServerPass struct {
 type apiServerMember struct {
 	// exposure is empty until the machine has one.
 	exposure resources.KubeSpanExposureSpec
-	decide.Machine
+	allocator.Machine
 }
 
 func (p *apiServerPass) run(ctx context.Context) error {
@@ -94,7 +95,7 @@ func (p *apiServerPass) serve(ctx context.Context) error {
 	// A step that is not reached leaves its part as it was.
 	p.status = p.before.DeepCopy()
 	p.status.Problems = nil
-	p.status.Claim, p.status.Warnings = decide.RefreshAPIServerClaim(p.cfg, claim)
+	p.status.Claim, p.status.Warnings = apiserver.RefreshAPIServerClaim(p.cfg, claim)
 	p.status.Claim.MachineRequests = p.requests
 
 	if !held {
@@ -124,7 +125,7 @@ func (p *apiServerPass) holdsClaim(ctx context.Context) bool {
 }
 
 // findClaim returns the claim that the set has, whatever the config says now, else the one that the config gives it.
-func (p *apiServerPass) findClaim(held bool) (decide.APIServerClaim, bool) {
+func (p *apiServerPass) findClaim(held bool) (apiserver.APIServerClaim, bool) {
 	if held {
 		return p.before.Claim, true
 	}
@@ -133,17 +134,17 @@ func (p *apiServerPass) findClaim(held bool) (decide.APIServerClaim, bool) {
 		return claim, true
 	}
 
-	claim, ok := decide.NewAPIServerClaim(p.cfg, p.set)
+	claim, ok := apiserver.NewAPIServerClaim(p.cfg, p.set)
 
 	return claim, ok && len(p.members) > 0
 }
 
 // supersedingClaim returns the Service's copy where Omni's is of an earlier endpoint, as after a restore. Clients use the Service's.
-func (p *apiServerPass) supersedingClaim(ctx context.Context) (decide.APIServerClaim, bool) {
-	supersedes := func() (decide.APIServerClaim, bool) {
-		claim, ok := decide.DecodeAPIServerClaim(p.service)
+func (p *apiServerPass) supersedingClaim(ctx context.Context) (apiserver.APIServerClaim, bool) {
+	supersedes := func() (apiserver.APIServerClaim, bool) {
+		claim, ok := apiserver.DecodeAPIServerClaim(p.service)
 
-		return claim, ok && p.madeService() && p.before.Service == p.service.Namespace+"/"+p.service.Name && decide.MovesAPIServer(p.before.Claim, claim)
+		return claim, ok && p.madeService() && p.before.Service == p.service.Namespace+"/"+p.service.Name && apiserver.MovesAPIServer(p.before.Claim, claim)
 	}
 
 	// The cache may still have the Service of the claim before. If it cannot be asked, a later pass corrects that.
@@ -155,14 +156,14 @@ func (p *apiServerPass) supersedingClaim(ctx context.Context) (decide.APIServerC
 }
 
 // restorableClaim returns the Service's copy of a claim that Omni has lost, if it names a machine that lives in this Omni.
-func (p *apiServerPass) restorableClaim() (decide.APIServerClaim, bool) {
-	claim, ok := decide.DecodeAPIServerClaim(p.service)
+func (p *apiServerPass) restorableClaim() (apiserver.APIServerClaim, bool) {
+	claim, ok := apiserver.DecodeAPIServerClaim(p.service)
 
 	return claim, ok && p.madeService() && slices.ContainsFunc(claim.MachineRequests, func(id resource.ID) bool { return slices.Contains(p.requests, id) })
 }
 
 func (p *apiServerPass) madeService() bool {
-	return decide.MadeForAPIServer(p.provider, p.set, p.service)
+	return apiserver.MadeForAPIServer(p.provider, p.set, p.service)
 }
 
 func (p *apiServerPass) read(ctx context.Context) error {
@@ -191,7 +192,7 @@ func (p *apiServerPass) read(ctx context.Context) error {
 			return fmt.Errorf("failed to read the machine request's status: %w", err)
 		}
 
-		member := apiServerMember{Machine: decide.MachineOf(request, requestStatus)}
+		member := apiServerMember{Machine: allocator.MachineOf(request, requestStatus)}
 		p.requests = append(p.requests, member.RequestID)
 
 		exposure, err := omnistate.Find(ctx, p.runtime, resources.NewKubeSpanExposure(p.provider, member.RequestID))
@@ -203,7 +204,7 @@ func (p *apiServerPass) read(ctx context.Context) error {
 			member.exposure = *exposure.TypedSpec()
 		}
 
-		if exposure != nil || decide.Select(p.cfg, member.Machine).OK() {
+		if exposure != nil || allocator.Select(p.cfg, member.Machine).OK() {
 			p.members = append(p.members, member)
 		}
 	}

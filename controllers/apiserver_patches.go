@@ -16,9 +16,9 @@ import (
 	"github.com/siderolabs/omni/client/pkg/omni/resources/infra"
 	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
 
-	"github.com/omni-kubespan/omni-kubespan/internal/decide"
-	"github.com/omni-kubespan/omni-kubespan/internal/omnistate"
-	"github.com/omni-kubespan/omni-kubespan/internal/talospatch"
+	"github.com/omni-kubespan/omni-kubespan/internal/apiserver"
+	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
+	"github.com/omni-kubespan/omni-kubespan/internal/talosconfig"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
@@ -42,10 +42,10 @@ func (p *apiServerPass) writePatches(ctx context.Context) error {
 			}
 		}
 
-		if !decide.CanPatchCertificate(p.set, member.TalosVersion) {
+		if !apiserver.CanPatchCertificate(p.set, member.TalosVersion) {
 			if !certified {
 				manual = append(manual, member.RequestID)
-				p.status.ManualPatch = decide.ManualCertificatePatch(p.status.CertificateNames, member.TalosVersion)
+				p.status.ManualPatch = apiserver.ManualCertificatePatch(p.status.CertificateNames, member.TalosVersion)
 			}
 
 			continue
@@ -80,7 +80,7 @@ func (p *apiServerPass) writePatches(ctx context.Context) error {
 
 func (p *apiServerPass) writePatch(ctx context.Context, member apiServerMember) (resources.Condition, error) {
 	patch := infra.NewConfigPatchRequest(p.provider.APIServerPatchID(member.RequestID))
-	names := talospatch.CertSANs(p.status.CertificateNames)
+	names := talosconfig.CertSANs(p.status.CertificateNames)
 
 	stored, err := omnistate.Find(ctx, p.runtime, patch)
 
@@ -100,8 +100,8 @@ func (p *apiServerPass) writePatch(ctx context.Context, member apiServerMember) 
 
 		// With no address known, the patch may be all that is left of the last one.
 		if len(p.status.Hosts) == 0 {
-			names = decide.CertificateNames(names, slices.DeleteFunc(talospatch.DecodeCertSANs(omnistate.PatchData(stored)),
-				func(name string) bool { return !talospatch.IsCertSAN(name) }))
+			names = apiserver.CertificateNames(names, slices.DeleteFunc(talosconfig.DecodeCertSANs(omnistate.PatchData(stored)),
+				func(name string) bool { return !talosconfig.IsCertSAN(name) }))
 		}
 	}
 
@@ -114,7 +114,7 @@ func (p *apiServerPass) writePatch(ctx context.Context, member apiServerMember) 
 		return resources.Condition{}, nil
 	}
 
-	version, _ := talospatch.ParseVersion(member.TalosVersion) //nolint:errcheck // Encode refuses the zero version
+	version, _ := talosconfig.ParseVersion(member.TalosVersion) //nolint:errcheck // Encode refuses the zero version
 
 	data, err := names.Encode(version)
 	if err != nil {

@@ -15,8 +15,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 
-	"github.com/omni-kubespan/omni-kubespan/internal/decide"
+	"github.com/omni-kubespan/omni-kubespan/internal/apiserver"
 	"github.com/omni-kubespan/omni-kubespan/internal/kube"
+	"github.com/omni-kubespan/omni-kubespan/internal/service"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
@@ -40,7 +41,7 @@ func (p *apiServerPass) bindService(ctx context.Context) error {
 	}
 
 	if claim, ok := p.restorableClaim(); ok {
-		p.status.Claim, p.status.Warnings = decide.RefreshAPIServerClaim(p.cfg, claim)
+		p.status.Claim, p.status.Warnings = apiserver.RefreshAPIServerClaim(p.cfg, claim)
 		p.status.Claim.MachineRequests = p.requests
 	} else if p.service != nil {
 		return p.stop(p.nameTaken())
@@ -81,7 +82,7 @@ func (p *apiServerPass) nameTaken() resources.Condition {
 // keepService creates the Service, or restores our fields of it. It never deletes one to try again.
 func (p *apiServerPass) keepService(ctx context.Context) error {
 	upToDate := func() bool {
-		return p.service != nil && equality.Semantic.DeepEqual(p.service, decide.APIServerService(p.provider, p.status.Claim, p.service))
+		return p.service != nil && equality.Semantic.DeepEqual(p.service, apiserver.APIServerService(p.provider, p.status.Claim, p.service))
 	}
 
 	var err error
@@ -101,7 +102,7 @@ func (p *apiServerPass) keepService(ctx context.Context) error {
 	case !upToDate():
 		var patched *corev1.Service
 
-		if patched, err = p.kube.Services.Patch(ctx, p.service, decide.APIServerService(p.provider, p.status.Claim, p.service)); err == nil {
+		if patched, err = p.kube.Services.Patch(ctx, p.service, apiserver.APIServerService(p.provider, p.status.Claim, p.service)); err == nil {
 			p.service = patched
 		}
 	}
@@ -121,7 +122,7 @@ func (p *apiServerPass) keepService(ctx context.Context) error {
 
 // createService takes the Service back if another instance has meanwhile released the set, as nothing would entitle us to delete it later.
 func (p *apiServerPass) createService(ctx context.Context) error {
-	created, err := p.kube.Services.Create(ctx, decide.APIServerService(p.provider, p.status.Claim, nil))
+	created, err := p.kube.Services.Create(ctx, apiserver.APIServerService(p.provider, p.status.Claim, nil))
 	if err != nil {
 		return err
 	}
@@ -144,9 +145,9 @@ func (p *apiServerPass) createService(ctx context.Context) error {
 }
 
 func (p *apiServerPass) rereadService(ctx context.Context) error {
-	service, err := p.kube.Services.Get(ctx, resources.APIServerServiceName(p.set))
+	svc, err := p.kube.Services.Get(ctx, resources.APIServerServiceName(p.set))
 	if err == nil {
-		p.service = service
+		p.service = svc
 	}
 
 	return err
@@ -175,16 +176,16 @@ func (p *apiServerPass) findAddresses(ctx context.Context) error {
 	return nil
 }
 
-func (p *apiServerPass) chooseAddresses() decide.APIServerAddresses {
-	network := decide.Network{Service: p.service, Warning: p.cache.Warning(p.service)}
+func (p *apiServerPass) chooseAddresses() apiserver.APIServerAddresses {
+	network := service.Network{Service: p.service, Warning: p.cache.Warning(p.service)}
 
 	for _, problem := range p.before.Problems {
 		if network.Warning == "" {
-			network.Warning = decide.QuotedWarning(problem)
+			network.Warning = service.QuotedWarning(problem)
 		}
 	}
 
-	return decide.ChooseAPIServerAddresses(p.status.Claim, p.status.Hosts, network)
+	return apiserver.ChooseAPIServerAddresses(p.status.Claim, p.status.Hosts, network)
 }
 
 // kubeProblem words a failed call, and has it retried.

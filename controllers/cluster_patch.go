@@ -17,8 +17,8 @@ import (
 	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
 	"go.uber.org/zap"
 
-	"github.com/omni-kubespan/omni-kubespan/internal/clusterview"
-	"github.com/omni-kubespan/omni-kubespan/internal/omnistate"
+	"github.com/omni-kubespan/omni-kubespan/internal/kubespan"
+	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
 	"github.com/omni-kubespan/omni-kubespan/internal/wake"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
@@ -28,7 +28,7 @@ import (
 type clusterPatchController struct {
 	*environment
 
-	view  *clusterview.View
+	view  *kubespan.View
 	waker *wake.Waker
 }
 
@@ -88,7 +88,7 @@ func (c *clusterPatchController) Reconcile(ctx context.Context, _ *zap.Logger, _
 }
 
 // write reports false if it has to wait for Omni.
-func (c *clusterPatchController) write(ctx context.Context, cluster resource.ID, change clusterview.Change) (bool, error) {
+func (c *clusterPatchController) write(ctx context.Context, cluster resource.ID, change kubespan.Change) (bool, error) {
 	if change.Stored != nil && (change.Desired.IsEmpty() || change.Stored.Metadata().Phase() == resource.PhaseTearingDown) {
 		return c.remove(ctx, cluster, change)
 	}
@@ -126,7 +126,7 @@ func (c *clusterPatchController) write(ctx context.Context, cluster resource.ID,
 	return true, nil
 }
 
-func (c *clusterPatchController) remove(ctx context.Context, cluster resource.ID, change clusterview.Change) (bool, error) {
+func (c *clusterPatchController) remove(ctx context.Context, cluster resource.ID, change kubespan.Change) (bool, error) {
 	// Our watch of clusters may be behind that of patches, if another replica has just served a new cluster.
 	if change.ClusterAbsent {
 		if found, err := omnistate.Find(ctx, c.operator, omni.NewCluster(cluster)); err != nil || found != nil {

@@ -16,9 +16,9 @@ import (
 	"github.com/siderolabs/omni/client/pkg/omni/resources/infra"
 	"go.uber.org/zap"
 
-	"github.com/omni-kubespan/omni-kubespan/internal/index"
+	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
 	"github.com/omni-kubespan/omni-kubespan/internal/kube"
-	"github.com/omni-kubespan/omni-kubespan/internal/omnistate"
+	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
@@ -34,7 +34,7 @@ const (
 type exposureController struct {
 	*machines
 
-	index *index.Index
+	index *allocator.Index
 	kinds []resource.Kind
 }
 
@@ -88,7 +88,7 @@ func (c *exposureController) sweep(ctx context.Context, _ *zap.Logger, r control
 		return err
 	}
 
-	requests := c.index.Requests()
+	requests := append(c.index.Requests(), c.census.Load().Requests()...)
 
 	for request := range c.orphans.Range {
 		requests = append(requests, fmt.Sprint(request))

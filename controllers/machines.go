@@ -12,15 +12,17 @@ import (
 	"sync/atomic"
 
 	"github.com/cosi-project/runtime/pkg/resource"
+	"github.com/cosi-project/runtime/pkg/state"
 	"github.com/siderolabs/omni/client/pkg/omni/resources/infra"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/omni-kubespan/omni-kubespan/internal/decide"
-	"github.com/omni-kubespan/omni-kubespan/internal/index"
+	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
+	"github.com/omni-kubespan/omni-kubespan/internal/dns"
+	"github.com/omni-kubespan/omni-kubespan/internal/exposure"
 	"github.com/omni-kubespan/omni-kubespan/internal/kube"
-	"github.com/omni-kubespan/omni-kubespan/internal/metrics"
-	"github.com/omni-kubespan/omni-kubespan/internal/omnistate"
-	"github.com/omni-kubespan/omni-kubespan/internal/resolve"
+	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
+	"github.com/omni-kubespan/omni-kubespan/internal/service"
+	"github.com/omni-kubespan/omni-kubespan/internal/telemetry/metrics"
 	"github.com/omni-kubespan/omni-kubespan/internal/wake"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
@@ -41,7 +43,7 @@ type machines struct {
 
 	// cache is nil without a cluster.
 	cache    *kube.Cache
-	resolver *resolve.Resolver
+	resolver *dns.Resolver
 	waker    *wake.Waker
 	// apiServers runs on the same runtime, whose caches it shares.
 	apiServers *apiServerController
@@ -49,7 +51,8 @@ type machines struct {
 	clusters *operator
 
 	// current is the index of the runtime that runs now, if one does.
-	current atomic.Pointer[index.Index]
+	current atomic.Pointer[allocator.Index]
+	census  atomic.Pointer[exposure.Census]
 	listed  atomic.Bool
 	// orphans has the IDs of the requests whose Service this Omni knows nothing of.
 	orphans sync.Map
@@ -61,7 +64,7 @@ type machines struct {
 
 func newMachines(ctx context.Context, env *environment) (*machines, error) {
 	m := &machines{environment: env, waker: wake.NewPaced("machines")}
-	m.resolver = resolve.New(ctx, env.dns, func(name string) { m.waker.Notify(topicHost(name)) })
+	m.resolver = dns.New(ctx, env.dns, func(name string) { m.waker.Notify(topicHost(name)) })
 
 	if env.kube == nil {
 		return m, nil
@@ -71,7 +74,7 @@ func newMachines(ctx context.Context, env *environment) (*machines, error) {
 
 	m.cache, err = env.kube.NewCache(kube.CacheOptions{
 		Label:     resources.LabelMachineRequest,
-		Ports:     decide.OutsidePorts,
+		Ports:     service.OutsidePorts,
 		OnService: m.serviceChanged,
 		OnNodes:   func() { m.waker.Notify(topicNodes) },
 		OnHealth:  m.kubernetesChanged,
@@ -90,15 +93,21 @@ func (m *machines) run(ctx context.Context) error {
 		resources.NewAllocatedEndpoint(m.provider, "").Metadata(),
 	}
 
-	idx := index.New(m.provider, m.cfg, kinds, func() { m.waker.Notify(topicFreePort) })
+	idx := allocator.New(m.provider, m.cfg, kinds, func() { m.waker.Notify(topicFreePort) })
 
+	census := exposure.NewCensus()
+
+	m.census.Store(census)
 	m.current.Store(idx)
 	defer m.current.Store(nil)
 
 	ctrl := &exposureController{machines: m, index: idx, kinds: kinds}
 	relay := exposureRelay{waker: m.waker, provider: m.provider, kinds: kinds}
 
-	st := m.apiServers.waker.Wrap(m.waker.Wrap(omnistate.Tap(m.omni, idx.Observe)))
+	st := m.apiServers.waker.Wrap(m.waker.Wrap(omnistate.Tap(m.omni, func(event state.Event) {
+		census.Observe(event)
+		idx.Observe(event)
+	})))
 
 	return m.runControllers(ctx, st, slices.Concat(kinds, []resource.Kind{m.apiServers.kind()}), ctrl, relay, m.apiServers)
 }
@@ -122,7 +131,7 @@ func (m *machines) serviceChanged(old, current *corev1.Service) {
 	var oldPorts, ports []uint16
 
 	if current != nil {
-		ports = decide.OutsidePorts(current)
+		ports = service.OutsidePorts(current)
 
 		m.wakeFor(current)
 	}
@@ -132,7 +141,7 @@ func (m *machines) serviceChanged(old, current *corev1.Service) {
 	}
 
 	if old != nil {
-		oldPorts = decide.OutsidePorts(old)
+		oldPorts = service.OutsidePorts(old)
 
 		m.wakeFor(old)
 	}
@@ -147,18 +156,18 @@ func (m *machines) serviceChanged(old, current *corev1.Service) {
 }
 
 // wakeFor wakes the request that a Service is for. Between runtimes there is no need: the next one starts with all of them.
-func (m *machines) wakeFor(service *corev1.Service) {
+func (m *machines) wakeFor(svc *corev1.Service) {
 	if idx := m.current.Load(); idx != nil {
-		m.waker.Wake(requestOf(idx, service))
+		m.waker.Wake(requestOf(idx, svc))
 	}
 }
 
-func requestOf(idx *index.Index, service *corev1.Service) resource.ID {
-	if claim, ok := decide.DecodeClaim(service.Annotations); ok && resources.ServiceName(claim.MachineRequest) == service.Name {
+func requestOf(idx *allocator.Index, svc *corev1.Service) resource.ID {
+	if claim, ok := allocator.DecodeClaim(svc.Annotations); ok && resources.ServiceName(claim.MachineRequest) == svc.Name {
 		return claim.MachineRequest
 	}
 
-	return idx.RequestOf(service.Labels[resources.LabelMachineRequest])
+	return idx.RequestOf(svc.Labels[resources.LabelMachineRequest])
 }
 
 func (m *machines) snapshot() (metrics.Snapshot, bool) {
@@ -173,11 +182,7 @@ func (m *machines) snapshot() (metrics.Snapshot, bool) {
 		return metrics.Snapshot{}, false
 	}
 
-	snapshot := metrics.Snapshot{Machines: map[metrics.Status]int{}, PoolPorts: map[string]int{}, PoolClaims: idx.ClaimsByPool()}
-
-	for _, exposure := range idx.Exposures() {
-		snapshot.Machines[metrics.Status{Phase: exposure.Phase, Reason: exposure.Reason}]++
-	}
+	snapshot := metrics.Snapshot{Machines: m.census.Load().ByStatus(), PoolPorts: map[string]int{}, PoolClaims: idx.ClaimsByPool()}
 
 	for name, pool := range m.cfg.Pools {
 		snapshot.PoolClaims[name] += 0

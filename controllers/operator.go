@@ -16,7 +16,7 @@ import (
 	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/omni-kubespan/omni-kubespan/internal/clusterview"
+	"github.com/omni-kubespan/omni-kubespan/internal/kubespan"
 	"github.com/omni-kubespan/omni-kubespan/internal/wake"
 )
 
@@ -34,7 +34,7 @@ type operator struct {
 
 	machineWaker *wake.Waker
 	// view is nil unless it is complete and follows Omni.
-	view atomic.Pointer[clusterview.View]
+	view atomic.Pointer[kubespan.View]
 }
 
 // startOperator returns once the clusters can be seen, the first try has failed, or its time is up.
@@ -61,7 +61,7 @@ func (m *machines) startOperator(ctx context.Context, wg *sync.WaitGroup) {
 func (o *operator) run(ctx context.Context, onSight func()) error {
 	var (
 		clusterWaker = wake.New("clusters")
-		view         = clusterview.New(o.provider, o.cfg.KubeSpan, o.machineWaker.Wake, clusterWaker.Wake)
+		view         = kubespan.New(o.provider, o.cfg.KubeSpan, o.machineWaker.Wake, clusterWaker.Wake)
 		labels       = newLabelsController(o.environment)
 		listed       = make(chan struct{})
 	)
@@ -99,7 +99,7 @@ func (o *operator) run(ctx context.Context, onSight func()) error {
 
 // follow watches the view's kinds past the runtime, whose cache would keep every user's patch and every machine's status.
 func (o *operator) follow(ctx context.Context, observers []func(state.Event), onListed func()) error {
-	kinds := clusterview.Kinds(o.provider)
+	kinds := kubespan.Kinds(o.provider)
 	batches := make(chan []state.Event)
 
 	for _, kind := range kinds {
@@ -136,7 +136,7 @@ func (o *operator) follow(ctx context.Context, observers []func(state.Event), on
 }
 
 // viewFor returns the view, or nil; then the request is woken once there is one.
-func (o *operator) viewFor(request resource.ID) *clusterview.View {
+func (o *operator) viewFor(request resource.ID) *kubespan.View {
 	if view := o.view.Load(); view != nil {
 		return view
 	}

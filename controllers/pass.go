@@ -19,8 +19,8 @@ import (
 	"go.uber.org/zap"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/omni-kubespan/omni-kubespan/internal/decide"
-	"github.com/omni-kubespan/omni-kubespan/internal/omnistate"
+	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
+	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
@@ -41,9 +41,9 @@ type pass struct {
 	patch   *infra.ConfigPatchRequest
 
 	// What the steps work out.
-	machine   decide.Machine
-	selection decide.Selection
-	claim     decide.Claim
+	machine   allocator.Machine
+	selection allocator.Selection
+	claim     allocator.Claim
 	// front is the Service that leads to the machine: ours, or that of an External pool.
 	front  *corev1.Service
 	status resources.KubeSpanExposureSpec

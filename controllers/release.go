@@ -11,7 +11,8 @@ import (
 	"go.uber.org/zap"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/omni-kubespan/omni-kubespan/internal/decide"
+	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
+	"github.com/omni-kubespan/omni-kubespan/internal/service"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
@@ -108,7 +109,9 @@ func (p *pass) reportReleasing(ctx context.Context, waitingFor resources.Link) e
 
 // removeService returns a condition while the Service is still there.
 func (p *pass) removeService(ctx context.Context) (resources.Condition, error) {
-	withService := slices.ContainsFunc(p.claims, func(claim *resources.AllocatedEndpoint) bool { return decide.HasService(claim.TypedSpec().Frozen.Type) })
+	withService := slices.ContainsFunc(p.claims, func(claim *resources.AllocatedEndpoint) bool {
+		return allocator.HasService(claim.TypedSpec().Frozen.Type)
+	})
 
 	if p.kubeErr != nil && !withService && (p.kube == nil || len(p.claims) > 0) {
 		return resources.Condition{}, nil
@@ -142,10 +145,10 @@ func (p *pass) removeService(ctx context.Context) (resources.Condition, error) {
 	return terminating(p.service), nil
 }
 
-func (env *environment) removeSlicesOf(ctx context.Context, service string) error {
+func (env *environment) removeSlicesOf(ctx context.Context, svc string) error {
 	for _, family := range []corev1.IPFamily{corev1.IPv4Protocol, corev1.IPv6Protocol} {
-		slice, err := env.kube.Slices.Get(ctx, decide.SliceName(service, family))
-		if err == nil && slice != nil && decide.Owns(env.provider, slice) {
+		slice, err := env.kube.Slices.Get(ctx, service.SliceName(svc, family))
+		if err == nil && slice != nil && service.Owns(env.provider, slice) {
 			_, err = env.kube.Slices.Delete(ctx, slice)
 		}
 
@@ -158,7 +161,7 @@ func (env *environment) removeSlicesOf(ctx context.Context, service string) erro
 }
 
 func (p *pass) ownsService() bool {
-	return p.service != nil && decide.Owns(p.provider, p.service)
+	return p.service != nil && service.Owns(p.provider, p.service)
 }
 
 // noteOrphan reports a Service of ours of which this Omni knows nothing. It stays, and keeps its port, until `cleanup`.

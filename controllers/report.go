@@ -16,7 +16,7 @@ import (
 	"go.uber.org/zap"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/omni-kubespan/omni-kubespan/internal/decide"
+	"github.com/omni-kubespan/omni-kubespan/internal/service"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
@@ -116,7 +116,7 @@ func (p *pass) announceChange(ctx context.Context, before, now resources.KubeSpa
 	p.log().Info("exposure changed", zap.String("phase", string(now.Phase)), zap.Stringers("endpoints", now.Endpoints),
 		zap.String("reason", string(condition.Reason)), zap.String("message", condition.Message))
 
-	if !decide.MadeFor(p.provider, p.id, p.service) || p.kubeErr != nil {
+	if !service.MadeFor(p.provider, p.id, p.service) || p.kubeErr != nil {
 		return
 	}
 

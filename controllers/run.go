@@ -20,10 +20,10 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/omni-kubespan/omni-kubespan/config"
-	"github.com/omni-kubespan/omni-kubespan/internal/decide"
+	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
 	"github.com/omni-kubespan/omni-kubespan/internal/kube"
-	"github.com/omni-kubespan/omni-kubespan/internal/metrics"
-	"github.com/omni-kubespan/omni-kubespan/internal/omnistate"
+	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
+	"github.com/omni-kubespan/omni-kubespan/internal/telemetry/metrics"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
@@ -138,7 +138,7 @@ func newEnvironment(opts Options) (*environment, error) {
 		return nil, err
 	}
 
-	if opts.Kubernetes == nil && decide.NeedsKubernetes(env.cfg) {
+	if opts.Kubernetes == nil && allocator.NeedsKubernetes(env.cfg) {
 		return nil, errors.New("the option Kubernetes is required unless all pools are Static")
 	}
 

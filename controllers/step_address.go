@@ -13,8 +13,10 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/omni-kubespan/omni-kubespan/internal/decide"
+	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
+	"github.com/omni-kubespan/omni-kubespan/internal/dns"
 	"github.com/omni-kubespan/omni-kubespan/internal/kube"
+	"github.com/omni-kubespan/omni-kubespan/internal/service"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
@@ -23,7 +25,7 @@ func (p *pass) findAddresses(ctx context.Context) error {
 	found := p.decideAddresses(ctx, p.claim)
 
 	// Another instance may have seen a newer Service than our cache has.
-	if decide.HasService(p.claim.Frozen.Type) && p.kube != nil && p.kubeErr != nil && !slices.Equal(found.Endpoints, p.claim.Endpoints) {
+	if allocator.HasService(p.claim.Frozen.Type) && p.kube != nil && p.kubeErr != nil && !slices.Equal(found.Endpoints, p.claim.Endpoints) {
 		p.record(resources.LinkAddress, p.kubeProblem(p.kubeErr))
 
 		return errStop
@@ -36,27 +38,27 @@ func (p *pass) findAddresses(ctx context.Context) error {
 }
 
 // decideAddresses gathers what the decision needs, and then takes out the endpoints that are another machine's.
-func (p *pass) decideAddresses(ctx context.Context, claim decide.Claim) decide.Addresses {
-	network := decide.Network{Service: p.front, Lookup: p.lookup}
+func (p *pass) decideAddresses(ctx context.Context, claim allocator.Claim) service.Addresses {
+	network := service.Network{Service: p.front, Lookup: p.lookup}
 
 	if p.front != nil {
 		network.Warning = p.cache.Warning(p.front)
 
 		if network.Warning == "" && p.exposure != nil {
 			link, _ := p.exposure.TypedSpec().Link(resources.LinkAddress)
-			network.Warning = decide.QuotedWarning(link.Condition)
+			network.Warning = service.QuotedWarning(link.Condition)
 		}
 	}
 
 	var nodesErr error
 
-	if decide.NeedsNodes(claim, p.front) {
+	if service.NeedsNodes(claim, p.front) {
 		p.waker.Await(topicNodes, p.id)
 
 		network.Nodes, nodesErr = p.cache.Nodes()
 	}
 
-	found := decide.ChooseAddresses(claim, network)
+	found := service.ChooseAddresses(claim, network)
 
 	if errors.Is(nodesErr, kube.ErrNodesPending) {
 		p.undecided = true
@@ -79,7 +81,7 @@ func (p *pass) decideAddresses(ctx context.Context, claim decide.Claim) decide.A
 }
 
 // conflictAt says why an endpoint must not be announced. Only evidence counts: an endpoint that leads nowhere stands.
-func (p *pass) conflictAt(ctx context.Context, claim decide.Claim, endpoint netip.AddrPort, unconfirmed bool) resources.Condition {
+func (p *pass) conflictAt(ctx context.Context, claim allocator.Claim, endpoint netip.AddrPort, unconfirmed bool) resources.Condition {
 	if !slices.Contains(claim.Endpoints, endpoint) && p.announcedByOther(endpoint) {
 		p.waker.Await(topicFreePort, p.id)
 
@@ -95,7 +97,7 @@ func (p *pass) conflictAt(ctx context.Context, claim decide.Claim, endpoint neti
 	p.waker.Await(topicPort(endpoint.Port()), p.id)
 
 	for _, other := range p.othersOnPort(endpoint.Port()) {
-		if decide.LeadsTo(claim, endpoint, other) && p.stillLeadsTo(ctx, claim, endpoint, other.Name) {
+		if service.LeadsTo(claim, endpoint, other) && p.stillLeadsTo(ctx, claim, endpoint, other.Name) {
 			return resources.ReasonEndpointConflict.Because("%s now leads to the Service %s of another machine", endpoint, other.Name)
 		}
 	}
@@ -104,7 +106,7 @@ func (p *pass) conflictAt(ctx context.Context, claim decide.Claim, endpoint neti
 }
 
 // stillLeadsTo reads a Service afresh, as the cache may hold one that is gone. Without an answer, what is announced stays as it is.
-func (p *pass) stillLeadsTo(ctx context.Context, claim decide.Claim, endpoint netip.AddrPort, name string) bool {
+func (p *pass) stillLeadsTo(ctx context.Context, claim allocator.Claim, endpoint netip.AddrPort, name string) bool {
 	other, err := p.kube.Services.Get(ctx, name)
 	if err != nil {
 		p.retry = fmt.Errorf("kubernetes: %w", err)
@@ -112,7 +114,7 @@ func (p *pass) stillLeadsTo(ctx context.Context, claim decide.Claim, endpoint ne
 		return !slices.Contains(p.announced(), endpoint)
 	}
 
-	return other != nil && decide.LeadsTo(claim, endpoint, other)
+	return other != nil && service.LeadsTo(claim, endpoint, other)
 }
 
 func (p *pass) announcedByOther(endpoint netip.AddrPort) bool {
@@ -122,12 +124,12 @@ func (p *pass) announcedByOther(endpoint netip.AddrPort) bool {
 }
 
 func (p *pass) othersOnPort(port uint16) []*corev1.Service {
-	return slices.DeleteFunc(p.cache.ServicesOnPort(port), func(service *corev1.Service) bool {
-		return service.Name == resources.ServiceName(p.id) || service.Labels[resources.LabelMachineRequest] == resources.LabelValue(p.id)
+	return slices.DeleteFunc(p.cache.ServicesOnPort(port), func(svc *corev1.Service) bool {
+		return svc.Name == resources.ServiceName(p.id) || svc.Labels[resources.LabelMachineRequest] == resources.LabelValue(p.id)
 	})
 }
 
-func (p *pass) lookup(name string) decide.Answer {
+func (p *pass) lookup(name string) dns.Answer {
 	p.waker.Await(topicHost(name), p.id)
 
 	answer := p.resolver.Lookup(name)

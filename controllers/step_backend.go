@@ -14,7 +14,8 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 
-	"github.com/omni-kubespan/omni-kubespan/internal/decide"
+	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
+	"github.com/omni-kubespan/omni-kubespan/internal/service"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
@@ -33,7 +34,7 @@ func (p *pass) checkBackend(ctx context.Context) error {
 
 	var problem resources.Condition
 
-	if decide.HasService(p.claim.Frozen.Type) && len(p.claim.Settings.Selector) == 0 && p.front.DeletionTimestamp == nil {
+	if allocator.HasService(p.claim.Frozen.Type) && len(p.claim.Settings.Selector) == 0 && p.front.DeletionTimestamp == nil {
 		var err error
 
 		if problem, err = p.keepSlices(ctx); isStale(err) {
@@ -54,7 +55,7 @@ func (p *pass) checkBackend(ctx context.Context) error {
 		return nil
 	}
 
-	backends, observed := decide.Backends(p.front, endpointSlices)
+	backends, observed := service.Backends(p.front, endpointSlices)
 
 	p.status.Backends = backends
 	p.record(resources.LinkBackend, cmp.Or(problem, observed))
@@ -70,12 +71,12 @@ func (p *pass) keepSlices(ctx context.Context) (resources.Condition, error) {
 	}
 
 	// The slices come first, as the status may be lost or a backup's.
-	held, _ := decide.Backends(p.front, p.cache.Slices(p.front.Name))
+	held, _ := service.Backends(p.front, p.cache.Slices(p.front.Name))
 	if len(held) == 0 {
 		held = p.status.Backends
 	}
 
-	desired, problem := decide.BackendSlices(p.front, hosts, held, p.lookup)
+	desired, problem := service.BackendSlices(p.front, hosts, held, p.lookup)
 
 	for _, slice := range desired {
 		if err = p.saveSlice(ctx, slice); err != nil {
@@ -100,7 +101,7 @@ func (p *pass) saveSlice(ctx context.Context, desired *discoveryv1.EndpointSlice
 
 func sliceUpToDate(cached []*discoveryv1.EndpointSlice, desired *discoveryv1.EndpointSlice) bool {
 	return slices.ContainsFunc(cached, func(slice *discoveryv1.EndpointSlice) bool {
-		return slice.Name == desired.Name && equality.Semantic.DeepEqual(slice, decide.MergeSlice(slice, desired))
+		return slice.Name == desired.Name && equality.Semantic.DeepEqual(slice, service.MergeSlice(slice, desired))
 	})
 }
 
@@ -111,10 +112,10 @@ func (env *environment) writeSlice(ctx context.Context, desired *discoveryv1.End
 	case err != nil:
 	case current == nil:
 		_, err = env.kube.Slices.Create(ctx, desired)
-	case current.Labels[discoveryv1.LabelManagedBy] != decide.SliceManager && !decide.Owns(env.provider, current):
+	case current.Labels[discoveryv1.LabelManagedBy] != service.SliceManager && !service.Owns(env.provider, current):
 		err = fmt.Errorf("the EndpointSlice %s %w", current.Name, errSliceNotOurs)
-	case !equality.Semantic.DeepEqual(current, decide.MergeSlice(current, desired)):
-		_, err = env.kube.Slices.Patch(ctx, current, decide.MergeSlice(current, desired))
+	case !equality.Semantic.DeepEqual(current, service.MergeSlice(current, desired)):
+		_, err = env.kube.Slices.Patch(ctx, current, service.MergeSlice(current, desired))
 	}
 
 	return err

@@ -15,8 +15,9 @@ import (
 	"github.com/cosi-project/runtime/pkg/state/owned"
 	"github.com/siderolabs/omni/client/pkg/omni/resources/infra"
 
-	"github.com/omni-kubespan/omni-kubespan/internal/decide"
-	"github.com/omni-kubespan/omni-kubespan/internal/omnistate"
+	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
+	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
+	"github.com/omni-kubespan/omni-kubespan/internal/service"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
@@ -31,7 +32,7 @@ func (p *pass) claimPort(ctx context.Context) error {
 	switch {
 	case p.claim.Port != 0:
 		err = p.keepPort(ctx)
-	case decide.HasService(p.claim.Frozen.Type) && p.kubeErr != nil:
+	case allocator.HasService(p.claim.Frozen.Type) && p.kubeErr != nil:
 		// A Service that we cannot see may already have a port.
 		p.record(resources.LinkPortClaimed, p.kubeProblem(p.kubeErr))
 
@@ -116,7 +117,7 @@ func (p *pass) allocatePort(ctx context.Context) error {
 // choosePort proposes a port from the pool's range, or records that the pool is full.
 func (p *pass) choosePort(refused []uint16) (uint16, error) {
 	choose := func() (uint16, bool) {
-		return p.index.Choose(p.machine, decide.Candidates(p.cfg, p.selection), func(port uint16) bool {
+		return p.index.Choose(p.machine, allocator.Candidates(p.cfg, p.selection), func(port uint16) bool {
 			return slices.Contains(refused, port) || p.portHasService(port)
 		})
 	}
@@ -136,7 +137,7 @@ func (p *pass) choosePort(refused []uint16) (uint16, error) {
 		p.retryLater()
 	}
 
-	p.record(resources.LinkPortClaimed, decide.PoolFull(p.cfg, p.selection, p.machine.MachineSet))
+	p.record(resources.LinkPortClaimed, allocator.PoolFull(p.cfg, p.selection, p.machine.MachineSet))
 
 	return 0, errStop
 }
@@ -152,7 +153,7 @@ func (p *pass) tryPort(ctx context.Context, port uint16) (bool, error) {
 	claim.Port = port
 
 	// Known from the start, these save an update.
-	claim.Endpoints = slices.DeleteFunc(decide.KnownEndpoints(claim), p.announcedByOther)
+	claim.Endpoints = slices.DeleteFunc(service.KnownEndpoints(claim), p.announcedByOther)
 
 	holder, err := p.acquire(ctx, resources.ClaimID(port), claim)
 	if err != nil || holder != p.id {
@@ -165,7 +166,7 @@ func (p *pass) tryPort(ctx context.Context, port uint16) (bool, error) {
 }
 
 // acquire creates a claim unless it exists, and returns the request that holds it. A clash is a failed create, so it needs no lock.
-func (p *pass) acquire(ctx context.Context, id resource.ID, spec decide.Claim) (resource.ID, error) {
+func (p *pass) acquire(ctx context.Context, id resource.ID, spec allocator.Claim) (resource.ID, error) {
 	if p.ownClaim(id) != nil {
 		return p.id, nil
 	}
@@ -220,11 +221,11 @@ func (p *pass) bind(ctx context.Context, ids ...resource.ID) error {
 	return err
 }
 
-func (p *pass) saveClaim(ctx context.Context, id resource.ID, spec decide.Claim) error {
+func (p *pass) saveClaim(ctx context.Context, id resource.ID, spec allocator.Claim) error {
 	claim := p.ownClaim(id)
 	stored := claim.TypedSpec()
 
-	if slices.Equal(stored.Endpoints, spec.Endpoints) && slices.Equal(stored.Assigned, spec.Assigned) && decide.EncodeClaim(*stored) == decide.EncodeClaim(spec) {
+	if slices.Equal(stored.Endpoints, spec.Endpoints) && slices.Equal(stored.Assigned, spec.Assigned) && allocator.EncodeClaim(*stored) == allocator.EncodeClaim(spec) {
 		return nil
 	}
 

@@ -14,7 +14,7 @@ import (
 	"github.com/siderolabs/gen/xslices"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/omni-kubespan/omni-kubespan/internal/decide"
+	"github.com/omni-kubespan/omni-kubespan/internal/service"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
@@ -135,21 +135,21 @@ func (p *pass) heldEndpoints() []netip.AddrPort {
 
 func (p *pass) findExternalService(services []*corev1.Service) (uint16, resources.Condition) {
 	label := resources.LabelMachineRequest + "=" + resources.LabelValue(p.id)
-	services = xslices.Filter(services, func(service *corev1.Service) bool { return service.DeletionTimestamp == nil })
+	services = xslices.Filter(services, func(svc *corev1.Service) bool { return svc.DeletionTimestamp == nil })
 
 	switch len(services) {
 	case 0:
 		return 0, resources.ReasonExternalServiceMissing.Because("no Service in the namespace %s has the label %s", p.kube.Namespace(), label)
 	case 1:
 	default:
-		names := xslices.Map(services, func(service *corev1.Service) string { return service.Name })
+		names := xslices.Map(services, func(svc *corev1.Service) string { return svc.Name })
 
 		return 0, resources.ReasonMultipleServices.Because("the Services %s all have the label %s", strings.Join(names, ", "), label)
 	}
 
 	p.status.Service = p.kube.Namespace() + "/" + services[0].Name
 
-	port, problem := decide.ExternalPort(services[0])
+	port, problem := service.ExternalPort(services[0])
 	if problem.Reason == "" {
 		p.front = services[0]
 	}
@@ -209,7 +209,7 @@ func (p *pass) externalClaimID(endpoint netip.AddrPort) resource.ID {
 		}
 	}
 
-	return decide.ExternalClaimID(p.cfg, endpoint)
+	return service.ExternalClaimID(p.cfg, endpoint)
 }
 
 func (p *pass) bindEndpoints(ctx context.Context, claimed []claimedEndpoint) error {

@@ -12,8 +12,9 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/omni-kubespan/omni-kubespan/internal/decide"
+	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
 	"github.com/omni-kubespan/omni-kubespan/internal/kube"
+	"github.com/omni-kubespan/omni-kubespan/internal/service"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
@@ -63,7 +64,7 @@ func (p *pass) allocateNodePort(ctx context.Context) error {
 		}
 
 		// The port is reserved, or is that of a machine whose Service was deleted and is about to be restored.
-		if err := p.saveService(ctx, decide.WithoutNodePort(p.service)); err != nil {
+		if err := p.saveService(ctx, service.WithoutNodePort(p.service)); err != nil {
 			return p.stopOnKubeError(err)
 		}
 
@@ -96,7 +97,7 @@ func (p *pass) noNodePort() error {
 func (p *pass) askForNodePort(ctx context.Context, refused []uint16) (uint16, error) {
 	var port uint16
 
-	if !decide.Candidates(p.cfg, p.selection).IsZero() {
+	if !allocator.Candidates(p.cfg, p.selection).IsZero() {
 		var err error
 
 		if port, err = p.choosePort(refused); err != nil {
@@ -104,7 +105,7 @@ func (p *pass) askForNodePort(ctx context.Context, refused []uint16) (uint16, er
 		}
 	}
 
-	desired := decide.Service(p.provider, p.claim, p.service)
+	desired := service.Service(p.provider, p.claim, p.service)
 	desired.Spec.Ports[0].NodePort = int32(port)
 
 	return port, p.saveService(ctx, desired)
@@ -120,10 +121,10 @@ func (p *pass) stopOnKubeError(err error) error {
 	return errStop
 }
 
-func unclaimedNodePort(service *corev1.Service) uint16 {
-	if service == nil || service.Spec.Type != corev1.ServiceTypeNodePort || len(service.Spec.Ports) == 0 {
+func unclaimedNodePort(svc *corev1.Service) uint16 {
+	if svc == nil || svc.Spec.Type != corev1.ServiceTypeNodePort || len(svc.Spec.Ports) == 0 {
 		return 0
 	}
 
-	return uint16(service.Spec.Ports[0].NodePort)
+	return uint16(svc.Spec.Ports[0].NodePort)
 }

@@ -16,16 +16,17 @@ import (
 	"github.com/siderolabs/omni/client/pkg/omni/resources/infra"
 	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
 
-	"github.com/omni-kubespan/omni-kubespan/internal/decide"
-	"github.com/omni-kubespan/omni-kubespan/internal/omnistate"
-	"github.com/omni-kubespan/omni-kubespan/internal/talospatch"
+	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
+	"github.com/omni-kubespan/omni-kubespan/internal/kubespan"
+	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
+	"github.com/omni-kubespan/omni-kubespan/internal/talosconfig"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
 // writePatch has the patch request announce the claim's endpoints.
 func (p *pass) writePatch(ctx context.Context) error {
-	setup := decide.Setup{Form: p.status.Form, EnabledBy: p.status.EnabledBy}
-	desired, warnings := decide.MachinePatch(p.cfg.KubeSpan, setup, p.claim.Settings, p.claim.Endpoints)
+	setup := kubespan.Setup{Form: p.status.Form, EnabledBy: p.status.EnabledBy}
+	desired, warnings := kubespan.MachinePatch(p.cfg.KubeSpan, setup, p.claim.Settings, p.claim.Endpoints)
 	p.status.Warnings = append(p.status.Warnings, warnings...)
 
 	if p.patch != nil && !p.ownsPatch() {
@@ -74,7 +75,7 @@ func (p *pass) writePatch(ctx context.Context) error {
 	return nil
 }
 
-func (p *pass) savePatch(ctx context.Context, desired talospatch.Patch) error {
+func (p *pass) savePatch(ctx context.Context, desired talosconfig.Patch) error {
 	patch := infra.NewConfigPatchRequest(p.provider.PatchID(p.id))
 	if p.patch != nil {
 		patch = p.patch.DeepCopy().(*infra.ConfigPatchRequest) //nolint:errcheck,forcetypeassert // a copy has the same type
@@ -84,7 +85,7 @@ func (p *pass) savePatch(ctx context.Context, desired talospatch.Patch) error {
 	patch.Metadata().Labels().Set(omni.LabelInfraProviderID, string(p.provider))
 	patch.Metadata().Labels().Set(omni.LabelMachineRequest, p.id)
 	patch.Metadata().Labels().Set(resources.LabelMachineRequest, p.id)
-	patch.Metadata().Annotations().Set(resources.AnnotationClaim, decide.EncodeClaim(p.claim))
+	patch.Metadata().Annotations().Set(resources.AnnotationClaim, allocator.EncodeClaim(p.claim))
 
 	sameData := p.patch != nil && desired.Matches(omnistate.PatchData(p.patch))
 	if sameData && patch.Metadata().Equal(*p.patch.Metadata()) {
@@ -200,12 +201,12 @@ func (p *pass) ownsPatch() bool {
 }
 
 // storedPatch is empty if there is no patch request, or somebody has made it unreadable.
-func (p *pass) storedPatch() talospatch.Patch {
+func (p *pass) storedPatch() talosconfig.Patch {
 	if !p.ownsPatch() {
-		return talospatch.Patch{}
+		return talosconfig.Patch{}
 	}
 
-	stored, _ := talospatch.Decode(omnistate.PatchData(p.patch)) //nolint:errcheck // it is about to be rewritten
+	stored, _ := talosconfig.Decode(omnistate.PatchData(p.patch)) //nolint:errcheck // it is about to be rewritten
 
 	return stored
 }

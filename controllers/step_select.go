@@ -8,14 +8,15 @@ import (
 	"context"
 	"slices"
 
-	"github.com/omni-kubespan/omni-kubespan/internal/decide"
+	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
+	"github.com/omni-kubespan/omni-kubespan/internal/service"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
 // selectMachine decides whether the machine is exposed, and under which claim. One that has an endpoint keeps it, whatever the config says now.
 func (p *pass) selectMachine(ctx context.Context) (bool, error) {
-	p.machine = decide.MachineOf(p.request, p.requestStatus)
-	p.selection = decide.Select(p.cfg, p.machine)
+	p.machine = allocator.MachineOf(p.request, p.requestStatus)
+	p.selection = allocator.Select(p.cfg, p.machine)
 	p.status = resources.KubeSpanExposureSpec{MachineSet: p.machine.MachineSet, MachineID: p.machine.MachineID, TalosVersion: p.machine.TalosVersion}
 
 	// A step that is not reached leaves its part as it was.
@@ -33,7 +34,7 @@ func (p *pass) selectMachine(ctx context.Context) (bool, error) {
 	}
 
 	if held, ok := p.heldClaim(); ok {
-		p.claim, p.status.Warnings = decide.Refresh(p.cfg, held, p.machine, p.selection, p.exposure)
+		p.claim, p.status.Warnings = allocator.Refresh(p.cfg, held, p.machine, p.selection, p.exposure)
 		p.status.Pool = p.claim.Pool
 		p.record(resources.LinkSelected, resources.Condition{})
 
@@ -52,7 +53,7 @@ func (p *pass) selectMachine(ctx context.Context) (bool, error) {
 	if p.selection.OK() {
 		var err error
 
-		if p.claim, err = decide.NewClaim(p.cfg, p.selection.Pool, p.machine); err != nil {
+		if p.claim, err = allocator.NewClaim(p.cfg, p.selection.Pool, p.machine); err != nil {
 			problem = resources.ReasonInvalidBackend.Because("%v", err)
 		}
 	}
@@ -64,7 +65,7 @@ func (p *pass) selectMachine(ctx context.Context) (bool, error) {
 }
 
 // heldClaim returns the claim that the machine already has. Where Omni has lost it, the Service and the patch request each have a copy.
-func (p *pass) heldClaim() (decide.Claim, bool) {
+func (p *pass) heldClaim() (allocator.Claim, bool) {
 	bound := p.boundIDs()
 
 	for _, id := range bound {
@@ -79,12 +80,12 @@ func (p *pass) heldClaim() (decide.Claim, bool) {
 		copies = append(copies, p.patch.Metadata().Annotations().Raw())
 	}
 
-	if decide.MadeFor(p.provider, p.id, p.service) {
+	if service.MadeFor(p.provider, p.id, p.service) {
 		copies = append(copies, p.service.Annotations)
 	}
 
 	for _, annotations := range copies {
-		if claim, ok := decide.DecodeClaim(annotations); ok && claim.MachineRequest == p.id {
+		if claim, ok := allocator.DecodeClaim(annotations); ok && claim.MachineRequest == p.id {
 			claim.Endpoints = p.announced()
 
 			if own := p.ownClaim(resources.ClaimID(claim.Port)); own != nil {
@@ -100,7 +101,7 @@ func (p *pass) heldClaim() (decide.Claim, bool) {
 		return *p.claims[0].TypedSpec(), true
 	}
 
-	return decide.Claim{}, false
+	return allocator.Claim{}, false
 }
 
 // startExposure creates the exposure. It is written first, so that all that follows can be found and removed through it.

@@ -14,8 +14,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 
-	"github.com/omni-kubespan/omni-kubespan/internal/decide"
+	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
 	"github.com/omni-kubespan/omni-kubespan/internal/kube"
+	"github.com/omni-kubespan/omni-kubespan/internal/service"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
@@ -23,7 +24,7 @@ var errNoKubernetes = errors.New("this machine has a Service, but no Kubernetes 
 
 // keepService creates the Service, or restores our fields of it. It never deletes one to try again.
 func (p *pass) keepService(ctx context.Context) error {
-	if !decide.HasService(p.claim.Frozen.Type) {
+	if !allocator.HasService(p.claim.Frozen.Type) {
 		p.recordUnused(resources.LinkService)
 
 		return nil
@@ -38,7 +39,7 @@ func (p *pass) keepService(ctx context.Context) error {
 	problem := p.serviceBlocked()
 
 	if problem.Reason == "" {
-		err := p.saveService(ctx, decide.Service(p.provider, p.claim, p.service))
+		err := p.saveService(ctx, service.Service(p.provider, p.claim, p.service))
 
 		switch {
 		case isStale(err):
@@ -54,7 +55,7 @@ func (p *pass) keepService(ctx context.Context) error {
 
 	p.record(resources.LinkService, problem)
 
-	if decide.MadeFor(p.provider, p.id, p.service) {
+	if service.MadeFor(p.provider, p.id, p.service) {
 		p.front, p.status.Service = p.service, p.kube.Namespace()+"/"+p.service.Name
 	}
 
@@ -88,7 +89,7 @@ func (p *pass) serviceBlocked() resources.Condition {
 	switch {
 	case p.service == nil:
 		return p.rivalService()
-	case !decide.MadeFor(p.provider, p.id, p.service):
+	case !service.MadeFor(p.provider, p.id, p.service):
 		// Without our label it is not watched.
 		p.retryLater()
 
@@ -111,9 +112,9 @@ func (p *pass) rivalService() resources.Condition {
 		others := p.othersOnPort(p.claim.Port)
 
 		i := slices.IndexFunc(others, func(other *corev1.Service) bool {
-			claim, _ := decide.DecodeClaim(other.Annotations)
+			claim, _ := allocator.DecodeClaim(other.Annotations)
 
-			return decide.Owns(p.provider, other) && claim.Port == p.claim.Port
+			return service.Owns(p.provider, other) && claim.Port == p.claim.Port
 		})
 
 		switch {
@@ -127,8 +128,8 @@ func (p *pass) rivalService() resources.Condition {
 	}
 }
 
-func terminating(service *corev1.Service) resources.Condition {
-	return resources.ReasonServiceTerminating.Because("the Service %s is being deleted, and has the finalizers %v", service.Name, service.Finalizers)
+func terminating(svc *corev1.Service) resources.Condition {
+	return resources.ReasonServiceTerminating.Because("the Service %s is being deleted, and has the finalizers %v", svc.Name, svc.Finalizers)
 }
 
 func (p *pass) saveService(ctx context.Context, desired *corev1.Service) error {
@@ -195,9 +196,9 @@ func (p *pass) takeBackLateService(ctx context.Context) (err error) {
 		return err
 	}
 
-	service, err := p.kube.Services.Get(ctx, resources.ServiceName(p.id))
-	if err == nil && service != nil && decide.Owns(p.provider, service) {
-		_, err = p.kube.Services.Delete(ctx, service)
+	svc, err := p.kube.Services.Get(ctx, resources.ServiceName(p.id))
+	if err == nil && svc != nil && service.Owns(p.provider, svc) {
+		_, err = p.kube.Services.Delete(ctx, svc)
 	}
 
 	return err

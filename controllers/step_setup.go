@@ -8,8 +8,8 @@ import (
 	"slices"
 
 	"github.com/omni-kubespan/omni-kubespan/config"
-	"github.com/omni-kubespan/omni-kubespan/internal/decide"
-	"github.com/omni-kubespan/omni-kubespan/internal/talospatch"
+	"github.com/omni-kubespan/omni-kubespan/internal/kubespan"
+	"github.com/omni-kubespan/omni-kubespan/internal/talosconfig"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
@@ -21,11 +21,11 @@ func (p *pass) chooseSetup() {
 	p.status.Warnings = append(p.status.Warnings, warnings...)
 }
 
-func (p *pass) decideSetup() (setup decide.Setup, warnings []resources.Condition) {
+func (p *pass) decideSetup() (setup kubespan.Setup, warnings []resources.Condition) {
 	enable := p.cfg.KubeSpan.Enable
 
 	if p.clusters == nil {
-		return p.blindSetup(decide.SetupInput{Enable: enable})
+		return p.blindSetup(kubespan.SetupInput{Enable: enable})
 	}
 
 	view := p.clusters.viewFor(p.id)
@@ -39,19 +39,19 @@ func (p *pass) decideSetup() (setup decide.Setup, warnings []resources.Condition
 			enable = config.EnableAuto
 		}
 
-		return p.blindSetup(decide.SetupInput{Enable: enable, AwaitsView: true})
+		return p.blindSetup(kubespan.SetupInput{Enable: enable, AwaitsView: true})
 	}
 
 	stored := p.storedPatch()
 
-	view.Machine(p.machine, func(sight decide.Sight) resources.Form {
+	view.Machine(p.machine, func(sight kubespan.Sight) resources.Form {
 		switch {
 		case sight.Changing:
 			setup, warnings = p.standingSetup()
 		case sight.Plan.Cluster == "" && !sight.Applying.Forms.Any():
-			setup, warnings = p.blindSetup(decide.SetupInput{Enable: enable, Running: sight.Talos})
+			setup, warnings = p.blindSetup(kubespan.SetupInput{Enable: enable, Running: sight.Talos})
 		default:
-			setup, warnings = decide.SetupInSight(sight, stored, enable)
+			setup, warnings = kubespan.SetupInSight(sight, stored, enable)
 		}
 
 		return setup.Form
@@ -61,8 +61,8 @@ func (p *pass) decideSetup() (setup decide.Setup, warnings []resources.Condition
 }
 
 // blindSetup adds what the provider key sees to in, and decides. It does not overrule what was decided on more.
-func (p *pass) blindSetup(in decide.SetupInput) (decide.Setup, []resources.Condition) {
-	in.Talos, in.Set = p.talosVersion(), p.index.SetupOf(p.machine.MachineSet)
+func (p *pass) blindSetup(in kubespan.SetupInput) (kubespan.Setup, []resources.Condition) {
+	in.Talos, in.Set = p.talosVersion(), p.census.Load().SetupOf(p.machine.MachineSet)
 
 	switch {
 	case p.status.Cluster != "":
@@ -70,21 +70,21 @@ func (p *pass) blindSetup(in decide.SetupInput) (decide.Setup, []resources.Condi
 	case !p.ownsPatch() && len(p.status.Endpoints) == 0:
 		in.Inherits = true
 	case p.status.Form != resources.FormUnknown:
-		in.Recorded = decide.RecordedSetup(p.status)
+		in.Recorded = kubespan.RecordedSetup(p.status)
 	default:
 		// The exposure may be lost, or a write behind the patch.
 		if stored := p.storedPatch(); stored.Enable {
-			in.Recorded = decide.Setup{Form: stored.Form, EnabledBy: resources.EnabledByMachine}
+			in.Recorded = kubespan.Setup{Form: stored.Form, EnabledBy: resources.EnabledByMachine}
 		} else {
 			in.Recorded.Form = stored.Form
 		}
 	}
 
-	return decide.ChooseSetup(in)
+	return kubespan.ChooseSetup(in)
 }
 
 // standingSetup leaves the patch as it is, and the warnings too, so that nothing flaps with the Operator key's connection.
-func (p *pass) standingSetup() (decide.Setup, []resources.Condition) {
+func (p *pass) standingSetup() (kubespan.Setup, []resources.Condition) {
 	var warnings []resources.Condition
 
 	if p.exposure != nil {
@@ -93,7 +93,7 @@ func (p *pass) standingSetup() (decide.Setup, []resources.Condition) {
 		})
 	}
 
-	return decide.StandingSetup(decide.RecordedSetup(p.status), p.storedPatch(), p.cfg.KubeSpan, p.claim.Settings), warnings
+	return kubespan.StandingSetup(kubespan.RecordedSetup(p.status), p.storedPatch(), p.cfg.KubeSpan, p.claim.Settings), warnings
 }
 
 var setupReasons = []resources.Reason{
@@ -102,12 +102,12 @@ var setupReasons = []resources.Reason{
 }
 
 // talosVersion returns the zero version, which knows no document, if the request's cannot be read.
-func (p *pass) talosVersion() talospatch.Version {
-	version, _ := talospatch.ParseVersion(p.machine.TalosVersion) //nolint:errcheck // selection reports it
+func (p *pass) talosVersion() talosconfig.Version {
+	version, _ := talosconfig.ParseVersion(p.machine.TalosVersion) //nolint:errcheck // selection reports it
 
 	// A request keeps its version for life. This form was chosen for the one to which the Operator key saw the machine upgraded.
 	if p.status.Cluster != "" && !version.Knows(p.status.Form) {
-		return talospatch.FirstWithDocument()
+		return talosconfig.FirstWithDocument()
 	}
 
 	return version

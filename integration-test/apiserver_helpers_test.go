@@ -19,7 +19,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/omni-kubespan/omni-kubespan/integration-test/harness"
-	"github.com/omni-kubespan/omni-kubespan/internal/talospatch"
+	"github.com/omni-kubespan/omni-kubespan/internal/talosconfig"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
@@ -122,7 +122,7 @@ func (env apiEnv) waitNames(machine string, names ...string) {
 	harness.WaitResource(env.Omni, env.patch(machine), func(patch *omni.ConfigPatch) bool {
 		text, err := harness.PatchText(patch)
 
-		return err == nil && slices.Equal(talospatch.DecodeCertSANs([]byte(text)), names)
+		return err == nil && slices.Equal(talosconfig.DecodeCertSANs([]byte(text)), names)
 	})
 }
 

@@ -19,7 +19,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/omni-kubespan/omni-kubespan/integration-test/harness"
-	"github.com/omni-kubespan/omni-kubespan/internal/talospatch"
+	"github.com/omni-kubespan/omni-kubespan/internal/talosconfig"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
@@ -350,7 +350,7 @@ func TestAPIServerPatchOfAGoneMachineIsRemoved(t *testing.T) {
 	late := infra.NewConfigPatchRequest(env.Provider.APIServerPatchID(apiSet + "-abcdef"))
 	late.Metadata().Labels().Set(omni.LabelMachineRequest, apiSet+"-abcdef")
 	late.Metadata().Labels().Set(resources.LabelAPIServer, apiSet)
-	require.NoError(t, late.TypedSpec().Value.SetUncompressedData([]byte(talospatch.CertSANs{"203.0.113.11"}.Legacy())))
+	require.NoError(t, late.TypedSpec().Value.SetUncompressedData([]byte(talosconfig.CertSANs{"203.0.113.11"}.Legacy())))
 	require.NoError(t, env.ProviderState().Create(t.Context(), late, state.WithCreateOwner(env.Provider.PatchRequestOwner())))
 
 	env.Run(noAPIServerConfig)

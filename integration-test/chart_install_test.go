@@ -24,8 +24,8 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/omni-kubespan/omni-kubespan/integration-test/harness"
-	"github.com/omni-kubespan/omni-kubespan/internal/sandbox"
-	"github.com/omni-kubespan/omni-kubespan/internal/sandbox/kubeserver"
+	"github.com/omni-kubespan/omni-kubespan/internal/testing/kubeserver"
+	"github.com/omni-kubespan/omni-kubespan/internal/testing/sandbox"
 )
 
 // chartRelease names the release, its namespace and its Deployment. The VMs are in another namespace.

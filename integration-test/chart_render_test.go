@@ -29,7 +29,7 @@ import (
 
 	"github.com/omni-kubespan/omni-kubespan/config"
 	"github.com/omni-kubespan/omni-kubespan/internal/kube"
-	"github.com/omni-kubespan/omni-kubespan/internal/sandbox/kubeserver/process"
+	"github.com/omni-kubespan/omni-kubespan/internal/testing/kubeserver/process"
 )
 
 const (

@@ -19,8 +19,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/omni-kubespan/omni-kubespan/integration-test/harness"
-	"github.com/omni-kubespan/omni-kubespan/internal/inventory"
-	"github.com/omni-kubespan/omni-kubespan/internal/sandbox"
+	"github.com/omni-kubespan/omni-kubespan/internal/snapshot"
+	"github.com/omni-kubespan/omni-kubespan/internal/testing/sandbox"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
@@ -58,7 +58,7 @@ func cleanupLeft(t *testing.T, env *harness.Env) []string {
 	var left []string
 
 	add := func(kind resource.Resource, query ...resource.LabelQueryOption) {
-		all, err := inventory.Snapshot(t.Context(), env.State, kind, query...)
+		all, err := snapshot.Snapshot(t.Context(), env.State, kind, query...)
 		require.NoError(t, err)
 
 		for _, res := range all {
@@ -124,7 +124,7 @@ func cleanupCluster(t *testing.T, env *harness.Env, name string) (string, string
 func cleanupPatches(t *testing.T, env *harness.Env, key, value string) []*omni.ConfigPatch {
 	t.Helper()
 
-	patches, err := inventory.Snapshot(t.Context(), env.State, omni.NewConfigPatch(""), resource.LabelEqual(key, value))
+	patches, err := snapshot.Snapshot(t.Context(), env.State, omni.NewConfigPatch(""), resource.LabelEqual(key, value))
 	require.NoError(t, err)
 
 	return patches

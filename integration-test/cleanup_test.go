@@ -26,7 +26,7 @@ import (
 
 	"github.com/omni-kubespan/omni-kubespan/integration-test/harness"
 	"github.com/omni-kubespan/omni-kubespan/internal/kube"
-	"github.com/omni-kubespan/omni-kubespan/internal/sandbox"
+	"github.com/omni-kubespan/omni-kubespan/internal/testing/sandbox"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 

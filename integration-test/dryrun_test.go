@@ -18,7 +18,7 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 
 	"github.com/omni-kubespan/omni-kubespan/integration-test/harness"
-	"github.com/omni-kubespan/omni-kubespan/internal/sandbox"
+	"github.com/omni-kubespan/omni-kubespan/internal/testing/sandbox"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 

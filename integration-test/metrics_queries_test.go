@@ -22,7 +22,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/omni-kubespan/omni-kubespan/integration-test/harness"
-	"github.com/omni-kubespan/omni-kubespan/internal/sandbox/kubeserver/process"
+	"github.com/omni-kubespan/omni-kubespan/internal/testing/kubeserver/process"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 

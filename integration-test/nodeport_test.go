@@ -14,7 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/omni-kubespan/omni-kubespan/integration-test/harness"
-	"github.com/omni-kubespan/omni-kubespan/internal/sandbox/kubeserver"
+	"github.com/omni-kubespan/omni-kubespan/internal/testing/kubeserver"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 

@@ -21,8 +21,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/omni-kubespan/omni-kubespan/integration-test/harness"
-	"github.com/omni-kubespan/omni-kubespan/internal/sandbox"
-	"github.com/omni-kubespan/omni-kubespan/internal/talospatch"
+	"github.com/omni-kubespan/omni-kubespan/internal/talosconfig"
+	"github.com/omni-kubespan/omni-kubespan/internal/testing/sandbox"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
@@ -178,7 +178,7 @@ func (c *opCluster) describe(id resource.ID) (string, error) {
 		return "", err
 	}
 
-	decoded, err := talospatch.Decode([]byte(text))
+	decoded, err := talosconfig.Decode([]byte(text))
 	words := map[string]bool{"on": decoded.Enable, "mtu": decoded.MTU == 1320, "hide": decoded.HideLocalEndpoints}
 
 	maps.DeleteFunc(words, func(_ string, has bool) bool { return !has })

@@ -18,7 +18,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/omni-kubespan/omni-kubespan/integration-test/harness"
-	"github.com/omni-kubespan/omni-kubespan/internal/plan"
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/plan"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 

@@ -20,7 +20,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/omni-kubespan/omni-kubespan/integration-test/harness"
-	"github.com/omni-kubespan/omni-kubespan/internal/sandbox/kubeserver"
+	"github.com/omni-kubespan/omni-kubespan/internal/testing/kubeserver"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 

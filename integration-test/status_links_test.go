@@ -16,7 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/omni-kubespan/omni-kubespan/integration-test/harness"
-	"github.com/omni-kubespan/omni-kubespan/internal/status"
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/status"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 

@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/omni-kubespan/omni-kubespan/integration-test/harness"
-	"github.com/omni-kubespan/omni-kubespan/internal/status"
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/status"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 

@@ -18,10 +18,10 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/omni-kubespan/omni-kubespan/internal/decide"
 	"github.com/omni-kubespan/omni-kubespan/internal/kube"
-	"github.com/omni-kubespan/omni-kubespan/internal/omniconn"
-	"github.com/omni-kubespan/omni-kubespan/internal/omnikey"
+	"github.com/omni-kubespan/omni-kubespan/internal/omni/omniconn"
+	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnikey"
+	"github.com/omni-kubespan/omni-kubespan/internal/service"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
@@ -30,7 +30,7 @@ type script struct {
 	exposure, binding, status *resources.KubeSpanExposure
 	claim                     *resources.AllocatedEndpoint
 	patch                     *infra.ConfigPatchRequest
-	service                   *corev1.Service
+	svc                       *corev1.Service
 	event                     *corev1.Event
 }
 
@@ -68,7 +68,7 @@ func (s *site) scripts(ctx context.Context) ([]script, error) {
 		ports[claims[0].TypedSpec().Port] = true
 		scripts = append(scripts, script{
 			exposure: exposures[0], binding: exposures[bound], status: exposures[len(exposures)-1], claim: claims[0], patch: patches[0],
-			service: decide.Service(provider, *claims[0].TypedSpec(), nil), event: event,
+			svc: service.Service(provider, *claims[0].TypedSpec(), nil), event: event,
 		})
 	}
 
@@ -138,7 +138,7 @@ func (c bareClients) play(ctx context.Context, s script) error {
 		return err
 	}
 
-	service, err := c.kube.Services.Create(ctx, s.service)
+	svc, err := c.kube.Services.Create(ctx, s.svc)
 	if err != nil {
 		return err
 	}
@@ -151,7 +151,7 @@ func (c bareClients) play(ctx context.Context, s script) error {
 		return err
 	}
 
-	return c.kube.RecordEvent(ctx, service, s.event.Type, s.event.Reason, s.event.Message)
+	return c.kube.RecordEvent(ctx, svc, s.event.Type, s.event.Reason, s.event.Message)
 }
 
 func (c bareClients) create(ctx context.Context, res resource.Resource) error {

@@ -15,7 +15,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/omni-kubespan/omni-kubespan/internal/decide"
+	"github.com/omni-kubespan/omni-kubespan/internal/service"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
@@ -29,17 +29,17 @@ func (s *site) assign(ctx context.Context, machine resource.ID, addr netip.Addr)
 // bringUp gives each Service its address and the EndpointSlice of a running pod, which the product then holds in memory too.
 func (s *site) bringUp(ctx context.Context) error {
 	return inParallel(ctx, len(s.machines), func(ctx context.Context, i int) error {
-		service, err := s.assign(ctx, s.machines[i], netip.MustParseAddr(declaredAddress))
+		svc, err := s.assign(ctx, s.machines[i], netip.MustParseAddr(declaredAddress))
 		if err != nil {
 			return err
 		}
 
-		slice := decide.EndpointSlice(service, corev1.IPv4Protocol, []netip.Addr{netip.AddrFrom4([4]byte{10, 244, byte(i >> 8), byte(i)})})
+		slice := service.EndpointSlice(svc, corev1.IPv4Protocol, []netip.Addr{netip.AddrFrom4([4]byte{10, 244, byte(i >> 8), byte(i)})})
 		slice.Labels[discoveryv1.LabelManagedBy] = "endpointslice-controller.k8s.io"
 
 		pod := &slice.Endpoints[0]
 		pod.NodeName, pod.Conditions.Serving, pod.Conditions.Terminating = new(fmt.Sprintf("node-%03d", i%100)), new(true), new(false)
-		pod.TargetRef = &corev1.ObjectReference{Kind: "Pod", Namespace: namespace, Name: "virt-launcher-" + s.machines[i], UID: service.UID}
+		pod.TargetRef = &corev1.ObjectReference{Kind: "Pod", Namespace: namespace, Name: "virt-launcher-" + s.machines[i], UID: svc.UID}
 
 		_, err = s.kube.Client().DiscoveryV1().EndpointSlices(namespace).Create(ctx, slice, metav1.CreateOptions{})
 

@@ -13,8 +13,8 @@ import (
 	"github.com/cosi-project/runtime/pkg/resource"
 	"github.com/siderolabs/omni/client/pkg/omni/resources/infra"
 
-	"github.com/omni-kubespan/omni-kubespan/internal/omnistate"
-	"github.com/omni-kubespan/omni-kubespan/internal/sandbox"
+	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
+	"github.com/omni-kubespan/omni-kubespan/internal/testing/sandbox"
 )
 
 // moves has the load balancer move Services, one at a time. Each clock starts before the write to the Service, so it includes that write.

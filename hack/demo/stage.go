@@ -16,9 +16,9 @@ import (
 	"github.com/cosi-project/runtime/pkg/safe"
 	"github.com/siderolabs/omni/client/pkg/omni/resources/system"
 
-	"github.com/omni-kubespan/omni-kubespan/internal/sandbox"
-	"github.com/omni-kubespan/omni-kubespan/internal/sandbox/kubeserver"
-	"github.com/omni-kubespan/omni-kubespan/internal/sandbox/kubeserver/process"
+	"github.com/omni-kubespan/omni-kubespan/internal/testing/kubeserver"
+	"github.com/omni-kubespan/omni-kubespan/internal/testing/kubeserver/process"
+	"github.com/omni-kubespan/omni-kubespan/internal/testing/sandbox"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 

@@ -14,8 +14,8 @@ import (
 
 	"github.com/siderolabs/gen/xslices"
 
-	"github.com/omni-kubespan/omni-kubespan/internal/sandbox"
-	"github.com/omni-kubespan/omni-kubespan/internal/sandbox/guests"
+	"github.com/omni-kubespan/omni-kubespan/internal/testing/guests"
+	"github.com/omni-kubespan/omni-kubespan/internal/testing/sandbox"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 

@@ -10,7 +10,7 @@ var apiServerMutants = []mutant{
 		edits: []edit{{"controllers/apiserver_pass.go", "{ return slices.Contains(p.requests, id) }", "{ return true }"}},
 	},
 	{
-		name: "apiserver/emptied-when-cut-off", pkg: "internal/decide", test: "TestServeBackends", says: "uuu",
-		edits: []edit{{"internal/decide/apiserver_backends.go", "(inDoubt && slices.Contains(served, backend.Address))", "(inDoubt && len(served) < 0)"}},
+		name: "apiserver/emptied-when-cut-off", pkg: "internal/apiserver", test: "TestServeBackends", says: "uuu",
+		edits: []edit{{"internal/apiserver/serving.go", "(inDoubt && slices.Contains(served, backend.Address))", "(inDoubt && len(served) < 0)"}},
 	},
 }

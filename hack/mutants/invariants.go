@@ -26,8 +26,8 @@ var invariantMutants = []mutant{
 		edits: []edit{{"controllers/release.go", "known := p.exposure != nil || len(p.claims) > 0", "known := true"}},
 	},
 	{
-		name: "invariant-3/document-sent-to-any-version", pkg: "internal/talospatch", test: "TestNoVersionGetsADocumentThatItDoesNotKnow", says: "KubeSpanConfig",
-		edits: []edit{{"internal/talospatch/patch.go", "case p.configuresKubeSpan() && !version.Knows(p.Form):", "case false:"}},
+		name: "invariant-3/document-sent-to-any-version", pkg: "internal/talosconfig", test: "TestNoVersionGetsADocumentThatItDoesNotKnow", says: "KubeSpanConfig",
+		edits: []edit{{"internal/talosconfig/patch.go", "case p.configuresKubeSpan() && !version.Knows(p.Form):", "case false:"}},
 	},
 	{
 		name: "invariant-4/port-not-claimed-by-its-id", pkg: integration, test: "TestAPortThatAnotherInstanceClaimsFirstIsNotUsed", says: "52001",
@@ -35,11 +35,11 @@ var invariantMutants = []mutant{
 	},
 	{
 		name: "invariant-4/patch-without-a-claim-overlooked", pkg: integration, test: "TestAnExternalEndpointIsNotTakenWhileAPatchHasIt", says: "waited",
-		edits: []edit{{"internal/index/index.go", "if claim.Frozen.Type == resources.PoolExternal {", "if false {"}},
+		edits: []edit{{"internal/allocator/index.go", "if claim.Frozen.Type == resources.PoolExternal {", "if false {"}},
 	},
 	{
 		name: "invariant-5/any-service-of-our-name-is-ours", pkg: integration, test: "TestAServiceOfOurNameThatIsNotOursIsLeftAlone", says: "KubeSpanExposures",
-		edits: []edit{{"internal/decide/service.go", "return ok && claim.MachineRequest == request", "return !ok || claim.MachineRequest == request"}},
+		edits: []edit{{"internal/service/desired.go", "return ok && claim.MachineRequest == request", "return !ok || claim.MachineRequest == request"}},
 	},
 	{
 		name: "invariant-6/patch-written-without-a-difference", pkg: integration, test: "TestWhatAReleaseStoredOpensWithNoWrite", says: "come to rest",
@@ -47,16 +47,16 @@ var invariantMutants = []mutant{
 	},
 	{
 		name: "invariant-7/full-pool-without-a-reason", pkg: integration, test: "TestAMachineWaitsForAFullPool", says: "KubeSpanExposures",
-		edits: []edit{{"controllers/step_claim.go", "p.record(resources.LinkPortClaimed, decide.PoolFull(p.cfg, p.selection, p.machine.MachineSet))", ""}},
+		edits: []edit{{"controllers/step_claim.go", "p.record(resources.LinkPortClaimed, allocator.PoolFull(p.cfg, p.selection, p.machine.MachineSet))", ""}},
 	},
 	{
-		name: "invariant-8/frozen-settings-follow-the-pool", pkg: "internal/decide", test: "TestEditsThatWouldCutAMachineOffAreNotApplied", says: "Not equal",
-		edits: []edit{{"internal/decide/claim.go", "claim.Settings = liveSettings(claim, pool)", "claim.Frozen = frozenOf(pool)"}},
+		name: "invariant-8/frozen-settings-follow-the-pool", pkg: "internal/allocator", test: "TestEditsThatWouldCutAMachineOffAreNotApplied", says: "Not equal",
+		edits: []edit{{"internal/allocator/claim.go", "claim.Settings = liveSettings(claim, pool)", "claim.Frozen = frozenOf(pool)"}},
 	},
 	{
 		name: "invariant-8/unselected-machine-released", pkg: integration, test: "TestAConfigEditNeverCutsOffALiveMachine", says: "KubeSpanExposures",
 		edits: []edit{{
-			"controllers/pass.go", "if !isLive(p.request) {", "if !isLive(p.request) || !decide.Select(p.cfg, decide.MachineOf(p.request, nil)).Selected {",
+			"controllers/pass.go", "if !isLive(p.request) {", "if !isLive(p.request) || !allocator.Select(p.cfg, allocator.MachineOf(p.request, nil)).Selected {",
 		}},
 	},
 }

@@ -16,7 +16,7 @@ var table = slices.Concat(invariantMutants, faultMutants, apiServerMutants)
 var faultMutants = []mutant{
 	{
 		name: "faults/endpoint-dropped-with-its-address", pkg: faultSuite, test: faultTest, says: "lost its endpoint without cause",
-		edits: []edit{{"internal/decide/addresses.go", "case len(held) > 0:", "case false:"}},
+		edits: []edit{{"internal/service/addresses.go", "case len(held) > 0:", "case false:"}},
 	},
 	{
 		name: "faults/port-freed-before-its-service", pkg: faultSuite, test: faultTest, says: "was freed while its Service",
@@ -31,6 +31,6 @@ var faultMutants = []mutant{
 	},
 	{
 		name: "faults/foreign-annotations-wiped", pkg: faultSuite, test: faultTest, says: "lost the load balancer's annotation",
-		edits: []edit{{"internal/decide/service.go", "overlay(service.Annotations,", "overlay(nil,"}},
+		edits: []edit{{"internal/service/desired.go", "overlay(service.Annotations,", "overlay(nil,"}},
 	},
 }

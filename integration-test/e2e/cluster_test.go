@@ -25,8 +25,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/yaml"
 	"k8s.io/client-go/dynamic"
 
-	"github.com/omni-kubespan/omni-kubespan/internal/sandbox/kubeserver"
-	"github.com/omni-kubespan/omni-kubespan/internal/sandbox/kubeserver/process"
+	"github.com/omni-kubespan/omni-kubespan/internal/testing/kubeserver"
+	"github.com/omni-kubespan/omni-kubespan/internal/testing/kubeserver/process"
 )
 
 const (

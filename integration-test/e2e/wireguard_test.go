@@ -21,7 +21,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/omni-kubespan/omni-kubespan/internal/sandbox/kubeserver/process"
+	"github.com/omni-kubespan/omni-kubespan/internal/testing/kubeserver/process"
 )
 
 // talosKubeSpanPort is fixed by Talos. It is not taken from the product, so that a wrong port there fails the tests.

@@ -15,7 +15,7 @@ import (
 	"github.com/siderolabs/omni/client/pkg/omni/resources/infra"
 
 	"github.com/omni-kubespan/omni-kubespan/integration-test/harness"
-	"github.com/omni-kubespan/omni-kubespan/internal/sandbox"
+	"github.com/omni-kubespan/omni-kubespan/internal/testing/sandbox"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 

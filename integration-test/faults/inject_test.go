@@ -21,7 +21,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/omni-kubespan/omni-kubespan/internal/sandbox"
+	"github.com/omni-kubespan/omni-kubespan/internal/testing/sandbox"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 

@@ -19,8 +19,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes"
 
-	"github.com/omni-kubespan/omni-kubespan/internal/sandbox"
-	"github.com/omni-kubespan/omni-kubespan/internal/sandbox/kubeserver"
+	"github.com/omni-kubespan/omni-kubespan/internal/testing/kubeserver"
+	"github.com/omni-kubespan/omni-kubespan/internal/testing/sandbox"
 )
 
 // Env is one test's world: an Omni with a running VM provider, and a Kubernetes namespace. It ends with the test.

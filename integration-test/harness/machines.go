@@ -16,7 +16,7 @@ import (
 	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
 	"github.com/stretchr/testify/require"
 
-	"github.com/omni-kubespan/omni-kubespan/internal/sandbox"
+	"github.com/omni-kubespan/omni-kubespan/internal/testing/sandbox"
 )
 
 // SetOption changes the machines of a set.

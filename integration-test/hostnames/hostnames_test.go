@@ -21,7 +21,7 @@ import (
 	"github.com/omni-kubespan/omni-kubespan/config"
 	"github.com/omni-kubespan/omni-kubespan/controllers"
 	"github.com/omni-kubespan/omni-kubespan/integration-test/harness"
-	"github.com/omni-kubespan/omni-kubespan/internal/sandbox/dnsserver"
+	"github.com/omni-kubespan/omni-kubespan/internal/testing/dnsserver"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 

@@ -10,10 +10,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/omni-kubespan/omni-kubespan/internal/check"
-	"github.com/omni-kubespan/omni-kubespan/internal/decide"
+	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/check"
 	"github.com/omni-kubespan/omni-kubespan/internal/kube"
-	"github.com/omni-kubespan/omni-kubespan/internal/omniconn"
+	"github.com/omni-kubespan/omni-kubespan/internal/omni/omniconn"
 )
 
 type checkFlags struct {
@@ -82,7 +82,7 @@ func (f *checkFlags) run(cmd *cobra.Command) error {
 		}
 	}
 
-	cluster, err := f.kube.restConfig(opts.LeaderElect || decide.NeedsKubernetes(opts.Config.Value))
+	cluster, err := f.kube.restConfig(opts.LeaderElect || allocator.NeedsKubernetes(opts.Config.Value))
 	if opts.Kubernetes.Err = err; err == nil && cluster != nil {
 		opts.Kubernetes.Value, opts.Kubernetes.Err = kube.NewInspector(cluster, f.kube.namespace)
 	}

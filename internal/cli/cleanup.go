@@ -16,11 +16,11 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/client-go/tools/clientcmd"
 
-	"github.com/omni-kubespan/omni-kubespan/internal/check"
-	"github.com/omni-kubespan/omni-kubespan/internal/cleanup"
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/check"
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/cleanup"
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/status"
 	"github.com/omni-kubespan/omni-kubespan/internal/kube"
-	"github.com/omni-kubespan/omni-kubespan/internal/omniconn"
-	"github.com/omni-kubespan/omni-kubespan/internal/status"
+	"github.com/omni-kubespan/omni-kubespan/internal/omni/omniconn"
 )
 
 type cleanupFlags struct {

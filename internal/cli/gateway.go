@@ -14,7 +14,7 @@ import (
 	"github.com/spf13/cobra"
 	"go.uber.org/zap"
 
-	"github.com/omni-kubespan/omni-kubespan/internal/gateway"
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/gateway"
 )
 
 type gatewayFlags struct {

@@ -13,8 +13,8 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/omni-kubespan/omni-kubespan/internal/omniconn"
-	"github.com/omni-kubespan/omni-kubespan/internal/omnikey"
+	"github.com/omni-kubespan/omni-kubespan/internal/omni/omniconn"
+	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnikey"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 

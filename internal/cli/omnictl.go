@@ -21,7 +21,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/omni-kubespan/omni-kubespan/internal/gateway"
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/gateway"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 

@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/omni-kubespan/omni-kubespan/internal/gateway"
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/gateway"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 

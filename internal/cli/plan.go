@@ -16,8 +16,8 @@ import (
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/omni-kubespan/omni-kubespan/internal/plan"
-	"github.com/omni-kubespan/omni-kubespan/internal/status"
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/plan"
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/status"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 

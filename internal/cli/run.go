@@ -14,9 +14,9 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/omni-kubespan/omni-kubespan/controllers"
-	"github.com/omni-kubespan/omni-kubespan/internal/decide"
+	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
 	"github.com/omni-kubespan/omni-kubespan/internal/kube"
-	"github.com/omni-kubespan/omni-kubespan/internal/monitor"
+	"github.com/omni-kubespan/omni-kubespan/internal/telemetry/monitor"
 	"github.com/omni-kubespan/omni-kubespan/internal/version"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
@@ -145,7 +145,7 @@ func (f *runFlags) options() (controllers.Options, error) {
 		return opts, err
 	}
 
-	opts.Kubernetes, err = f.kube.restConfig(f.leaderElect || decide.NeedsKubernetes(opts.Config))
+	opts.Kubernetes, err = f.kube.restConfig(f.leaderElect || allocator.NeedsKubernetes(opts.Config))
 
 	return opts, err
 }

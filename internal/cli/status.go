@@ -19,8 +19,8 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"github.com/omni-kubespan/omni-kubespan/internal/omniconn"
-	"github.com/omni-kubespan/omni-kubespan/internal/status"
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/status"
+	"github.com/omni-kubespan/omni-kubespan/internal/omni/omniconn"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 

@@ -13,7 +13,7 @@ import (
 
 	"golang.org/x/term"
 
-	"github.com/omni-kubespan/omni-kubespan/internal/status"
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/status"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 

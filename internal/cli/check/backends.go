@@ -1,0 +1,180 @@
+// This Source Code Form is subject to the terms of the Mozilla Public
+// License, v. 2.0. If a copy of the MPL was not distributed with this
+// file, You can obtain one at http://mozilla.org/MPL/2.0/.
+
+package check
+
+import (
+	"context"
+	"maps"
+	"net/netip"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+
+	"github.com/omni-kubespan/omni-kubespan/internal/service"
+	"github.com/omni-kubespan/omni-kubespan/resources"
+)
+
+// hostAddresses are addresses in the host cluster's pod network.
+type hostAddresses struct {
+	// sets has those of each machine set's VMs.
+	sets map[string]*hostedSet
+	// any are those of all pods of the namespace, which show the network before there is a VM.
+	any []netip.Addr
+}
+
+type hostedSet struct {
+	addrs []netip.Addr
+	uuids []string
+}
+
+func (h hostAddresses) add(s subject, addrs []netip.Addr) {
+	if len(addrs) == 0 {
+		return
+	}
+
+	if h.sets[s.facts.MachineSet] == nil {
+		h.sets[s.facts.MachineSet] = &hostedSet{}
+	}
+
+	set := h.sets[s.facts.MachineSet]
+	set.addrs = append(set.addrs, addrs...)
+
+	if s.UUID() != "" {
+		set.uuids = append(set.uuids, s.UUID())
+	}
+}
+
+// checkBackends matches each selector against the pods. `run` has no right to those, so with its credentials the EndpointSlices stand in.
+func (c *checker) checkBackends(ctx context.Context) hostAddresses {
+	const name = "backends"
+
+	hosts := hostAddresses{sets: map[string]*hostedSet{}}
+
+	subjects, ok := c.subjects(name)
+	if !ok {
+		return hosts
+	}
+
+	if c.cluster == nil {
+		c.report(skipped, name, "it needs Kubernetes")
+
+		return hosts
+	}
+
+	running, err := c.cluster.RunningPods(ctx)
+	if err != nil && !apierrors.IsForbidden(err) {
+		c.report(failed, name, "failed to list the pods: %v. Check the API server.", err)
+
+		return hosts
+	}
+
+	pods := newPodIndex(running)
+	hosts.any = pods.addrs
+	good, unseen, total := 0, 0, 0
+
+	for _, s := range subjects {
+		if len(s.claim.Settings.Selector) == 0 {
+			continue
+		}
+
+		total++
+
+		svc, endpointSlices := s.Service, s.Slices
+
+		if err == nil {
+			svc = &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: c.cluster.Namespace()}, Spec: corev1.ServiceSpec{Selector: s.claim.Settings.Selector}}
+			endpointSlices = pods.slices(s.claim.Settings.Selector)
+		} else if svc == nil || !maps.Equal(svc.Spec.Selector, s.claim.Settings.Selector) {
+			unseen++
+
+			continue
+		}
+
+		addrs, problem := service.Backends(svc, endpointSlices)
+		hosts.add(s, addrs)
+
+		switch {
+		case problem.Reason == "":
+			good++
+		case problem.Reason == resources.ReasonBackendNotReady || (problem.Reason == resources.ReasonNoBackend && s.UUID() == ""):
+			// A machine that has not joined Omni may well have no pod yet.
+			c.reportCondition(warned, name, s.ID, problem)
+		default:
+			c.reportCondition(failed, name, s.ID, problem)
+		}
+	}
+
+	switch {
+	case total == 0:
+		c.report(skipped, name, "no selected machine has a pod selector")
+	case unseen > 0:
+		c.report(skipped, name, "no Service has the selector of %s yet, and these credentials may not list pods. Check again with some that may.",
+			count(unseen, "machine"))
+	case good == total:
+		c.report(passed, name, "each selector matches one ready pod, for %s", count(total, "machine"))
+	}
+
+	return hosts
+}
+
+type podIndex struct {
+	byLabel map[[2]string][]*corev1.Pod
+	addrs   []netip.Addr
+}
+
+func newPodIndex(pods []*corev1.Pod) podIndex {
+	index := podIndex{byLabel: map[[2]string][]*corev1.Pod{}}
+
+	for _, pod := range pods {
+		for key, value := range pod.Labels {
+			index.byLabel[[2]string{key, value}] = append(index.byLabel[[2]string{key, value}], pod)
+		}
+
+		for _, ip := range pod.Status.PodIPs {
+			if addr, err := netip.ParseAddr(ip.IP); err == nil && !pod.Spec.HostNetwork {
+				index.addrs = append(index.addrs, addr)
+			}
+		}
+	}
+
+	return index
+}
+
+// slices returns what Kubernetes would make of a selector, so that the controller's own judgment applies.
+func (x podIndex) slices(selector map[string]string) []*discoveryv1.EndpointSlice {
+	var candidates [][]*corev1.Pod
+
+	for key, value := range selector {
+		candidates = append(candidates, x.byLabel[[2]string{key, value}])
+	}
+
+	slice := &discoveryv1.EndpointSlice{}
+
+	for _, pod := range slices.MinFunc(candidates, func(a, b []*corev1.Pod) int { return len(a) - len(b) }) {
+		if pod.DeletionTimestamp != nil || !labels.SelectorFromValidatedSet(selector).Matches(labels.Set(pod.Labels)) {
+			continue
+		}
+
+		ready := slices.ContainsFunc(pod.Status.Conditions, func(condition corev1.PodCondition) bool {
+			return condition.Type == corev1.PodReady && condition.Status == corev1.ConditionTrue
+		})
+		endpoint := discoveryv1.Endpoint{Conditions: discoveryv1.EndpointConditions{Ready: &ready}, TargetRef: &corev1.ObjectReference{Name: pod.Name}}
+
+		for _, ip := range pod.Status.PodIPs {
+			endpoint.Addresses = append(endpoint.Addresses, ip.IP)
+		}
+
+		// Two are enough to tell that there are several.
+		if slice.Endpoints = append(slice.Endpoints, endpoint); len(slice.Endpoints) == 2 {
+			break
+		}
+	}
+
+	return []*discoveryv1.EndpointSlice{slice}
+}

@@ -1,0 +1,119 @@
+// This Source Code Form is subject to the terms of the Mozilla Public
+// License, v. 2.0. If a copy of the MPL was not distributed with this
+// file, You can obtain one at http://mozilla.org/MPL/2.0/.
+
+package check
+
+import (
+	"context"
+	"maps"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
+
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/status"
+	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
+)
+
+const subnetsCheck = "subnets"
+
+// checkSubnets compares the VMs' addresses with their clusters' subnets, and with Talos's defaults where it cannot see those.
+func (c *checker) checkSubnets(ctx context.Context, hosts hostAddresses) {
+	var (
+		unseen   []netip.Addr
+		compared int
+		overlaps bool
+	)
+
+	if len(hosts.sets) == 0 {
+		unseen = hosts.any
+	}
+
+	for _, name := range slices.Sorted(maps.Keys(hosts.sets)) {
+		set := hosts.sets[name]
+
+		subnets, seen, err := c.guestSubnets(ctx, set.uuids)
+		if err != nil {
+			c.report(failed, subnetsCheck, "failed to read the machine config of %s: %v. Check again, with a longer --timeout if time ran out.", name, err)
+
+			return
+		}
+
+		if !seen {
+			unseen = append(unseen, set.addrs...)
+
+			continue
+		}
+
+		compared++
+
+		if warning, overlap := status.SubnetOverlap(set.addrs, subnets); overlap {
+			overlaps = true
+
+			c.reportOverlap(failed, name, warning)
+		}
+	}
+
+	if compared > 0 && !overlaps {
+		c.report(passed, subnetsCheck, "the VMs' addresses lie outside their clusters' subnets, for %s", count(compared, "machine set"))
+	}
+
+	why := "there is no machine config yet"
+	if c.reader == nil {
+		why = "only the operator key can see the clusters' subnets"
+	}
+
+	defaults, _ := status.ParseTalosConfig(nil) //nolint:errcheck // there is nothing to misread
+
+	switch warning, overlap := status.SubnetOverlap(unseen, defaults.Subnets); {
+	case overlap:
+		c.reportOverlap(warned, "in any cluster that keeps Talos's default subnets ("+why+")", warning)
+	case len(unseen) > 0:
+		c.report(skipped, subnetsCheck, "Talos's default subnets are clear of the host's pods, but %s", why)
+	case compared == 0:
+		c.report(skipped, subnetsCheck, "no pod shows the host's network")
+	}
+}
+
+func (c *checker) reportOverlap(v verdict, subject string, warning status.Warning) {
+	if !c.reportCondition(v, subnetsCheck, subject, warning.Condition) {
+		return
+	}
+
+	for line := range strings.Lines(warning.Patch) {
+		c.print("%22s%s", "", strings.TrimRight(line, "\n"))
+	}
+}
+
+// guestSubnets reads the subnets from the first of the machines that has a config.
+func (c *checker) guestSubnets(ctx context.Context, uuids []string) (status.Subnets, bool, error) {
+	if c.reader == nil {
+		return status.Subnets{}, false, nil
+	}
+
+	for _, uuid := range uuids {
+		config, err := omnistate.Find(ctx, c.reader.State, omni.NewRedactedClusterMachineConfig(uuid))
+		if err != nil {
+			return status.Subnets{}, false, err
+		}
+
+		if config == nil {
+			continue
+		}
+
+		buffer, err := config.TypedSpec().Value.GetUncompressedData()
+		if err != nil {
+			return status.Subnets{}, false, err
+		}
+
+		parsed, err := status.ParseTalosConfig(buffer.Data())
+
+		buffer.Free()
+
+		return parsed.Subnets, err == nil, err
+	}
+
+	return status.Subnets{}, false, nil
+}

@@ -1,0 +1,161 @@
+// This Source Code Form is subject to the terms of the Mozilla Public
+// License, v. 2.0. If a copy of the MPL was not distributed with this
+// file, You can obtain one at http://mozilla.org/MPL/2.0/.
+
+package cleanup
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/cosi-project/runtime/pkg/state"
+	coordinationv1 "k8s.io/api/coordination/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/omni-kubespan/omni-kubespan/internal/kube"
+	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
+	"github.com/omni-kubespan/omni-kubespan/resources"
+)
+
+// A running controller would expose each machine again, perhaps on another port. Three things give one away:
+// its Lease, its undoing of a harmless edit, and what comes back after the removal.
+
+func (s *surveyor) surveyLease(ctx context.Context) error {
+	cluster, name := s.opts.Kubernetes, kube.LeaseName(s.opts.Provider)
+
+	// Credentials that were made for a controller without --leader-elect may not read Leases, and then it has none.
+	lease, err := cluster.Leases.Get(ctx, name)
+
+	switch {
+	case apierrors.IsForbidden(err) || (err == nil && lease == nil):
+		return nil
+	case err != nil:
+		return fmt.Errorf("failed to read the Lease %s: %w", name, err)
+	case isHeld(lease):
+		s.refuse("a controller is running: %s holds the Lease %s. Stop all its replicas; after a crash, wait %d seconds.",
+			*lease.Spec.HolderIdentity, name, *lease.Spec.LeaseDurationSeconds)
+	}
+
+	if s.opts.narrowed() {
+		return nil
+	}
+
+	allowed, err := cluster.Allowed(ctx, kube.Permissions(kube.FeatureLease)[0], "delete", name)
+	if err != nil {
+		return fmt.Errorf("failed to ask whether the Lease %s may be deleted: %w", name, err)
+	}
+
+	if !allowed {
+		s.warn(nil, "these credentials may not delete the Lease: run `kubectl delete lease --namespace %s %s`.", cluster.Namespace(), name)
+
+		return nil
+	}
+
+	g := &group{title: "leader election"}
+	g.add("delete", "Lease", name, func(ctx context.Context) error {
+		_, err := cluster.Leases.Delete(ctx, lease)
+		if kube.IsRace(err) {
+			return errors.New("it has been renewed, so a controller is running: stop it")
+		}
+
+		return err
+	})
+
+	s.addGroup(stageLease, g)
+
+	return nil
+}
+
+func isHeld(lease *coordinationv1.Lease) bool {
+	spec := lease.Spec
+
+	return spec.HolderIdentity != nil && *spec.HolderIdentity != "" && spec.RenewTime != nil && spec.LeaseDurationSeconds != nil &&
+		time.Since(spec.RenewTime.Time) < time.Duration(*spec.LeaseDurationSeconds)*time.Second
+}
+
+var errRunning = errors.New("a controller is running, so nothing was removed: stop it first")
+
+// probe adds a warning to one exposure, which a running controller takes off again. No other controller acts on a warning.
+func (p *Plan) probe(ctx context.Context) error {
+	if p.canary == nil {
+		return nil
+	}
+
+	ctx, cancel := context.WithTimeout(ctx, p.opts.Timeout+p.opts.QuietPeriod)
+	defer cancel()
+
+	mark := resources.ReasonNoLongerSelected.Because("`omni-kubespan cleanup` has begun; a running controller takes this warning off")
+	spec, md := p.canary.TypedSpec(), p.canary.Metadata()
+	spec.Warnings = append(slices.DeleteFunc(spec.Warnings, func(warning resources.Condition) bool { return warning.Message == mark.Message }), mark)
+
+	if err := p.writeCanary(ctx); err != nil {
+		return err
+	}
+
+	events := make(chan state.Event)
+
+	if err := p.opts.State.Watch(ctx, md, events); err != nil {
+		return fmt.Errorf("failed to watch the exposure %s, so nothing was removed: %w", md.ID(), err)
+	}
+
+	for quiet := time.After(p.opts.QuietPeriod); ; {
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-quiet:
+			// The exposure may be one that stays.
+			spec.Warnings = spec.Warnings[:len(spec.Warnings)-1]
+
+			return p.writeCanary(ctx)
+		case event := <-events:
+			if event.Type == state.Errored {
+				return fmt.Errorf("failed to watch the exposure %s, so nothing was removed: %w", md.ID(), event.Error)
+			}
+
+			exposure, ok := event.Resource.(*resources.KubeSpanExposure)
+			if !ok || event.Type == state.Destroyed || !slices.Contains(exposure.TypedSpec().Warnings, mark) {
+				return errRunning
+			}
+		}
+	}
+}
+
+func (p *Plan) writeCanary(ctx context.Context) error {
+	md := p.canary.Metadata()
+
+	switch err := p.opts.State.Update(ctx, p.canary, state.WithUpdateOwner(md.Owner())); {
+	case omnistate.IsRace(err):
+		return errRunning
+	case err != nil:
+		return fmt.Errorf("failed to write the exposure %s, so nothing was removed: %w", md.ID(), err)
+	default:
+		return nil
+	}
+}
+
+// verify looks again, for a controller that was slow or has only just started.
+func (p *Plan) verify(ctx context.Context) error {
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(p.opts.QuietPeriod):
+	}
+
+	again, err := Survey(ctx, p.opts)
+	if err != nil {
+		return fmt.Errorf("all was removed, but the check that it stays so failed: %w", err)
+	}
+
+	for _, stage := range again.stages {
+		for _, g := range stage {
+			if g.changes() > 0 {
+				return fmt.Errorf("%s has come back, so a controller is running: stop it, and run the same command again", g.title)
+			}
+		}
+	}
+
+	return nil
+}

@@ -1,0 +1,135 @@
+// This Source Code Form is subject to the terms of the Mozilla Public
+// License, v. 2.0. If a copy of the MPL was not distributed with this
+// file, You can obtain one at http://mozilla.org/MPL/2.0/.
+
+package cleanup_test
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/cosi-project/runtime/pkg/resource"
+	"github.com/cosi-project/runtime/pkg/state"
+	"github.com/cosi-project/runtime/pkg/state/impl/inmem"
+	"github.com/cosi-project/runtime/pkg/state/impl/namespaced"
+	"github.com/siderolabs/omni/client/pkg/omni/resources/infra"
+	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/cleanup"
+	"github.com/omni-kubespan/omni-kubespan/resources"
+)
+
+const (
+	provider resources.Provider = "kubevirt"
+
+	legacyOn   = "machine: {network: {kubespan: {enabled: true}}}"
+	documentOn = "apiVersion: v1alpha1\nkind: KubeSpanConfig\nenabled: true\n"
+)
+
+type fixture struct {
+	t     *testing.T
+	state state.State
+}
+
+// newFixture has the cluster prod, with the MachineSet prod-control-planes and our patch.
+func newFixture(t *testing.T) fixture {
+	t.Helper()
+
+	f := fixture{t: t, state: state.WrapCore(namespaced.NewState(inmem.Build))}
+
+	patch := omni.NewConfigPatch(resources.ClusterPatchID("prod"))
+	require.NoError(t, patch.TypedSpec().Value.SetUncompressedData([]byte(legacyOn)))
+
+	f.create(omni.NewCluster("prod"), "", nil)
+	f.create(omni.NewMachineSet("prod-control-planes"), "", map[string]string{omni.LabelCluster: "prod"})
+	f.create(patch, provider.ClusterPatchOwner(), map[string]string{omni.LabelCluster: "prod"})
+
+	return f
+}
+
+func (f fixture) create(res resource.Resource, owner string, labels map[string]string) {
+	for key, value := range labels {
+		res.Metadata().Labels().Set(key, value)
+	}
+
+	require.NoError(f.t, f.state.Create(f.t.Context(), res, state.WithCreateOwner(owner)))
+}
+
+// machine adds one that was requested with Talos 1.12. It has a patch unless the text is empty.
+func (f fixture) machine(id, set, cluster, text string) {
+	request, exposure, patch := infra.NewMachineRequest(id), resources.NewKubeSpanExposure(provider, id), infra.NewConfigPatchRequest(provider.PatchID(id))
+	request.TypedSpec().Value.TalosVersion = "1.12.4"
+	*exposure.TypedSpec() = resources.KubeSpanExposureSpec{MachineSet: set, MachineID: "uuid-" + id, Cluster: cluster}
+
+	f.create(request, "", map[string]string{omni.LabelInfraProviderID: string(provider), omni.LabelMachineRequestSet: set})
+	f.create(exposure, resources.ExposureOwner, nil)
+
+	if text != "" {
+		require.NoError(f.t, patch.TypedSpec().Value.SetUncompressedData([]byte(text)))
+		f.create(patch, provider.PatchRequestOwner(), map[string]string{omni.LabelInfraProviderID: string(provider), resources.LabelMachineRequest: id})
+	}
+}
+
+// survey returns the listing of a plan that is not refused, with single spaces.
+func (f fixture) survey(opts cleanup.Options) string {
+	opts.State, opts.Operator, opts.Provider, opts.Timeout = f.state, f.state, provider, time.Minute
+
+	plan, err := cleanup.Survey(f.t.Context(), opts)
+	require.NoError(f.t, err)
+
+	var out strings.Builder
+
+	plan.Print(&out)
+	require.False(f.t, plan.Refused(), out.String())
+
+	return strings.Join(strings.Fields(out.String()), " ")
+}
+
+func TestKubeSpanIsKeptEvenWhereTheClustersPatchEnablesIt(t *testing.T) {
+	t.Parallel()
+
+	f := newFixture(t)
+	f.machine("a", "prod-control-planes", "prod", legacyOn)
+
+	assert.Contains(t, f.survey(cleanup.Options{}), "create ConfigPatch 100-kubespan-machine-a delete ConfigPatchRequest")
+}
+
+func TestKubeSpanIsKeptOnAnUpgradedMachine(t *testing.T) {
+	t.Parallel()
+
+	f := newFixture(t)
+	f.machine("a", "prod-control-planes", "prod", documentOn)
+
+	out := f.survey(cleanup.Options{})
+	assert.Contains(t, out, "create ConfigPatch 100-kubespan-machine-a")
+	assert.Contains(t, out, "kind: KubeSpanConfig")
+}
+
+func TestMachinesOfAHandMadeSetCountAsTheirClusters(t *testing.T) {
+	t.Parallel()
+
+	f := newFixture(t)
+	f.machine("a", "prod-control-planes", "", "")
+	f.machine("b", "spares", "prod", "")
+	f.machine("c", "shared", "prod", "")
+	f.machine("d", "shared", "dev", "")
+	f.create(resources.NewAPIServerEndpoint(provider, "shared"), "", nil)
+
+	out := f.survey(cleanup.Options{Cluster: "prod"})
+
+	for _, id := range []string{"a", "b", "c"} {
+		assert.Contains(t, out, "delete KubeSpanExposure "+id)
+	}
+
+	assert.NotContains(t, out, "KubeSpanExposure d")
+	assert.NotContains(t, out, "APIServerEndpoint", "it also serves dev")
+
+	for _, set := range []string{"prod-control-planes", "spares"} {
+		out = f.survey(cleanup.Options{MachineSet: set, DisableKubeSpan: true})
+		assert.Contains(t, out, "is still exposed", set)
+		assert.NotContains(t, out, resources.ClusterPatchID("prod"), set)
+	}
+}

@@ -1,0 +1,66 @@
+// This Source Code Form is subject to the terms of the Mozilla Public
+// License, v. 2.0. If a copy of the MPL was not distributed with this
+// file, You can obtain one at http://mozilla.org/MPL/2.0/.
+
+package gateway
+
+import (
+	"cmp"
+	"crypto/tls"
+	"fmt"
+	"net"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/siderolabs/grpc-proxy/proxy"
+	"github.com/siderolabs/omni/client/pkg/constants"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/backoff"
+	"google.golang.org/grpc/credentials"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/encoding/gzip"
+	"google.golang.org/grpc/keepalive"
+
+	"github.com/omni-kubespan/omni-kubespan/internal/omni/omniconn"
+)
+
+// Upstream is the way to Omni.
+type Upstream struct {
+	// URL is read as Omni's client reads it: https is TLS, and grpc or http is plain text.
+	URL string
+	// InsecureSkipVerify accepts any certificate.
+	InsecureSkipVerify bool
+}
+
+func (u Upstream) dial() (*grpc.ClientConn, error) {
+	parsed, err := url.Parse(strings.TrimSpace(u.URL))
+	if err != nil || parsed.Hostname() == "" {
+		return nil, fmt.Errorf("%q is not Omni's URL: write it as https://HOST or https://HOST:PORT", u.URL)
+	}
+
+	transport, defaultPort := insecure.NewCredentials(), "80"
+
+	switch {
+	case parsed.Scheme == "https":
+		transport, defaultPort = credentials.NewTLS(&tls.Config{InsecureSkipVerify: u.InsecureSkipVerify}), "443"
+	case !omniconn.IsLoopback(parsed.Hostname()):
+		return nil, fmt.Errorf("%q would carry signed calls over a network in plain text: use Omni's https:// URL, or a tunnel to 127.0.0.1", u.URL)
+	}
+
+	// A standing gateway must not lag minutes behind an Omni that is back.
+	reconnect := backoff.DefaultConfig
+	reconnect.MaxDelay = 3 * time.Second
+
+	return grpc.NewClient(net.JoinHostPort(parsed.Hostname(), cmp.Or(parsed.Port(), defaultPort)),
+		grpc.WithTransportCredentials(transport),
+		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: time.Minute}),
+		grpc.WithConnectParams(grpc.ConnectParams{Backoff: reconnect, MinConnectTimeout: 20 * time.Second}),
+		grpc.WithDefaultCallOptions(
+			grpc.ForceCodecV2(proxy.Codec()),
+			grpc.CallContentSubtype("proto"), // else the codec's own name goes into the content type
+			grpc.MaxCallRecvMsgSize(constants.GRPCMaxMessageSize),
+			grpc.UseCompressor(gzip.Name),
+		),
+	)
+}

@@ -1,0 +1,145 @@
+// This Source Code Form is subject to the terms of the Mozilla Public
+// License, v. 2.0. If a copy of the MPL was not distributed with this
+// file, You can obtain one at http://mozilla.org/MPL/2.0/.
+
+package plan_test
+
+import (
+	"bytes"
+	"flag"
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/siderolabs/gen/xslices"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"sigs.k8s.io/yaml"
+
+	"github.com/omni-kubespan/omni-kubespan/config"
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/plan"
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/status"
+	"github.com/omni-kubespan/omni-kubespan/resources"
+)
+
+var update = flag.Bool("update", false, "rewrite the files in testdata")
+
+func planFor(t *testing.T, text, talos string, count int) *plan.Plan {
+	t.Helper()
+
+	cfg, err := config.Parse([]byte(text))
+	require.NoError(t, err)
+
+	made, err := plan.Make(plan.Input{Config: cfg, Provider: "kubevirt", Namespace: "vms", MachineSet: "prod-control-planes", TalosVersion: talos, Count: count})
+	require.NoError(t, err)
+
+	return made
+}
+
+func printed(t *testing.T, made *plan.Plan, format status.Format) string {
+	t.Helper()
+
+	var out bytes.Buffer
+
+	require.NoError(t, made.Print(&out, format))
+
+	return out.String()
+}
+
+const withAPIServer = `
+pools:
+  public: {loadBalancer: metallb, address: 203.0.113.10, share: pool}
+expose:
+  - machineSet: prod-control-planes
+    ports: 52000
+    apiServer: {address: 203.0.113.11, sourceRanges: [192.0.2.0/24]}
+`
+
+// Scripts rely on the JSON form: a field may be added, and none removed or changed.
+func TestOutput(t *testing.T) {
+	t.Parallel()
+
+	made := planFor(t, withAPIServer, "1.12.4", 1)
+
+	for file, format := range map[string]status.Format{"plan.json": status.FormatJSON, "plan.txt": status.FormatTable} {
+		if *update {
+			require.NoError(t, os.WriteFile(filepath.Join("testdata", file), []byte(printed(t, made, format)), 0o600))
+		}
+
+		want, err := os.ReadFile(filepath.Join("testdata", file))
+		require.NoError(t, err)
+		assert.Equal(t, string(want), printed(t, made, format))
+	}
+
+	asJSON, err := yaml.YAMLToJSON([]byte(printed(t, made, status.FormatYAML)))
+	require.NoError(t, err)
+	assert.JSONEq(t, printed(t, made, status.FormatJSON), string(asJSON))
+}
+
+func TestWhatIsKnown(t *testing.T) {
+	t.Parallel()
+
+	for name, tt := range map[string]struct {
+		pool, rules string
+		firewall    []string
+		unknown     []plan.Part
+		warnings    []resources.Reason
+		endpoints   string
+	}{
+		"reserved": {
+			pool: "address: 203.0.113.10, loadBalancer: metallb, share: pool", rules: "{machineSet: prod-control-planes, ports: 52010-52013}",
+			firewall: []string{"52010-52013 [203.0.113.10]"}, endpoints: "[203.0.113.10:52012]",
+		},
+		"no room": {
+			pool: "type: Static, ports: 65533-65535, address: 203.0.113.10", rules: "{machineSet: prod-control-planes, ports: 65533-65535}",
+			firewall: []string{"65533-65535 [203.0.113.10]"}, endpoints: "[203.0.113.10:65535]", warnings: []resources.Reason{plan.ReasonNoRoomForReplacement},
+		},
+		"too few": {
+			pool: "type: Static, ports: 52000-52009, address: 203.0.113.10", rules: "{machineSet: prod-control-planes, ports: 52000-52001}",
+			firewall: []string{"52000-52001 [203.0.113.10]"}, endpoints: "[]", warnings: []resources.Reason{resources.ReasonPoolFull},
+		},
+		"all reserved by another": {
+			pool: "type: Static, ports: 52000-52009, address: 203.0.113.10", rules: "{machineSet: dev, ports: 52000-52009}, {machineSet: '*'}",
+			endpoints: "[]", unknown: []plan.Part{plan.PartPorts}, warnings: []resources.Reason{resources.ReasonPoolFull},
+		},
+		"around a reservation": {
+			rules: "{machineSet: dev, ports: 52001-52004}, {machineSet: '*'}", endpoints: "[]",
+			firewall: []string{"52000-52000 []", "52005-52999 []"}, unknown: []plan.Part{plan.PartAddresses, plan.PartPorts},
+		},
+		"host name": {
+			pool: "type: Static, ports: 52000-52009, advertise: [198.51.100.7, home.example.net]", rules: "{machineSet: prod-control-planes, ports: 52000-52004}",
+			firewall: []string{"52000-52004 [198.51.100.7 home.example.net]"}, unknown: []plan.Part{plan.PartAddresses}, endpoints: "[]",
+		},
+		"any node port": {
+			pool: "type: NodePort, advertise: [198.51.100.7]", rules: "{machineSet: '*'}",
+			firewall: []string{"30000-32767 [198.51.100.7]"}, unknown: []plan.Part{plan.PartPorts}, endpoints: "[]",
+		},
+		"external": {pool: "type: External", rules: "{machineSet: '*'}", unknown: []plan.Part{plan.PartAddresses, plan.PartPorts}, endpoints: "[]"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+
+			made := planFor(t, fmt.Sprintf("{pools: {p: {%s}}, expose: [%s], kubespan: {enable: legacy}}", tt.pool, tt.rules), "1.13.3", 3)
+
+			assert.ElementsMatch(t, tt.firewall, xslices.Map(made.Firewall, func(rule plan.FirewallRule) string {
+				return fmt.Sprintf("%d-%d %v", rule.FirstPort, rule.LastPort, rule.Destinations)
+			}))
+			assert.ElementsMatch(t, append(tt.unknown, plan.PartMachineIDs), xslices.Map(made.Unknown, func(unknown plan.Unknown) plan.Part { return unknown.Part }))
+			assert.ElementsMatch(t, tt.warnings, xslices.Map(made.Warnings, func(warning plan.Warning) resources.Reason { return warning.Reason }))
+			assert.Equal(t, tt.endpoints, fmt.Sprint(made.Machines[2].Endpoints))
+			assert.Equal(t, tt.endpoints == "[]", len(made.Machines[2].Patches) == 0)
+			assert.NotContains(t, printed(t, made, status.FormatJSON), "null")
+			assert.Contains(t, printed(t, made, status.FormatTable), made.Machines[2].ID)
+		})
+	}
+}
+
+func TestCertificatePatchIsLeftToAPersonWhereItsFormIsUnknown(t *testing.T) {
+	t.Parallel()
+
+	made := planFor(t, withAPIServer, "1.14.0", 1)
+
+	assert.Contains(t, made.APIServer.ManualPatch, "203.0.113.11")
+	assert.Len(t, made.Machines[0].Patches, 1)
+}

@@ -1,0 +1,121 @@
+// This Source Code Form is subject to the terms of the Mozilla Public
+// License, v. 2.0. If a copy of the MPL was not distributed with this
+// file, You can obtain one at http://mozilla.org/MPL/2.0/.
+
+package exposure
+
+import (
+	"maps"
+	"slices"
+	"sync"
+
+	"github.com/cosi-project/runtime/pkg/resource"
+	"github.com/cosi-project/runtime/pkg/state"
+
+	"github.com/omni-kubespan/omni-kubespan/internal/kubespan"
+	"github.com/omni-kubespan/omni-kubespan/internal/telemetry/metrics"
+	"github.com/omni-kubespan/omni-kubespan/resources"
+)
+
+// Census counts the exposures as Omni's watch shows them. It is safe for concurrent use.
+type Census struct {
+	entries map[resource.ID]censusEntry
+	// setups counts, for each machine set, the machines that have each setup.
+	setups map[string]map[kubespan.Setup]int
+	mu     sync.Mutex
+}
+
+type censusEntry struct {
+	setup      kubespan.Setup
+	status     metrics.Status
+	machineSet string
+}
+
+// NewCensus returns an empty census.
+func NewCensus() *Census {
+	return &Census{entries: map[resource.ID]censusEntry{}, setups: map[string]map[kubespan.Setup]int{}}
+}
+
+// Observe takes in one watch event.
+func (c *Census) Observe(event state.Event) {
+	exposure, ok := event.Resource.(*resources.KubeSpanExposure)
+	if !ok {
+		return
+	}
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+
+	id, spec := exposure.Metadata().ID(), exposure.TypedSpec()
+
+	c.countSetup(c.entries[id], -1)
+	delete(c.entries, id)
+
+	if event.Type != state.Destroyed {
+		c.entries[id] = censusEntry{
+			setup: kubespan.RecordedSetup(*spec), status: metrics.Status{Phase: spec.Phase, Reason: spec.Reason}, machineSet: spec.MachineSet,
+		}
+		c.countSetup(c.entries[id], 1)
+	}
+}
+
+func (c *Census) countSetup(entry censusEntry, delta int) {
+	if entry.setup.Form == resources.FormUnknown || entry.status.Phase == resources.PhaseReleasing || entry.machineSet == "" {
+		return
+	}
+
+	if c.setups[entry.machineSet] == nil {
+		c.setups[entry.machineSet] = map[kubespan.Setup]int{}
+	}
+
+	counts := c.setups[entry.machineSet]
+	if counts[entry.setup] += delta; counts[entry.setup] == 0 {
+		delete(counts, entry.setup)
+	}
+
+	if len(counts) == 0 {
+		delete(c.setups, entry.machineSet)
+	}
+}
+
+// SetupOf returns the setup of a set's machines. It is zero if they have none, or are between forms.
+func (c *Census) SetupOf(machineSet string) kubespan.Setup {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+
+	var found kubespan.Setup
+
+	for setup := range c.setups[machineSet] {
+		if found.Form != resources.FormUnknown && found.Form != setup.Form {
+			return kubespan.Setup{}
+		}
+
+		// In the middle of a handover, enabling it once more does no harm.
+		if found.Form == resources.FormUnknown || setup.EnabledBy > found.EnabledBy || (setup.EnabledBy == found.EnabledBy && setup.Cluster > found.Cluster) {
+			found = setup
+		}
+	}
+
+	return found
+}
+
+// Requests returns the IDs of the exposures.
+func (c *Census) Requests() []resource.ID {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+
+	return slices.Collect(maps.Keys(c.entries))
+}
+
+// ByStatus counts the exposures by their phase and reason.
+func (c *Census) ByStatus() map[metrics.Status]int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+
+	counts := map[metrics.Status]int{}
+	for _, entry := range c.entries {
+		counts[entry.status]++
+	}
+
+	return counts
+}

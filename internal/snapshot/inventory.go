@@ -1,0 +1,177 @@
+// This Source Code Form is subject to the terms of the Mozilla Public
+// License, v. 2.0. If a copy of the MPL was not distributed with this
+// file, You can obtain one at http://mozilla.org/MPL/2.0/.
+
+// Package snapshot reads, once, all that omni-kubespan holds for a provider in Omni and in Kubernetes. `check` and `cleanup` start from it.
+package snapshot
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/cosi-project/runtime/pkg/resource"
+	"github.com/siderolabs/omni/client/pkg/omni/resources/infra"
+	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+
+	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
+	"github.com/omni-kubespan/omni-kubespan/resources"
+)
+
+// Inventory is what one provider has.
+type Inventory struct {
+	machines   map[resource.ID]*Machine
+	apiServers map[string]*APIServer
+	provider   resources.Provider
+}
+
+// Objects are a Service of ours and its EndpointSlices.
+type Objects struct {
+	// Service is nil if there is none of ours.
+	Service *corev1.Service
+	// Slices are ours and Kubernetes's alike.
+	Slices []*discoveryv1.EndpointSlice
+}
+
+// Machine is all that bears one machine request's ID. Each part is nil where there is none.
+type Machine struct {
+	Request  *infra.MachineRequest
+	Status   *infra.MachineRequestStatus
+	Exposure *resources.KubeSpanExposure
+	// Patch has the ID that ours would have, but may be somebody else's: see OwnsPatch.
+	Patch *infra.ConfigPatchRequest
+	ID    resource.ID
+	Objects
+	Claims    []*resources.AllocatedEndpoint
+	OwnsPatch bool
+}
+
+// APIServer is all that belongs to a machine set's API server endpoint.
+type APIServer struct {
+	// Endpoint is nil if only other parts are left.
+	Endpoint   *resources.APIServerEndpoint
+	MachineSet string
+	Objects
+	// Patches add the API server endpoint's names to the certificates of the set's API servers.
+	Patches []*infra.ConfigPatchRequest
+	// Orphaned means that this Omni cannot account for the Objects. Another Omni may have a set of the same name.
+	Orphaned bool
+}
+
+// Live reports whether the machine exists and is not being deleted.
+func (m *Machine) Live() bool {
+	return m.Request != nil && m.Request.Metadata().Phase() == resource.PhaseRunning
+}
+
+// Recorded reports whether Omni holds anything of ours for the machine.
+func (m *Machine) Recorded() bool {
+	return m.Exposure != nil || len(m.Claims) > 0 || m.OwnsPatch
+}
+
+// InKubernetes reports whether there is a Service or an EndpointSlice.
+func (o Objects) InKubernetes() bool {
+	return o.Service != nil || len(o.Slices) > 0
+}
+
+// Orphaned reports whether Kubernetes has objects of ours for a machine of which this Omni knows nothing. It may be alive in another.
+func (m *Machine) Orphaned() bool {
+	return m.InKubernetes() && m.Request == nil && !m.Recorded()
+}
+
+// MachineSet returns the machine's set, from whichever part names it.
+func (m *Machine) MachineSet() string {
+	switch {
+	case m.Request != nil:
+		return Label(m.Request, omni.LabelMachineRequestSet)
+	case m.Exposure != nil:
+		return m.Exposure.TypedSpec().MachineSet
+	}
+
+	claim, _ := m.Claim()
+
+	for _, slice := range m.Slices {
+		claim.MachineSet = cmp.Or(claim.MachineSet, slice.Labels[resources.LabelMachineSet])
+	}
+
+	if claim.MachineSet == "" && m.Service != nil {
+		return m.Service.Labels[resources.LabelMachineSet]
+	}
+
+	return claim.MachineSet
+}
+
+// Claim returns the machine's claim, or else a copy of it.
+func (m *Machine) Claim() (allocator.Claim, bool) {
+	if len(m.Claims) > 0 {
+		return *m.Claims[0].TypedSpec(), true
+	}
+
+	if m.OwnsPatch {
+		if claim, ok := allocator.DecodeClaim(m.Patch.Metadata().Annotations().Raw()); ok {
+			return claim, true
+		}
+	}
+
+	if m.Service != nil {
+		return allocator.DecodeClaim(m.Service.Annotations)
+	}
+
+	return allocator.Claim{}, false
+}
+
+// UUID is empty until the machine has joined Omni.
+func (m *Machine) UUID() string {
+	switch {
+	case m.Status != nil && m.Status.TypedSpec().Value.GetId() != "":
+		return m.Status.TypedSpec().Value.GetId()
+	case m.Exposure != nil:
+		return m.Exposure.TypedSpec().MachineID
+	default:
+		return ""
+	}
+}
+
+// Machines returns the machines by ID, those for which we hold nothing included.
+func (v *Inventory) Machines() []*Machine {
+	return sortedValues(v.machines)
+}
+
+// APIServers returns the API server endpoints by machine set.
+func (v *Inventory) APIServers() []*APIServer {
+	return sortedValues(v.apiServers)
+}
+
+func sortedValues[T any](byID map[string]T) []T {
+	values := make([]T, 0, len(byID))
+
+	for _, id := range slices.Sorted(maps.Keys(byID)) {
+		values = append(values, byID[id])
+	}
+
+	return values
+}
+
+func (v *Inventory) machine(id resource.ID) *Machine {
+	if v.machines[id] == nil {
+		v.machines[id] = &Machine{ID: id}
+	}
+
+	return v.machines[id]
+}
+
+// Label returns the value of a resource's label, or nothing.
+func Label(res resource.Resource, key string) string {
+	value, _ := res.Metadata().Labels().Get(key)
+
+	return value
+}
+
+func (v *Inventory) apiServer(machineSet string) *APIServer {
+	if v.apiServers[machineSet] == nil {
+		v.apiServers[machineSet] = &APIServer{MachineSet: machineSet}
+	}
+
+	return v.apiServers[machineSet]
+}
