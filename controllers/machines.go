@@ -20,6 +20,7 @@ import (
 	"github.com/omni-kubespan/omni-kubespan/internal/dns"
 	"github.com/omni-kubespan/omni-kubespan/internal/exposure"
 	"github.com/omni-kubespan/omni-kubespan/internal/kube"
+	"github.com/omni-kubespan/omni-kubespan/internal/kubespan"
 	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
 	"github.com/omni-kubespan/omni-kubespan/internal/service"
 	"github.com/omni-kubespan/omni-kubespan/internal/telemetry/metrics"
@@ -47,8 +48,7 @@ type machines struct {
 	waker    *wake.Waker
 	// apiServers runs on the same runtime, whose caches it shares.
 	apiServers *apiServerController
-	// clusters is nil without an Operator key.
-	clusters *operator
+	chooser    kubespan.Chooser
 
 	// current is the index of the runtime that runs now, if one does.
 	current atomic.Pointer[allocator.Index]
@@ -63,7 +63,7 @@ type machines struct {
 }
 
 func newMachines(ctx context.Context, env *environment) (*machines, error) {
-	m := &machines{environment: env, waker: wake.NewPaced("machines")}
+	m := &machines{environment: env, waker: wake.NewPaced("machines"), chooser: kubespan.WithoutOperator(env.cfg.KubeSpan)}
 	m.resolver = dns.New(ctx, env.dns, func(name string) { m.waker.Notify(topicHost(name)) })
 
 	if env.kube == nil {

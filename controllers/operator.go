@@ -18,11 +18,10 @@ import (
 
 	"github.com/omni-kubespan/omni-kubespan/internal/kubespan"
 	"github.com/omni-kubespan/omni-kubespan/internal/wake"
+	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
 const (
-	topicOperator wake.Topic = "operator"
-
 	// firstSightTimeout bounds how long machines wait at start for the view of their clusters. Without it they stand as they are.
 	firstSightTimeout = 5 * time.Second
 	operatorWorkers   = 8
@@ -32,22 +31,23 @@ const (
 type operator struct {
 	*environment
 
-	machineWaker *wake.Waker
+	wakeMachine func(resource.ID)
+	// waiting has the requests that were decided without a view.
+	waiting sync.Map
 	// view is nil unless it is complete and follows Omni.
 	view atomic.Pointer[kubespan.View]
 }
 
 // startOperator returns once the clusters can be seen, the first try has failed, or its time is up.
-func (m *machines) startOperator(ctx context.Context, wg *sync.WaitGroup) {
-	o := &operator{environment: m.environment, machineWaker: m.waker}
-	m.clusters = o
+func startOperator(ctx context.Context, wg *sync.WaitGroup, env *environment, wakeMachine func(resource.ID)) kubespan.Chooser {
+	o := &operator{environment: env, wakeMachine: wakeMachine}
 
-	m.health.set(sourceOperator, errNotListed)
+	env.health.set(sourceOperator, errNotListed)
 
 	firstTry, tried := context.WithTimeout(ctx, firstSightTimeout)
 
 	wg.Go(func() {
-		m.keepRunning(ctx, sourceOperator, func(ctx context.Context) error {
+		env.keepRunning(ctx, sourceOperator, func(ctx context.Context) error {
 			defer tried()
 
 			return o.run(ctx, tried)
@@ -55,13 +55,15 @@ func (m *machines) startOperator(ctx context.Context, wg *sync.WaitGroup) {
 	})
 
 	<-firstTry.Done()
+
+	return o
 }
 
 // run runs the cluster patch and machine labels controllers until a watch breaks.
 func (o *operator) run(ctx context.Context, onSight func()) error {
 	var (
 		clusterWaker = wake.New("clusters")
-		view         = kubespan.New(o.provider, o.cfg.KubeSpan, o.machineWaker.Wake, clusterWaker.Wake)
+		view         = kubespan.New(o.provider, o.cfg.KubeSpan, o.wakeMachine, clusterWaker.Wake)
 		labels       = newLabelsController(o.environment)
 		listed       = make(chan struct{})
 	)
@@ -73,7 +75,12 @@ func (o *operator) run(ctx context.Context, onSight func()) error {
 
 		return o.follow(ctx, []func(state.Event){view.Observe, labels.observe}, func() {
 			o.view.Store(view)
-			o.machineWaker.Notify(topicOperator)
+
+			for request := range o.waiting.Range {
+				o.waiting.Delete(request)
+				o.wakeMachine(fmt.Sprint(request))
+			}
+
 			view.WakeExposed()
 			o.health.set(sourceOperator, nil)
 			onSight()
@@ -135,13 +142,15 @@ func (o *operator) follow(ctx context.Context, observers []func(state.Event), on
 	}
 }
 
-// viewFor returns the view, or nil; then the request is woken once there is one.
-func (o *operator) viewFor(request resource.ID) *kubespan.View {
-	if view := o.view.Load(); view != nil {
-		return view
+// Choose implements kubespan.Chooser.
+func (o *operator) Choose(machine kubespan.Machine) (kubespan.Setup, []resources.Condition) {
+	if o.view.Load() == nil {
+		o.waiting.Store(machine.RequestID, nil)
 	}
 
-	o.machineWaker.Await(topicOperator, request)
+	if view := o.view.Load(); view != nil {
+		return view.Choose(machine)
+	}
 
-	return o.view.Load()
+	return kubespan.ChooseWhileDisconnected(machine, o.cfg.KubeSpan)
 }

@@ -98,7 +98,7 @@ func Run(ctx context.Context, opts Options) error {
 	}
 
 	if env.operator != nil {
-		machines.startOperator(ctx, &wg)
+		machines.chooser = startOperator(ctx, &wg, env, machines.waker.Wake)
 	}
 
 	env.keepRunning(ctx, sourceOmni, machines.run)

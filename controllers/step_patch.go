@@ -93,7 +93,7 @@ func (p *pass) savePatch(ctx context.Context, desired talosconfig.Patch) error {
 	}
 
 	if !sameData {
-		data, err := desired.Encode(p.talosVersion())
+		data, err := desired.Encode(kubespan.PatchVersion(p.machine.TalosVersion, kubespan.RecordedSetup(p.status)))
 		if err != nil {
 			p.record(resources.LinkPatchWritten, resources.ReasonPatchInvalid.Because("%v", err))
 
