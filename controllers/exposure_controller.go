@@ -34,7 +34,7 @@ const (
 type exposureController struct {
 	*machines
 
-	index *allocator.Index
+	index *allocator.Ledger
 	kinds []resource.Kind
 }
 

@@ -51,7 +51,7 @@ type machines struct {
 	chooser    kubespan.Chooser
 
 	// current is the index of the runtime that runs now, if one does.
-	current atomic.Pointer[allocator.Index]
+	current atomic.Pointer[allocator.Ledger]
 	census  atomic.Pointer[exposure.Census]
 	listed  atomic.Bool
 	// orphans has the IDs of the requests whose Service this Omni knows nothing of.
@@ -162,7 +162,7 @@ func (m *machines) wakeFor(svc *corev1.Service) {
 	}
 }
 
-func requestOf(idx *allocator.Index, svc *corev1.Service) resource.ID {
+func requestOf(idx *allocator.Ledger, svc *corev1.Service) resource.ID {
 	if claim, ok := allocator.DecodeClaim(svc.Annotations); ok && resources.ServiceName(claim.MachineRequest) == svc.Name {
 		return claim.MachineRequest
 	}

@@ -35,7 +35,7 @@ var invariantMutants = []mutant{
 	},
 	{
 		name: "invariant-4/patch-without-a-claim-overlooked", pkg: integration, test: "TestAnExternalEndpointIsNotTakenWhileAPatchHasIt", says: "waited",
-		edits: []edit{{"internal/allocator/index.go", "if claim.Frozen.Type == resources.PoolExternal {", "if false {"}},
+		edits: []edit{{"internal/allocator/ledger.go", "if claim.Frozen.Type == resources.PoolExternal {", "if false {"}},
 	},
 	{
 		name: "invariant-5/any-service-of-our-name-is-ours", pkg: integration, test: "TestAServiceOfOurNameThatIsNotOursIsLeftAlone", says: "KubeSpanExposures",

@@ -37,20 +37,20 @@ type holding struct {
 	port      uint16
 }
 
-// ledger holds each holding under its source, its port and its request. Only replace changes them.
-type ledger struct {
+// holdings holds each holding under its source, its port and its request. Only replace changes them.
+type holdings struct {
 	bySource  map[source][]*holding
 	byRequest map[resource.ID][]*holding
 	// byPort is a slice, as choosing a port scans it.
 	byPort [][]*holding
 }
 
-func newLedger() ledger {
-	return ledger{bySource: map[source][]*holding{}, byRequest: map[resource.ID][]*holding{}, byPort: make([][]*holding, 1<<16)}
+func newHoldings() holdings {
+	return holdings{bySource: map[source][]*holding{}, byRequest: map[resource.ID][]*holding{}, byPort: make([][]*holding, 1<<16)}
 }
 
 // replace sets what a source holds, and reports whether a request has let go of a port or an endpoint.
-func (l ledger) replace(from source, held []holding) bool {
+func (l holdings) replace(from source, held []holding) bool {
 	old := l.bySource[from]
 	isOld := func(h *holding) bool { return h.source == from }
 
@@ -78,14 +78,14 @@ func (l ledger) replace(from source, held []holding) bool {
 	})
 }
 
-func (x *Index) hold(from source, held ...holding) {
+func (x *Ledger) hold(from source, held ...holding) {
 	if x.ports.replace(from, held) {
 		x.onFree()
 	}
 }
 
 // Choose proposes a port, and keeps it from other requests until Settle. Ports for which skip is true are passed over.
-func (x *Index) Choose(machine Machine, candidates config.PortRange, skip func(uint16) bool) (uint16, bool) {
+func (x *Ledger) Choose(machine Machine, candidates config.PortRange, skip func(uint16) bool) (uint16, bool) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 
@@ -100,7 +100,7 @@ func (x *Index) Choose(machine Machine, candidates config.PortRange, skip func(u
 }
 
 // Settle lets go of the port that Choose proposed, unless it is the one that the request has claimed.
-func (x *Index) Settle(request resource.ID, claimed uint16) {
+func (x *Ledger) Settle(request resource.ID, claimed uint16) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 
@@ -112,7 +112,7 @@ func (x *Index) Settle(request resource.ID, claimed uint16) {
 }
 
 // Allows reports whether the port is not reserved for another set.
-func (x *Index) Allows(machineSet string, port uint16) bool {
+func (x *Ledger) Allows(machineSet string, port uint16) bool {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 
@@ -120,23 +120,23 @@ func (x *Index) Allows(machineSet string, port uint16) bool {
 }
 
 // HeldByOther reports whether another request is seen to hold the port.
-func (x *Index) HeldByOther(port uint16, request resource.ID) bool {
+func (x *Ledger) HeldByOther(port uint16, request resource.ID) bool {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 
 	return x.heldByOther(port, request)
 }
 
-func (x *Index) heldByOther(port uint16, request resource.ID) bool {
+func (x *Ledger) heldByOther(port uint16, request resource.ID) bool {
 	return slices.ContainsFunc(x.ports.byPort[port], func(h *holding) bool { return h.request != request })
 }
 
-func (x *Index) reserved() Reservations {
+func (x *Ledger) reserved() Reservations {
 	return Reservations{Rules: x.cfg.Expose, Requested: slices.Collect(maps.Keys(x.reservations))}
 }
 
 // Announcer returns another request whose claim has the endpoint, or whose patch request of an External pool has.
-func (x *Index) Announcer(endpoint netip.AddrPort, except resource.ID) (resource.ID, bool) {
+func (x *Ledger) Announcer(endpoint netip.AddrPort, except resource.ID) (resource.ID, bool) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 
@@ -150,7 +150,7 @@ func (x *Index) Announcer(endpoint netip.AddrPort, except resource.ID) (resource
 }
 
 // ClaimsOf returns the IDs of a request's claims, bound or not.
-func (x *Index) ClaimsOf(request resource.ID) []resource.ID {
+func (x *Ledger) ClaimsOf(request resource.ID) []resource.ID {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 
@@ -166,7 +166,7 @@ func (x *Index) ClaimsOf(request resource.ID) []resource.ID {
 }
 
 // Requests returns every request that holds a port.
-func (x *Index) Requests() []resource.ID {
+func (x *Ledger) Requests() []resource.ID {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 
@@ -174,7 +174,7 @@ func (x *Index) Requests() []resource.ID {
 }
 
 // ClaimsByPool counts the claims of each pool.
-func (x *Index) ClaimsByPool() map[string]int {
+func (x *Ledger) ClaimsByPool() map[string]int {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 

@@ -21,13 +21,13 @@ import (
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
-// Index is safe for concurrent use.
-type Index struct {
+// Ledger is safe for concurrent use.
+type Ledger struct {
 	onFree   func()
 	synced   chan struct{}
 	unlisted map[resource.Type]struct{}
 
-	ports ledger
+	ports holdings
 
 	reservedBy   map[resource.ID]Reservation
 	reservations map[Reservation]int
@@ -39,15 +39,15 @@ type Index struct {
 	mu       sync.Mutex
 }
 
-// New returns an empty index. It is complete once all the kinds have been listed; onFree is called when a port may have come free.
-func New(provider resources.Provider, cfg config.Config, kinds []resource.Kind, onFree func()) *Index {
-	x := &Index{
+// New returns an empty ledger. It is complete once all the kinds have been listed; onFree is called when a port may have come free.
+func New(provider resources.Provider, cfg config.Config, kinds []resource.Kind, onFree func()) *Ledger {
+	x := &Ledger{
 		provider:     provider,
 		cfg:          cfg,
 		onFree:       onFree,
 		synced:       make(chan struct{}),
 		unlisted:     map[resource.Type]struct{}{},
-		ports:        newLedger(),
+		ports:        newHoldings(),
 		reservedBy:   map[resource.ID]Reservation{},
 		reservations: map[Reservation]int{},
 		longIDs:      map[string]resource.ID{},
@@ -60,13 +60,13 @@ func New(provider resources.Provider, cfg config.Config, kinds []resource.Kind, 
 	return x
 }
 
-// Synced is closed once the index is complete. Nothing may be allocated before.
-func (x *Index) Synced() <-chan struct{} {
+// Synced is closed once the ledger is complete. Nothing may be allocated before.
+func (x *Ledger) Synced() <-chan struct{} {
 	return x.synced
 }
 
 // Observe takes in one watch event.
-func (x *Index) Observe(event state.Event) {
+func (x *Ledger) Observe(event state.Event) {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 
@@ -98,7 +98,7 @@ func (x *Index) Observe(event state.Event) {
 	}
 }
 
-func (x *Index) observeRequest(request *infra.MachineRequest, gone bool) {
+func (x *Ledger) observeRequest(request *infra.MachineRequest, gone bool) {
 	machine := MachineOf(request, nil)
 	if machine.ProviderID != string(x.provider) {
 		return
@@ -130,7 +130,7 @@ func (x *Index) observeRequest(request *infra.MachineRequest, gone bool) {
 	}
 }
 
-func (x *Index) observeExposure(exposure *resources.KubeSpanExposure, gone bool) {
+func (x *Ledger) observeExposure(exposure *resources.KubeSpanExposure, gone bool) {
 	id, spec := exposure.Metadata().ID(), exposure.TypedSpec()
 
 	var held []holding
@@ -146,7 +146,7 @@ func (x *Index) observeExposure(exposure *resources.KubeSpanExposure, gone bool)
 	x.hold(source{kind: byExposure, id: id}, held...)
 }
 
-func (x *Index) observeClaim(claim *resources.AllocatedEndpoint, gone bool) {
+func (x *Ledger) observeClaim(claim *resources.AllocatedEndpoint, gone bool) {
 	from, spec := source{kind: byClaim, id: claim.Metadata().ID()}, claim.TypedSpec()
 
 	if gone {
@@ -158,7 +158,7 @@ func (x *Index) observeClaim(claim *resources.AllocatedEndpoint, gone bool) {
 	x.hold(from, holding{request: spec.MachineRequest, port: spec.Port, pool: spec.Pool, endpoints: spec.Endpoints})
 }
 
-func (x *Index) observePatch(patch *infra.ConfigPatchRequest, gone bool) {
+func (x *Ledger) observePatch(patch *infra.ConfigPatchRequest, gone bool) {
 	from := source{kind: byPatch, id: patch.Metadata().ID()}
 
 	claim, ok := DecodeClaim(patch.Metadata().Annotations().Raw())
@@ -183,7 +183,7 @@ func (x *Index) observePatch(patch *infra.ConfigPatchRequest, gone bool) {
 }
 
 // RequestOf returns the request ID that a Service's label value stands for.
-func (x *Index) RequestOf(labelValue string) resource.ID {
+func (x *Ledger) RequestOf(labelValue string) resource.ID {
 	x.mu.Lock()
 	defer x.mu.Unlock()
 
