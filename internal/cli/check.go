@@ -12,14 +12,15 @@ import (
 
 	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/check"
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/flags"
 	"github.com/omni-kubespan/omni-kubespan/internal/kube"
 	"github.com/omni-kubespan/omni-kubespan/internal/omni/omniconn"
 )
 
 type checkFlags struct {
-	omni   omniFlags
-	kube   kubeFlags
-	config configFlags
+	omni   flags.Omni
+	kube   flags.Kube
+	config flags.Config
 	opts   check.Options
 }
 
@@ -41,14 +42,14 @@ A cluster's subnets can be seen only with the operator key; without it, Talos's 
 		RunE: func(cmd *cobra.Command, _ []string) error { return f.run(cmd) },
 	}
 
-	flags := cmd.Flags()
+	set := cmd.Flags()
 
-	f.omni.register(flags)
-	f.omni.registerOperator(flags)
-	f.kube.register(flags)
-	f.config.register(flags)
-	flags.BoolVar(&f.opts.LeaderElect, "leader-elect", false, "also check what run needs with this flag")
-	flags.DurationVar(&f.opts.Timeout, "timeout", 15*time.Second, "how long each check waits for a server")
+	f.omni.Register(set)
+	f.omni.RegisterOperator(set)
+	f.kube.Register(set)
+	f.config.Register(set)
+	set.BoolVar(&f.opts.LeaderElect, "leader-elect", false, "also check what run needs with this flag")
+	set.DurationVar(&f.opts.Timeout, "timeout", 15*time.Second, "how long each check waits for a server")
 
 	return cmd
 }
@@ -59,13 +60,13 @@ func (f *checkFlags) run(cmd *cobra.Command) error {
 		return errors.New("--timeout must be above zero, such as 30s")
 	}
 
-	opts.Config.Value, opts.Config.Err = f.config.load()
+	opts.Config.Value, opts.Config.Err = f.config.Load()
 
-	omni, err := f.omni.options()
+	omni, err := f.omni.Options()
 	opts.Endpoint = check.Loaded[string]{Value: omni.Endpoint, Err: err}
 
-	key, err := f.omni.loadKey()
-	opts.Provider, opts.Omni.Err = f.omni.provider(key)
+	key, err := f.omni.LoadKey()
+	opts.Provider, opts.Omni.Err = f.omni.Provider(key)
 	opts.Omni.Err = errors.Join(err, opts.Omni.Err)
 
 	if opts.Endpoint.Err == nil {
@@ -73,7 +74,7 @@ func (f *checkFlags) run(cmd *cobra.Command) error {
 			opts.Omni.Value, opts.Omni.Err = omniconn.Dial(omni, key)
 		}
 
-		opts.Operator.Value, opts.Operator.Err = f.omni.dialOperator()
+		opts.Operator.Value, opts.Operator.Err = f.omni.DialOperator()
 	}
 
 	for _, conn := range []*omniconn.Conn{opts.Omni.Value, opts.Operator.Value} {
@@ -82,13 +83,13 @@ func (f *checkFlags) run(cmd *cobra.Command) error {
 		}
 	}
 
-	cluster, err := f.kube.restConfig(opts.LeaderElect || allocator.NeedsKubernetes(opts.Config.Value))
+	cluster, err := f.kube.RESTConfig(opts.LeaderElect || allocator.NeedsKubernetes(opts.Config.Value))
 	if opts.Kubernetes.Err = err; err == nil && cluster != nil {
-		opts.Kubernetes.Value, opts.Kubernetes.Err = kube.NewInspector(cluster, f.kube.namespace)
+		opts.Kubernetes.Value, opts.Kubernetes.Err = kube.NewInspector(cluster, f.kube.Namespace)
 	}
 
 	if !check.Run(cmd.Context(), opts, cmd.OutOrStdout()) {
-		return exitCodeError(1)
+		return flags.ExitCodeError(1)
 	}
 
 	return nil

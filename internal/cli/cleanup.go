@@ -9,23 +9,21 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
-	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/check"
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/cleanup"
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/flags"
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/status"
-	"github.com/omni-kubespan/omni-kubespan/internal/kube"
 	"github.com/omni-kubespan/omni-kubespan/internal/omni/omniconn"
 )
 
 type cleanupFlags struct {
-	omni omniFlags
-	kube kubeFlags
+	omni flags.Omni
+	kube flags.Kube
 	opts cleanup.Options
 	yes  bool
 }
@@ -49,20 +47,20 @@ remove a patch that enables KubeSpan. The Services of an External pool are never
 		RunE: func(cmd *cobra.Command, _ []string) error { return status.PrintableError(f.run(cmd)) },
 	}
 
-	flags := cmd.Flags()
+	set := cmd.Flags()
 
-	f.omni.register(flags)
-	f.omni.registerOperator(flags)
-	f.kube.register(flags)
-	flags.BoolVar(&f.yes, "yes", false, "remove what is listed")
-	flags.StringVar(&f.opts.MachineSet, "machine-set", "", "only this machine set, by its exact `name`")
-	flags.StringVar(&f.opts.Cluster, "cluster", "", "only this cluster, by its exact `name`; needs the operator key")
-	flags.BoolVar(&f.opts.APIServersOnly, "api-server", false, "only the API server endpoints, so that the machines keep their KubeSpan endpoints")
-	flags.BoolVar(&f.opts.DisableKubeSpan, "disable-kubespan", false, "also remove our patches that enable KubeSpan, and leave none in their place")
-	flags.BoolVar(&f.opts.DeleteOrphans, "delete-orphans", false,
+	f.omni.Register(set)
+	f.omni.RegisterOperator(set)
+	f.kube.Register(set)
+	set.BoolVar(&f.yes, "yes", false, "remove what is listed")
+	set.StringVar(&f.opts.MachineSet, "machine-set", "", "only this machine set, by its exact `name`")
+	set.StringVar(&f.opts.Cluster, "cluster", "", "only this cluster, by its exact `name`; needs the operator key")
+	set.BoolVar(&f.opts.APIServersOnly, "api-server", false, "only the API server endpoints, so that the machines keep their KubeSpan endpoints")
+	set.BoolVar(&f.opts.DisableKubeSpan, "disable-kubespan", false, "also remove our patches that enable KubeSpan, and leave none in their place")
+	set.BoolVar(&f.opts.DeleteOrphans, "delete-orphans", false,
 		"also delete our Services of which this Omni knows nothing; with the wrong Omni, that is all of them")
-	flags.DurationVar(&f.opts.Timeout, "timeout", time.Minute, "how long to wait for each step")
-	flags.DurationVar(&f.opts.QuietPeriod, "quiet-period", 5*time.Second, "how long to watch for a running controller, before and after the removal")
+	set.DurationVar(&f.opts.Timeout, "timeout", time.Minute, "how long to wait for each step")
+	set.DurationVar(&f.opts.QuietPeriod, "quiet-period", 5*time.Second, "how long to watch for a running controller, before and after the removal")
 
 	return cmd
 }
@@ -92,14 +90,14 @@ func (f *cleanupFlags) run(cmd *cobra.Command) error {
 		return err
 	}
 
-	conn, err := f.omni.dial()
+	conn, err := f.omni.Dial()
 	if err != nil {
 		return err
 	}
 
 	defer conn.Close()
 
-	if f.opts.Provider, err = f.omni.provider(conn.Key()); err != nil {
+	if f.opts.Provider, err = f.omni.Provider(conn.Key()); err != nil {
 		return err
 	}
 
@@ -110,7 +108,7 @@ func (f *cleanupFlags) run(cmd *cobra.Command) error {
 			"have an Admin run `omnictl serviceaccount renew infra-provider:%s`", conn.Key().Name, f.opts.Provider)
 	}
 
-	operator, err := f.omni.dialOperator()
+	operator, err := f.omni.DialOperator()
 	if err != nil {
 		return err
 	}
@@ -123,7 +121,7 @@ func (f *cleanupFlags) run(cmd *cobra.Command) error {
 		}
 	}
 
-	if f.opts.Kubernetes, err = f.kube.inspector(false); err != nil {
+	if f.opts.Kubernetes, err = f.kube.Inspector(false); err != nil {
 		return err
 	}
 
@@ -147,7 +145,7 @@ func (f *cleanupFlags) useOperator(ctx context.Context, operator *omniconn.Conn)
 	}
 
 	if err != nil {
-		return fmt.Errorf("the key in %s cannot be used: %w", f.omni.operatorKeyFile, err)
+		return fmt.Errorf("the key in %s cannot be used: %w", f.omni.OperatorKeyFile, err)
 	}
 
 	return nil
@@ -192,14 +190,4 @@ func (f *cleanupFlags) clean(cmd *cobra.Command, endpoint string) error {
 	}
 
 	return nil
-}
-
-// inspector returns nil if no cluster is needed, and neither a flag nor the environment offers one.
-func (f *kubeFlags) inspector(needed bool) (*kube.Inspector, error) {
-	config, err := f.restConfig(needed || os.Getenv(clientcmd.RecommendedConfigPathEnvVar) != "" || os.Getenv("KUBERNETES_SERVICE_HOST") != "")
-	if err != nil || config == nil {
-		return nil, err
-	}
-
-	return kube.NewInspector(config, f.namespace)
 }

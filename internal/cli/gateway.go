@@ -14,12 +14,13 @@ import (
 	"github.com/spf13/cobra"
 	"go.uber.org/zap"
 
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/flags"
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/gateway"
 )
 
 type gatewayFlags struct {
-	context  contextFlags
-	log      logFlags
+	context  flags.Context
+	log      flags.Log
 	listen   string
 	certFile string
 	keyFile  string
@@ -42,22 +43,22 @@ The gateway holds no key. Each call reaches Omni under its caller's signature, a
 		RunE: func(cmd *cobra.Command, _ []string) error { return f.run(cmd.Context()) },
 	}
 
-	flags := cmd.Flags()
+	set := cmd.Flags()
 
-	flags.StringVar(&f.omni.URL, "omni-api-endpoint", "", "Omni's `URL` (default $"+envEndpoint+", else that of the omnictl context)")
-	flags.BoolVar(&f.omni.InsecureSkipVerify, "insecure-skip-verify", false, "do not verify Omni's TLS certificate")
-	flags.StringSliceVar(&f.ids, "id", nil, "infra provider `ID`, repeatable (default: those that each caller can see)")
-	flags.StringVar(&f.listen, "listen", "127.0.0.1:8070", "`host:port` to serve on; off loopback it needs TLS")
-	flags.StringVar(&f.certFile, "tls-cert-file", "", "PEM `file` with the gateway's certificate")
-	flags.StringVar(&f.keyFile, "tls-key-file", "", "PEM `file` with the certificate's key")
-	f.context.register(flags)
-	f.log.register(flags)
+	set.StringVar(&f.omni.URL, "omni-api-endpoint", "", "Omni's `URL` (default $"+flags.EnvEndpoint+", else that of the omnictl context)")
+	set.BoolVar(&f.omni.InsecureSkipVerify, "insecure-skip-verify", false, "do not verify Omni's TLS certificate")
+	set.StringSliceVar(&f.ids, "id", nil, "infra provider `ID`, repeatable (default: those that each caller can see)")
+	set.StringVar(&f.listen, "listen", "127.0.0.1:8070", "`host:port` to serve on; off loopback it needs TLS")
+	set.StringVar(&f.certFile, "tls-cert-file", "", "PEM `file` with the gateway's certificate")
+	set.StringVar(&f.keyFile, "tls-key-file", "", "PEM `file` with the certificate's key")
+	f.context.Register(set)
+	f.log.Register(set)
 
 	return cmd
 }
 
 func (f *gatewayFlags) run(ctx context.Context) error {
-	logger, err := f.log.logger()
+	logger, err := f.log.Logger()
 	if err != nil {
 		return err
 	}
@@ -68,13 +69,13 @@ func (f *gatewayFlags) run(ctx context.Context) error {
 		return err
 	}
 
-	if options.Omni.URL = cmp.Or(f.omni.URL, endpointFromEnv()); options.Omni.URL == "" {
-		omnictl, err := f.context.load()
+	if options.Omni.URL = cmp.Or(f.omni.URL, flags.EndpointFromEnv()); options.Omni.URL == "" {
+		omnictl, err := f.context.Load()
 		if err != nil {
-			return fmt.Errorf("no Omni endpoint: give --omni-api-endpoint, or set %s, or set up omnictl (%w)", envEndpoint, err)
+			return fmt.Errorf("no Omni endpoint: give --omni-api-endpoint, or set %s, or set up omnictl (%w)", flags.EnvEndpoint, err)
 		}
 
-		options.Omni.URL = omnictl.url
+		options.Omni.URL = omnictl.URL
 	}
 
 	gw, err := gateway.Listen(ctx, options)

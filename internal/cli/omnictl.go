@@ -21,6 +21,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/flags"
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/gateway"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
@@ -74,7 +75,7 @@ func runOmnictl(ctx context.Context, args []string) error {
 	go gw.Serve(ctx) //nolint:errcheck // omnictl reports a gateway that does not answer
 
 	child := exec.Command(path, args...)
-	child.Env = append(os.Environ(), envEndpoint+"="+gw.URL())
+	child.Env = append(os.Environ(), flags.EnvEndpoint+"="+gw.URL())
 
 	return runChild(child)
 }
@@ -117,38 +118,38 @@ func providersOf(ids []string) []resources.Provider {
 // Where the way to Omni is unclear it needs none, so that omnictl says what is wrong in its own words.
 func omnictlUpstream(args []string) (gateway.Upstream, bool) {
 	var (
-		upstream = gateway.Upstream{URL: endpointFromEnv()}
-		chosen   contextFlags
+		upstream = gateway.Upstream{URL: flags.EndpointFromEnv()}
+		chosen   flags.Context
 	)
 
-	flags := pflag.NewFlagSet("omnictl", pflag.ContinueOnError)
-	flags.SetOutput(io.Discard)
+	set := pflag.NewFlagSet("omnictl", pflag.ContinueOnError)
+	set.SetOutput(io.Discard)
 
 	// An unknown flag takes the next word as its value, so only the flags without one must be known.
-	flags.ParseErrorsAllowlist.UnknownFlags = true
+	set.ParseErrorsAllowlist.UnknownFlags = true
 
-	chosen.register(flags)
-	flags.BoolVar(&upstream.InsecureSkipVerify, "insecure-skip-tls-verify", false, "")
-	flags.BoolP("watch", "w", false, "")
-	flags.BoolP("verbose", "v", false, "")
-	flags.Bool("all", false, "")
-	flags.Bool("dry-run", false, "")
-	flags.StringP("output", "o", "", "")
-	flags.StringP("selector", "l", "", "")
-	flags.StringP("namespace", "n", "", "")
+	chosen.Register(set)
+	set.BoolVar(&upstream.InsecureSkipVerify, "insecure-skip-tls-verify", false, "")
+	set.BoolP("watch", "w", false, "")
+	set.BoolP("verbose", "v", false, "")
+	set.Bool("all", false, "")
+	set.Bool("dry-run", false, "")
+	set.StringP("output", "o", "", "")
+	set.StringP("selector", "l", "", "")
+	set.StringP("namespace", "n", "", "")
 
-	if flags.Parse(args) != nil || !slices.Contains([]string{"get", "g", "delete", "d", "edit"}, flags.Arg(0)) || !gateway.Needed(flags.Arg(1)) {
+	if set.Parse(args) != nil || !slices.Contains([]string{"get", "g", "delete", "d", "edit"}, set.Arg(0)) || !gateway.Needed(set.Arg(1)) {
 		return upstream, false
 	}
 
 	// With a service account key, omnictl reads no context.
 	if variable, _ := serviceaccount.GetFromEnv(); variable == "" {
-		omnictl, err := chosen.load()
+		omnictl, err := chosen.Load()
 		if err != nil {
 			return upstream, upstream.URL != ""
 		}
 
-		upstream.URL = omnictl.url
+		upstream.URL = omnictl.URL
 	}
 
 	return upstream, upstream.URL != ""
@@ -182,10 +183,10 @@ func runChild(child *exec.Cmd) error {
 			}
 
 			if status, ok := exit.Sys().(syscall.WaitStatus); ok && status.Signaled() {
-				return exitCodeError(128 + int(status.Signal()))
+				return flags.ExitCodeError(128 + int(status.Signal()))
 			}
 
-			return exitCodeError(exit.ExitCode())
+			return flags.ExitCodeError(exit.ExitCode())
 		}
 	}
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/flags"
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/gateway"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
@@ -23,7 +24,7 @@ func TestWhichOmnictlCallsNeedAGateway(t *testing.T) {
 
 	t.Setenv("OMNICONFIG", path)
 
-	for _, variable := range []string{envEndpoint, envKey, "SIDERO_SERVICE_ACCOUNT_KEY"} {
+	for _, variable := range []string{flags.EnvEndpoint, flags.EnvKey, "SIDERO_SERVICE_ACCOUNT_KEY"} {
 		t.Setenv(variable, "")
 		require.NoError(t, os.Unsetenv(variable))
 	}
@@ -52,10 +53,10 @@ func TestWhichOmnictlCallsNeedAGateway(t *testing.T) {
 
 	assert.Equal(t, gateway.Upstream{URL: "https://get.example", InsecureSkipVerify: true}, upstream("--context get get --insecure-skip-tls-verify claims"))
 
-	t.Setenv(envKey, "key")
+	t.Setenv(flags.EnvKey, "key")
 	assert.Zero(t, upstream("get claims"), "with a key omnictl reads no context")
 
-	t.Setenv(envEndpoint, "https://env.example")
+	t.Setenv(flags.EnvEndpoint, "https://env.example")
 	assert.Equal(t, "https://env.example", upstream("get claims").URL)
 }
 

@@ -16,6 +16,7 @@ import (
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/flags"
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/plan"
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/status"
 	"github.com/omni-kubespan/omni-kubespan/resources"
@@ -25,7 +26,7 @@ import (
 const maxMachineSetLength = 253
 
 type planFlags struct {
-	config configFlags
+	config flags.Config
 	id     string
 	output string
 	in     plan.Input
@@ -46,16 +47,16 @@ It works offline, from the config and the flags alone, with the controller's own
 		RunE: func(cmd *cobra.Command, _ []string) error { return f.run(cmd) },
 	}
 
-	flags := cmd.Flags()
+	set := cmd.Flags()
 
-	f.config.register(flags)
-	flags.StringVar(&f.in.MachineSet, "machine-set", "", "the machine set's `name`, such as prod-control-planes for the cluster prod")
-	flags.IntVar(&f.in.Count, "count", 3, "how many machines it has, at most "+strconv.Itoa(plan.MaxCount))
-	flags.StringVar(&f.in.TalosVersion, "talos-version", strings.TrimSpace(gendata.VersionTag), "its Talos `version`, which decides the form of the patches")
-	flags.StringVar(&f.in.ProviderData, "provider-data", "", "its MachineClass's provider data, as `YAML`")
-	flags.StringVar(&f.id, "id", string(defaultProvider), "infra provider `ID`")
-	flags.StringVar(&f.in.Namespace, "namespace", metav1.NamespaceDefault, "`namespace` of the VMs and their Services")
-	flags.StringVarP(&f.output, "output", "o", string(status.FormatTable), "`format`: table, json or yaml")
+	f.config.Register(set)
+	set.StringVar(&f.in.MachineSet, "machine-set", "", "the machine set's `name`, such as prod-control-planes for the cluster prod")
+	set.IntVar(&f.in.Count, "count", 3, "how many machines it has, at most "+strconv.Itoa(plan.MaxCount))
+	set.StringVar(&f.in.TalosVersion, "talos-version", strings.TrimSpace(gendata.VersionTag), "its Talos `version`, which decides the form of the patches")
+	set.StringVar(&f.in.ProviderData, "provider-data", "", "its MachineClass's provider data, as `YAML`")
+	set.StringVar(&f.id, "id", string(flags.DefaultProvider), "infra provider `ID`")
+	set.StringVar(&f.in.Namespace, "namespace", metav1.NamespaceDefault, "`namespace` of the VMs and their Services")
+	set.StringVarP(&f.output, "output", "o", string(status.FormatTable), "`format`: table, json or yaml")
 
 	return cmd
 }
@@ -63,7 +64,7 @@ It works offline, from the config and the flags alone, with the controller's own
 func (f *planFlags) run(cmd *cobra.Command) error {
 	in := f.in
 	in.MachineSet, in.TalosVersion = strings.TrimSpace(in.MachineSet), strings.TrimSpace(in.TalosVersion)
-	in.Provider = cmp.Or(resources.Provider(strings.TrimSpace(f.id)), defaultProvider)
+	in.Provider = cmp.Or(resources.Provider(strings.TrimSpace(f.id)), flags.DefaultProvider)
 
 	switch {
 	case in.MachineSet == "":
@@ -80,11 +81,11 @@ func (f *planFlags) run(cmd *cobra.Command) error {
 	}
 
 	// With no cluster needed, this only checks the namespace's name.
-	if _, err = (&kubeFlags{namespace: in.Namespace}).restConfig(false); err != nil {
+	if _, err = (&flags.Kube{Namespace: in.Namespace}).RESTConfig(false); err != nil {
 		return err
 	}
 
-	if in.Config, err = f.config.load(); err != nil {
+	if in.Config, err = f.config.Load(); err != nil {
 		return err
 	}
 

@@ -16,6 +16,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/flags"
 	"github.com/omni-kubespan/omni-kubespan/internal/version"
 )
 
@@ -29,20 +30,13 @@ func Execute() int {
 		return 0
 	}
 
-	if code, ok := errors.AsType[exitCodeError](err); ok {
+	if code, ok := errors.AsType[flags.ExitCodeError](err); ok {
 		return int(code)
 	}
 
 	fmt.Fprintln(os.Stderr, "Error:", err)
 
 	return 1
-}
-
-// exitCodeError ends the process with that code, after the command has said all that it has to say.
-type exitCodeError int
-
-func (c exitCodeError) Error() string {
-	return fmt.Sprintf("exit code %d", int(c))
 }
 
 func newRootCommand() *cobra.Command {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/omni-kubespan/omni-kubespan/controllers"
 	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/flags"
 	"github.com/omni-kubespan/omni-kubespan/internal/kube"
 	"github.com/omni-kubespan/omni-kubespan/internal/telemetry/monitor"
 	"github.com/omni-kubespan/omni-kubespan/internal/version"
@@ -22,11 +23,11 @@ import (
 )
 
 type runFlags struct {
-	omni           omniFlags
-	kube           kubeFlags
-	log            logFlags
+	omni           flags.Omni
+	kube           flags.Kube
+	log            flags.Log
 	metricsAddress string
-	config         configFlags
+	config         flags.Config
 	leaderElect    bool
 	dryRun         bool
 }
@@ -46,16 +47,16 @@ Nothing is exposed unless --expose, a rule in the config file or a MachineClass'
 		RunE: func(cmd *cobra.Command, _ []string) error { return f.run(cmd.Context()) },
 	}
 
-	flags := cmd.Flags()
+	set := cmd.Flags()
 
-	f.omni.register(flags)
-	f.omni.registerOperator(flags)
-	f.kube.register(flags)
-	f.config.register(flags)
-	f.log.register(flags)
-	flags.StringVar(&f.metricsAddress, "metrics-address", "", "serve /metrics, /healthz and /readyz on this `host:port`")
-	flags.BoolVar(&f.leaderElect, "leader-elect", false, "run the controllers only while holding a Lease in --namespace")
-	flags.BoolVar(&f.dryRun, "dry-run", false, "log each write in place of making it; read-only credentials will do")
+	f.omni.Register(set)
+	f.omni.RegisterOperator(set)
+	f.kube.Register(set)
+	f.config.Register(set)
+	f.log.Register(set)
+	set.StringVar(&f.metricsAddress, "metrics-address", "", "serve /metrics, /healthz and /readyz on this `host:port`")
+	set.BoolVar(&f.leaderElect, "leader-elect", false, "run the controllers only while holding a Lease in --namespace")
+	set.BoolVar(&f.dryRun, "dry-run", false, "log each write in place of making it; read-only credentials will do")
 
 	return cmd
 }
@@ -75,14 +76,14 @@ func (f *runFlags) run(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 
-	conn, err := f.omni.dial()
+	conn, err := f.omni.Dial()
 	if err != nil {
 		return err
 	}
 
 	defer conn.Close()
 
-	provider, err := f.omni.provider(conn.Key())
+	provider, err := f.omni.Provider(conn.Key())
 	if err != nil {
 		return err
 	}
@@ -95,9 +96,9 @@ func (f *runFlags) run(ctx context.Context) error {
 	mon := monitor.New(conn)
 	opts.State, opts.ProviderID, opts.Metrics, opts.OnReady = conn.State, string(provider), mon.Registry, mon.SetControllers
 
-	wg.Go(func() { conn.KeepKey(ctx, f.omni.keyFile, opts.Logger) })
+	wg.Go(func() { conn.KeepKey(ctx, f.omni.KeyFile, opts.Logger) })
 
-	operator, err := f.omni.dialOperator()
+	operator, err := f.omni.DialOperator()
 	if err != nil {
 		return err
 	}
@@ -108,7 +109,7 @@ func (f *runFlags) run(ctx context.Context) error {
 		opts.OperatorState = operator.State
 
 		mon.AddOperatorKey(operator)
-		wg.Go(func() { operator.KeepKey(ctx, f.omni.operatorKeyFile, opts.Logger) })
+		wg.Go(func() { operator.KeepKey(ctx, f.omni.OperatorKeyFile, opts.Logger) })
 	}
 
 	if f.metricsAddress != "" {
@@ -129,7 +130,7 @@ func (f *runFlags) run(ctx context.Context) error {
 
 // options reads all that does not need Omni's keys.
 func (f *runFlags) options() (controllers.Options, error) {
-	opts := controllers.Options{Namespace: f.kube.namespace, DryRun: f.dryRun}
+	opts := controllers.Options{Namespace: f.kube.Namespace, DryRun: f.dryRun}
 
 	if f.dryRun && f.leaderElect {
 		return opts, errors.New("--leader-elect writes a Lease, and --dry-run writes nothing: leave one out")
@@ -137,15 +138,15 @@ func (f *runFlags) options() (controllers.Options, error) {
 
 	var err error
 
-	if opts.Logger, err = f.log.logger(); err != nil {
+	if opts.Logger, err = f.log.Logger(); err != nil {
 		return opts, err
 	}
 
-	if opts.Config, err = f.config.load(); err != nil {
+	if opts.Config, err = f.config.Load(); err != nil {
 		return opts, err
 	}
 
-	opts.Kubernetes, err = f.kube.restConfig(f.leaderElect || allocator.NeedsKubernetes(opts.Config))
+	opts.Kubernetes, err = f.kube.RESTConfig(f.leaderElect || allocator.NeedsKubernetes(opts.Config))
 
 	return opts, err
 }

@@ -5,7 +5,6 @@
 package cli
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,20 +12,17 @@ import (
 	"strings"
 	"time"
 
-	"github.com/siderolabs/go-api-signature/pkg/serviceaccount"
-	"github.com/siderolabs/omni/client/pkg/client"
-	"github.com/siderolabs/omni/client/pkg/omnictl/config"
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/flags"
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/status"
-	"github.com/omni-kubespan/omni-kubespan/internal/omni/omniconn"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
 type statusFlags struct {
-	omni       omniFlags
-	context    contextFlags
+	omni       flags.Omni
+	context    flags.Context
 	machineSet string
 	output     string
 	wait       string
@@ -61,19 +57,19 @@ With --wait it exits with 0 once the link holds, 2 after --timeout, and 3 if the
 		},
 	}
 
-	flags := cmd.Flags()
+	set := cmd.Flags()
 
-	f.omni.register(flags)
-	f.context.register(flags)
-	flags.StringVar(&f.machineSet, "machine-set", "", "show only the machines of the set with this `name`")
-	flags.StringVarP(&f.output, "output", "o", string(status.FormatTable), "`format`: table, json or yaml")
-	flags.BoolVarP(&f.watch, "watch", "w", false, "keep printing what changes")
-	flags.BoolVar(&f.peers, "peers", true, "ask each machine for its KubeSpan peers")
-	flags.StringVar(&f.wait, "wait", "", "wait until this `link` holds for every machine")
-	flags.DurationVar(&f.timeout, "timeout", 10*time.Minute, "how long to --wait; 0 is for ever")
+	f.omni.Register(set)
+	f.context.Register(set)
+	set.StringVar(&f.machineSet, "machine-set", "", "show only the machines of the set with this `name`")
+	set.StringVarP(&f.output, "output", "o", string(status.FormatTable), "`format`: table, json or yaml")
+	set.BoolVarP(&f.watch, "watch", "w", false, "keep printing what changes")
+	set.BoolVar(&f.peers, "peers", true, "ask each machine for its KubeSpan peers")
+	set.StringVar(&f.wait, "wait", "", "wait until this `link` holds for every machine")
+	set.DurationVar(&f.timeout, "timeout", 10*time.Minute, "how long to --wait; 0 is for ever")
 
-	flags.Lookup("wait").NoOptDefVal = string(resources.LinkPeersUp)
-	flags.Lookup("id").Usage = "infra provider `ID` (default: from the key's name, else all that have machine requests)"
+	set.Lookup("wait").NoOptDefVal = string(resources.LinkPeersUp)
+	set.Lookup("id").Usage = "infra provider `ID` (default: from the key's name, else all that have machine requests)"
 
 	return cmd
 }
@@ -89,7 +85,7 @@ func (f *statusFlags) run(ctx context.Context, machine string) error {
 		return err
 	}
 
-	omni, provider, err := f.connect()
+	omni, provider, err := f.omni.Connect(f.context)
 	if err != nil {
 		return err
 	}
@@ -151,71 +147,6 @@ func watchStatus(ctx context.Context, reader *status.Reader, printer *status.Pri
 	}
 
 	return err
-}
-
-// connect returns a client with the service account key, else with the user's omnictl context, and the provider if one is named.
-func (f *statusFlags) connect() (*client.Client, resources.Provider, error) {
-	provider := resources.Provider(f.omni.id)
-
-	// omnictl knows a second variable for the key.
-	if variable, key := serviceaccount.GetFromEnv(); variable != envKey && f.omni.key == "" && f.omni.keyFile == "" {
-		f.omni.key = key
-	}
-
-	key, err := f.omni.loadKey()
-	if errors.Is(err, errNoKey) {
-		omni, err := f.connectAsUser()
-
-		return omni, provider, err
-	}
-
-	if err != nil {
-		return nil, "", err
-	}
-
-	if f.context.name != "" {
-		return nil, "", fmt.Errorf("--context and the service account key of %s are both given: leave one out, or unset %s", key.Name, envKey)
-	}
-
-	if _, isProviderKey := key.ProviderID(); isProviderKey {
-		if provider, err = f.omni.provider(key); err != nil {
-			return nil, "", err
-		}
-	}
-
-	options, err := f.omni.options()
-	if err != nil {
-		return nil, "", err
-	}
-
-	conn, err := omniconn.Dial(options, key)
-	if err != nil {
-		return nil, "", err
-	}
-
-	return conn.Client, provider, nil
-}
-
-func (f *statusFlags) connectAsUser() (*client.Client, error) {
-	omnictl, err := f.context.load()
-	if err == nil && omnictl.identity == "" {
-		err = fmt.Errorf("the context %q has no identity", omnictl.name)
-	}
-
-	if err != nil {
-		return nil, fmt.Errorf("%w, or set up omnictl (%w)", errNoKey, err)
-	}
-
-	endpoint := strings.TrimSpace(cmp.Or(f.omni.endpoint, omnictl.url))
-	if err = omniconn.CheckEndpoint(endpoint); err != nil {
-		return nil, err
-	}
-
-	return client.New(endpoint,
-		client.WithInsecureSkipTLSVerify(f.omni.insecureSkipVerify),
-		client.WithUserAccount(omnictl.name, omnictl.identity),
-		client.WithCustomKeysDir(config.CustomSideroV1KeysDirPath("")),
-	)
 }
 
 // takesEscapes reports whether the file is a terminal that knows colours and can redraw a line.

@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/term"
 
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/flags"
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/status"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
@@ -109,11 +110,11 @@ func (f *statusFlags) waitFor(ctx context.Context, goal resources.LinkName, quer
 		fmt.Fprintf(os.Stderr, "%s cannot be seen for %s: %s. %s Or wait for another link, such as with --wait=%s.\n",
 			goal, progress.Waiting, progress.Obstacle.Message, progress.Obstacle.Cure, resources.LinkPatchWritten)
 
-		return exitCodeError(exitHidden)
+		return flags.ExitCodeError(exitHidden)
 	default:
 		fmt.Fprintf(os.Stderr, "Timed out after %s waiting for %s\n", f.timeout, progress)
 
-		return exitCodeError(exitTimedOut)
+		return flags.ExitCodeError(exitTimedOut)
 	}
 }
 

@@ -2,7 +2,7 @@
 // License, v. 2.0. If a copy of the MPL was not distributed with this
 // file, You can obtain one at http://mozilla.org/MPL/2.0/.
 
-package cli
+package flags
 
 import (
 	"context"
@@ -18,18 +18,20 @@ import (
 	"k8s.io/klog/v2"
 )
 
-type logFlags struct {
+// Log says what is logged, and how.
+type Log struct {
 	level  string
 	format string
 }
 
-func (f *logFlags) register(flags *pflag.FlagSet) {
+// Register adds the flags to a command.
+func (f *Log) Register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.level, "log-level", "info", "`level`: debug, info, warn or error")
 	flags.StringVar(&f.format, "log-format", "json", "`format`: json or text")
 }
 
-// logger also takes over client-go's log.
-func (f *logFlags) logger() (*zap.Logger, error) {
+// Logger returns the logger, which also takes over client-go's log.
+func (f *Log) Logger() (*zap.Logger, error) {
 	level, err := zapcore.ParseLevel(strings.ToLower(f.level))
 	if err != nil {
 		return nil, fmt.Errorf("--log-level %q is unknown: use debug, info, warn or error", f.level)

@@ -2,7 +2,7 @@
 // License, v. 2.0. If a copy of the MPL was not distributed with this
 // file, You can obtain one at http://mozilla.org/MPL/2.0/.
 
-package cli
+package flags
 
 import (
 	"errors"
@@ -16,25 +16,28 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/omni-kubespan/omni-kubespan/internal/kube"
 )
 
-// kubeFlags say how to reach the cluster in which the machines run.
-type kubeFlags struct {
+// Kube says how to reach the cluster in which the machines run.
+type Kube struct {
 	kubeconfig string
-	namespace  string
+	Namespace  string
 }
 
-func (f *kubeFlags) register(flags *pflag.FlagSet) {
+// Register adds the flags to a command.
+func (f *Kube) Register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.kubeconfig, "kubeconfig-file", "", "kubeconfig `file` of the cluster that runs the VMs (default $KUBECONFIG, else in-cluster)")
 	flags.StringVar(&f.kubeconfig, "kubeconfig", "", "the same as --kubeconfig-`file`")
-	flags.StringVar(&f.namespace, "namespace", metav1.NamespaceDefault, "`namespace` of the VMs and their Services")
+	flags.StringVar(&f.Namespace, "namespace", metav1.NamespaceDefault, "`namespace` of the VMs and their Services")
 }
 
-// restConfig returns nil if no cluster is needed and no flag names one.
+// RESTConfig returns nil if no cluster is needed and no flag names one.
 // It never falls back on ~/.kube/config, whose current context is likely some other cluster.
-func (f *kubeFlags) restConfig(needed bool) (*rest.Config, error) {
-	if problems := validation.IsDNS1123Label(f.namespace); len(problems) > 0 {
-		return nil, fmt.Errorf("--namespace %q is no namespace's name: %s", f.namespace, strings.Join(problems, "; "))
+func (f *Kube) RESTConfig(needed bool) (*rest.Config, error) {
+	if problems := validation.IsDNS1123Label(f.Namespace); len(problems) > 0 {
+		return nil, fmt.Errorf("--namespace %q is no namespace's name: %s", f.Namespace, strings.Join(problems, "; "))
 	}
 
 	rules := &clientcmd.ClientConfigLoadingRules{ExplicitPath: f.kubeconfig, Precedence: filepath.SplitList(os.Getenv(clientcmd.RecommendedConfigPathEnvVar))}
@@ -62,4 +65,14 @@ func (f *kubeFlags) restConfig(needed bool) (*rest.Config, error) {
 	}
 
 	return config, err
+}
+
+// Inspector returns nil if no cluster is needed, and neither a flag nor the environment offers one.
+func (f *Kube) Inspector(needed bool) (*kube.Inspector, error) {
+	config, err := f.RESTConfig(needed || os.Getenv(clientcmd.RecommendedConfigPathEnvVar) != "" || os.Getenv("KUBERNETES_SERVICE_HOST") != "")
+	if err != nil || config == nil {
+		return nil, err
+	}
+
+	return kube.NewInspector(config, f.Namespace)
 }

@@ -2,7 +2,7 @@
 // License, v. 2.0. If a copy of the MPL was not distributed with this
 // file, You can obtain one at http://mozilla.org/MPL/2.0/.
 
-package cli
+package flags
 
 import (
 	"fmt"
@@ -12,18 +12,20 @@ import (
 	"github.com/omni-kubespan/omni-kubespan/config"
 )
 
-// configFlags say which machines are exposed, and how.
-type configFlags struct {
+// Config says which machines are exposed, and how.
+type Config struct {
 	file   string
 	expose []string
 }
 
-func (f *configFlags) register(flags *pflag.FlagSet) {
+// Register adds the flags to a command.
+func (f *Config) Register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.file, "config", "", "config `file`")
 	flags.StringArrayVar(&f.expose, "expose", nil, "expose the machine sets that match the `glob`, after the config file's rules (repeatable)")
 }
 
-func (f *configFlags) load() (config.Config, error) {
+// Load returns the config file, with the rules of --expose after its own.
+func (f *Config) Load() (config.Config, error) {
 	cfg := config.Default()
 
 	if f.file != "" {

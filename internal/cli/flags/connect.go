@@ -1,0 +1,84 @@
+// This Source Code Form is subject to the terms of the Mozilla Public
+// License, v. 2.0. If a copy of the MPL was not distributed with this
+// file, You can obtain one at http://mozilla.org/MPL/2.0/.
+
+package flags
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/siderolabs/go-api-signature/pkg/serviceaccount"
+	"github.com/siderolabs/omni/client/pkg/client"
+	"github.com/siderolabs/omni/client/pkg/omnictl/config"
+
+	"github.com/omni-kubespan/omni-kubespan/internal/omni/omniconn"
+	"github.com/omni-kubespan/omni-kubespan/resources"
+)
+
+// Connect returns a client with the service account key, else with the user's omnictl context, and the provider if one is named.
+func (f *Omni) Connect(context Context) (*client.Client, resources.Provider, error) {
+	provider := resources.Provider(f.id)
+
+	// omnictl knows a second variable for the key.
+	if variable, key := serviceaccount.GetFromEnv(); variable != EnvKey && f.key == "" && f.KeyFile == "" {
+		f.key = key
+	}
+
+	key, err := f.LoadKey()
+	if errors.Is(err, errNoKey) {
+		omni, err := f.connectAsUser(context)
+
+		return omni, provider, err
+	}
+
+	if err != nil {
+		return nil, "", err
+	}
+
+	if context.name != "" {
+		return nil, "", fmt.Errorf("--context and the service account key of %s are both given: leave one out, or unset %s", key.Name, EnvKey)
+	}
+
+	if _, isProviderKey := key.ProviderID(); isProviderKey {
+		if provider, err = f.Provider(key); err != nil {
+			return nil, "", err
+		}
+	}
+
+	options, err := f.Options()
+	if err != nil {
+		return nil, "", err
+	}
+
+	conn, err := omniconn.Dial(options, key)
+	if err != nil {
+		return nil, "", err
+	}
+
+	return conn.Client, provider, nil
+}
+
+func (f *Omni) connectAsUser(context Context) (*client.Client, error) {
+	omnictl, err := context.Load()
+	if err == nil && omnictl.identity == "" {
+		err = fmt.Errorf("the context %q has no identity", omnictl.name)
+	}
+
+	if err != nil {
+		return nil, fmt.Errorf("%w, or set up omnictl (%w)", errNoKey, err)
+	}
+
+	endpoint := strings.TrimSpace(cmp.Or(f.endpoint, omnictl.URL))
+	if err = omniconn.CheckEndpoint(endpoint); err != nil {
+		return nil, err
+	}
+
+	return client.New(endpoint,
+		client.WithInsecureSkipTLSVerify(f.insecureSkipVerify),
+		client.WithUserAccount(omnictl.name, omnictl.identity),
+		client.WithCustomKeysDir(config.CustomSideroV1KeysDirPath("")),
+	)
+}
