@@ -21,7 +21,7 @@ import (
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
-// Ledger is safe for concurrent use.
+// Ledger knows who holds each port, and which are set aside. It does no I/O, and is safe for concurrent use.
 type Ledger struct {
 	onFree   func()
 	synced   chan struct{}
@@ -41,7 +41,7 @@ type Ledger struct {
 
 // New returns an empty ledger. It is complete once all the kinds have been listed; onFree is called when a port may have come free.
 func New(provider resources.Provider, cfg config.Config, kinds []resource.Kind, onFree func()) *Ledger {
-	x := &Ledger{
+	l := &Ledger{
 		provider:     provider,
 		cfg:          cfg,
 		onFree:       onFree,
@@ -54,29 +54,29 @@ func New(provider resources.Provider, cfg config.Config, kinds []resource.Kind, 
 	}
 
 	for _, kind := range kinds {
-		x.unlisted[kind.Type()] = struct{}{}
+		l.unlisted[kind.Type()] = struct{}{}
 	}
 
-	return x
+	return l
 }
 
 // Synced is closed once the ledger is complete. Nothing may be allocated before.
-func (x *Ledger) Synced() <-chan struct{} {
-	return x.synced
+func (l *Ledger) Synced() <-chan struct{} {
+	return l.synced
 }
 
 // Observe takes in one watch event.
-func (x *Ledger) Observe(event state.Event) {
-	x.mu.Lock()
-	defer x.mu.Unlock()
+func (l *Ledger) Observe(event state.Event) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
 
 	switch event.Type {
 	case state.Noop, state.Errored:
 		return
 	case state.Bootstrapped:
-		if _, waiting := x.unlisted[event.Resource.Metadata().Type()]; waiting {
-			if delete(x.unlisted, event.Resource.Metadata().Type()); len(x.unlisted) == 0 {
-				close(x.synced)
+		if _, waiting := l.unlisted[event.Resource.Metadata().Type()]; waiting {
+			if delete(l.unlisted, event.Resource.Metadata().Type()); len(l.unlisted) == 0 {
+				close(l.synced)
 			}
 		}
 
@@ -88,49 +88,36 @@ func (x *Ledger) Observe(event state.Event) {
 
 	switch res := event.Resource.(type) {
 	case *infra.MachineRequest:
-		x.observeRequest(res, gone)
+		l.observeRequest(res, gone)
 	case *resources.KubeSpanExposure:
-		x.observeExposure(res, gone)
+		l.observeExposure(res, gone)
 	case *resources.AllocatedEndpoint:
-		x.observeClaim(res, gone)
+		l.observeClaim(res, gone)
 	case *infra.ConfigPatchRequest:
-		x.observePatch(res, gone)
+		l.observePatch(res, gone)
 	}
 }
 
-func (x *Ledger) observeRequest(request *infra.MachineRequest, gone bool) {
+func (l *Ledger) observeRequest(request *infra.MachineRequest, gone bool) {
 	machine := MachineOf(request, nil)
-	if machine.ProviderID != string(x.provider) {
+	if machine.ProviderID != string(l.provider) {
 		return
 	}
 
 	if value := resources.LabelValue(machine.RequestID); gone {
-		delete(x.longIDs, value)
+		delete(l.longIDs, value)
 	} else if value != machine.RequestID {
-		x.longIDs[value] = machine.RequestID
+		l.longIDs[value] = machine.RequestID
 	}
 
-	// Provider data is immutable, so a request reserves the same ports for all its life.
-	reservation, reserves := x.reservedBy[machine.RequestID]
-
-	switch {
-	case gone && reserves:
-		delete(x.reservedBy, machine.RequestID)
-
-		if count(x.reservations, reservation, -1) == 0 {
-			x.onFree()
-		}
-	case !gone && !reserves:
-		if selection := Select(x.cfg, machine); selection.OK() && !selection.Reserved.IsZero() {
-			reservation = Reservation{MachineSet: machine.MachineSet, Ports: selection.Reserved}
-			x.reservedBy[machine.RequestID] = reservation
-
-			count(x.reservations, reservation, 1)
-		}
+	if gone {
+		l.unreserve(machine.RequestID)
+	} else {
+		l.reserve(machine)
 	}
 }
 
-func (x *Ledger) observeExposure(exposure *resources.KubeSpanExposure, gone bool) {
+func (l *Ledger) observeExposure(exposure *resources.KubeSpanExposure, gone bool) {
 	id, spec := exposure.Metadata().ID(), exposure.TypedSpec()
 
 	var held []holding
@@ -143,27 +130,27 @@ func (x *Ledger) observeExposure(exposure *resources.KubeSpanExposure, gone bool
 		}
 	}
 
-	x.hold(source{kind: byExposure, id: id}, held...)
+	l.hold(source{kind: byExposure, id: id}, held...)
 }
 
-func (x *Ledger) observeClaim(claim *resources.AllocatedEndpoint, gone bool) {
+func (l *Ledger) observeClaim(claim *resources.AllocatedEndpoint, gone bool) {
 	from, spec := source{kind: byClaim, id: claim.Metadata().ID()}, claim.TypedSpec()
 
 	if gone {
-		x.hold(from)
+		l.hold(from)
 
 		return
 	}
 
-	x.hold(from, holding{request: spec.MachineRequest, port: spec.Port, pool: spec.Pool, endpoints: spec.Endpoints})
+	l.hold(from, holding{request: spec.MachineRequest, port: spec.Port, pool: spec.Pool, endpoints: spec.Endpoints})
 }
 
-func (x *Ledger) observePatch(patch *infra.ConfigPatchRequest, gone bool) {
+func (l *Ledger) observePatch(patch *infra.ConfigPatchRequest, gone bool) {
 	from := source{kind: byPatch, id: patch.Metadata().ID()}
 
 	claim, ok := DecodeClaim(patch.Metadata().Annotations().Raw())
-	if gone || !ok || from.id != x.provider.PatchID(claim.MachineRequest) {
-		x.hold(from)
+	if gone || !ok || from.id != l.provider.PatchID(claim.MachineRequest) {
+		l.hold(from)
 
 		return
 	}
@@ -179,26 +166,17 @@ func (x *Ledger) observePatch(patch *infra.ConfigPatchRequest, gone bool) {
 		}
 	}
 
-	x.hold(from, held...)
+	l.hold(from, held...)
 }
 
 // RequestOf returns the request ID that a Service's label value stands for.
-func (x *Ledger) RequestOf(labelValue string) resource.ID {
-	x.mu.Lock()
-	defer x.mu.Unlock()
+func (l *Ledger) RequestOf(labelValue string) resource.ID {
+	l.mu.Lock()
+	defer l.mu.Unlock()
 
-	if id, ok := x.longIDs[labelValue]; ok {
+	if id, ok := l.longIDs[labelValue]; ok {
 		return id
 	}
 
 	return labelValue
-}
-
-// count changes a counter that exists only while it is above zero.
-func count[K comparable](counts map[K]int, key K, delta int) int {
-	if counts[key] += delta; counts[key] <= 0 {
-		delete(counts, key)
-	}
-
-	return counts[key]
 }

@@ -5,6 +5,7 @@
 package allocator
 
 import (
+	"iter"
 	"maps"
 	"net/netip"
 	"slices"
@@ -50,97 +51,107 @@ func newHoldings() holdings {
 }
 
 // replace sets what a source holds, and reports whether a request has let go of a port or an endpoint.
-func (l holdings) replace(from source, held []holding) bool {
-	old := l.bySource[from]
+func (all holdings) replace(from source, held []holding) bool {
+	old := all.bySource[from]
 	isOld := func(h *holding) bool { return h.source == from }
 
-	delete(l.bySource, from)
+	delete(all.bySource, from)
 
 	for _, h := range old {
-		l.byPort[h.port] = slices.DeleteFunc(l.byPort[h.port], isOld)
+		all.byPort[h.port] = slices.DeleteFunc(all.byPort[h.port], isOld)
 
-		if l.byRequest[h.request] = slices.DeleteFunc(l.byRequest[h.request], isOld); len(l.byRequest[h.request]) == 0 {
-			delete(l.byRequest, h.request)
+		if all.byRequest[h.request] = slices.DeleteFunc(all.byRequest[h.request], isOld); len(all.byRequest[h.request]) == 0 {
+			delete(all.byRequest, h.request)
 		}
 	}
 
 	for _, h := range held {
 		h.source = from
-		l.bySource[from] = append(l.bySource[from], &h)
-		l.byPort[h.port] = append(l.byPort[h.port], &h)
-		l.byRequest[h.request] = append(l.byRequest[h.request], &h)
+		all.bySource[from] = append(all.bySource[from], &h)
+		all.byPort[h.port] = append(all.byPort[h.port], &h)
+		all.byRequest[h.request] = append(all.byRequest[h.request], &h)
 	}
 
 	return slices.ContainsFunc(old, func(h *holding) bool {
-		return !slices.ContainsFunc(l.byRequest[h.request], func(kept *holding) bool {
+		return !slices.ContainsFunc(all.byRequest[h.request], func(kept *holding) bool {
 			return kept.port == h.port && (len(h.endpoints) == 0 || slices.Equal(kept.endpoints, h.endpoints))
 		})
 	})
 }
 
-func (x *Ledger) hold(from source, held ...holding) {
-	if x.ports.replace(from, held) {
-		x.onFree()
+func (l *Ledger) hold(from source, held ...holding) {
+	if l.ports.replace(from, held) {
+		l.onFree()
 	}
 }
 
-// Choose proposes a port, and keeps it from other requests until Settle. Ports for which skip is true are passed over.
-func (x *Ledger) Choose(machine Machine, candidates config.PortRange, skip func(uint16) bool) (uint16, bool) {
-	x.mu.Lock()
-	defer x.mu.Unlock()
+// Choose proposes a port, and keeps it from other requests until Settle. Ports for which skip, if given, is true are passed over.
+func (l *Ledger) Choose(machine Machine, candidates config.PortRange, skip func(uint16) bool) (uint16, bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
 
-	port, ok := ChoosePort(candidates, machine.MachineSet, x.reserved(), func(port uint16) bool {
-		return x.heldByOther(port, machine.RequestID) || skip(port)
-	})
-	if ok {
-		x.hold(source{kind: byChoice, id: machine.RequestID}, holding{request: machine.RequestID, port: port})
+	for port := range l.available(machine.MachineSet, machine.RequestID, candidates) {
+		if skip == nil || !skip(port) {
+			l.hold(source{kind: byChoice, id: machine.RequestID}, holding{request: machine.RequestID, port: port})
+
+			return port, true
+		}
 	}
 
-	return port, ok
+	return 0, false
+}
+
+// available yields the ports that a request may take. Lowest first is what makes endpoints predictable.
+func (l *Ledger) available(machineSet string, request resource.ID, candidates config.PortRange) iter.Seq[uint16] {
+	return func(yield func(uint16) bool) {
+		for port := range each(candidates) {
+			if !l.heldByOther(port, request) && l.allows(machineSet, port) && !yield(port) {
+				return
+			}
+		}
+	}
+}
+
+func each(ports config.PortRange) iter.Seq[uint16] {
+	return func(yield func(uint16) bool) {
+		for i := range ports.Len() {
+			if !yield(ports.First + uint16(i)) {
+				return
+			}
+		}
+	}
 }
 
 // Settle lets go of the port that Choose proposed, unless it is the one that the request has claimed.
-func (x *Ledger) Settle(request resource.ID, claimed uint16) {
-	x.mu.Lock()
-	defer x.mu.Unlock()
+func (l *Ledger) Settle(request resource.ID, claimed uint16) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
 
 	from := source{kind: byChoice, id: request}
 
-	if held := x.ports.bySource[from]; len(held) > 0 && held[0].port != claimed {
-		x.hold(from)
+	if held := l.ports.bySource[from]; len(held) > 0 && held[0].port != claimed {
+		l.hold(from)
 	}
 }
 
-// Allows reports whether the port is not reserved for another set.
-func (x *Ledger) Allows(machineSet string, port uint16) bool {
-	x.mu.Lock()
-	defer x.mu.Unlock()
-
-	return x.reserved().Allow(machineSet, port)
-}
-
 // HeldByOther reports whether another request is seen to hold the port.
-func (x *Ledger) HeldByOther(port uint16, request resource.ID) bool {
-	x.mu.Lock()
-	defer x.mu.Unlock()
+func (l *Ledger) HeldByOther(port uint16, request resource.ID) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
 
-	return x.heldByOther(port, request)
+	return l.heldByOther(port, request)
 }
 
-func (x *Ledger) heldByOther(port uint16, request resource.ID) bool {
-	return slices.ContainsFunc(x.ports.byPort[port], func(h *holding) bool { return h.request != request })
-}
-
-func (x *Ledger) reserved() Reservations {
-	return Reservations{Rules: x.cfg.Expose, Requested: slices.Collect(maps.Keys(x.reservations))}
+func (l *Ledger) heldByOther(port uint16, request resource.ID) bool {
+	return slices.ContainsFunc(l.ports.byPort[port], func(h *holding) bool { return h.request != request })
 }
 
 // Announcer returns another request whose claim has the endpoint, or whose patch request of an External pool has.
-func (x *Ledger) Announcer(endpoint netip.AddrPort, except resource.ID) (resource.ID, bool) {
-	x.mu.Lock()
-	defer x.mu.Unlock()
+func (l *Ledger) Announcer(endpoint netip.AddrPort, except resource.ID) (resource.ID, bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
 
-	for _, h := range x.ports.byPort[endpoint.Port()] {
+	for _, h := range l.ports.byPort[endpoint.Port()] {
 		if h.request != except && slices.Contains(h.endpoints, endpoint) {
 			return h.request, true
 		}
@@ -150,13 +161,13 @@ func (x *Ledger) Announcer(endpoint netip.AddrPort, except resource.ID) (resourc
 }
 
 // ClaimsOf returns the IDs of a request's claims, bound or not.
-func (x *Ledger) ClaimsOf(request resource.ID) []resource.ID {
-	x.mu.Lock()
-	defer x.mu.Unlock()
+func (l *Ledger) ClaimsOf(request resource.ID) []resource.ID {
+	l.mu.Lock()
+	defer l.mu.Unlock()
 
 	var ids []resource.ID
 
-	for _, h := range x.ports.byRequest[request] {
+	for _, h := range l.ports.byRequest[request] {
 		if h.source.kind == byClaim {
 			ids = append(ids, h.source.id)
 		}
@@ -166,21 +177,21 @@ func (x *Ledger) ClaimsOf(request resource.ID) []resource.ID {
 }
 
 // Requests returns every request that holds a port.
-func (x *Ledger) Requests() []resource.ID {
-	x.mu.Lock()
-	defer x.mu.Unlock()
+func (l *Ledger) Requests() []resource.ID {
+	l.mu.Lock()
+	defer l.mu.Unlock()
 
-	return slices.Collect(maps.Keys(x.ports.byRequest))
+	return slices.Collect(maps.Keys(l.ports.byRequest))
 }
 
 // ClaimsByPool counts the claims of each pool.
-func (x *Ledger) ClaimsByPool() map[string]int {
-	x.mu.Lock()
-	defer x.mu.Unlock()
+func (l *Ledger) ClaimsByPool() map[string]int {
+	l.mu.Lock()
+	defer l.mu.Unlock()
 
 	counts := map[string]int{}
 
-	for from, held := range x.ports.bySource {
+	for from, held := range l.ports.bySource {
 		if from.kind == byClaim {
 			counts[held[0].pool]++
 		}

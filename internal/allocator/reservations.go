@@ -5,6 +5,8 @@
 package allocator
 
 import (
+	"github.com/cosi-project/runtime/pkg/resource"
+
 	"github.com/omni-kubespan/omni-kubespan/config"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
@@ -46,6 +48,65 @@ func (r Reservations) Allow(machineSet string, port uint16) bool {
 	return !reserved
 }
 
+// reserve sets aside the ports of a machine's rule or provider data. Provider data is immutable, so they are the same for all its life.
+func (l *Ledger) reserve(machine Machine) {
+	if _, known := l.reservedBy[machine.RequestID]; known {
+		return
+	}
+
+	if selection := Select(l.cfg, machine); selection.OK() && !selection.Reserved.IsZero() {
+		reserved := Reservation{MachineSet: machine.MachineSet, Ports: selection.Reserved}
+
+		l.reservedBy[machine.RequestID] = reserved
+		l.reservations[reserved]++
+	}
+}
+
+func (l *Ledger) unreserve(request resource.ID) {
+	reserved, known := l.reservedBy[request]
+	if !known {
+		return
+	}
+
+	delete(l.reservedBy, request)
+
+	if l.reservations[reserved]--; l.reservations[reserved] == 0 {
+		delete(l.reservations, reserved)
+		l.onFree()
+	}
+}
+
+// Allows reports whether the port is not reserved for another set. A rule wins over provider data.
+// Sets whose provider data names the same ports, as when they have one MachineClass, share them.
+func (l *Ledger) Allows(machineSet string, port uint16) bool {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+
+	return l.allows(machineSet, port)
+}
+
+func (l *Ledger) allows(machineSet string, port uint16) bool {
+	for _, rule := range l.cfg.Expose {
+		if rule.Ports.Contains(port) {
+			return rule.Matches(machineSet)
+		}
+	}
+
+	allowed := true
+
+	for reserved := range l.reservations {
+		if reserved.Ports.Contains(port) {
+			if reserved.MachineSet == machineSet {
+				return true
+			}
+
+			allowed = false
+		}
+	}
+
+	return allowed
+}
+
 // Candidates returns the range from which a selected machine takes its port. It is empty where somebody else picks the port.
 func Candidates(cfg config.Config, selection Selection) config.PortRange {
 	if !selection.Reserved.IsZero() {
@@ -66,7 +127,7 @@ func ChoosePort(candidates config.PortRange, machineSet string, reservations Res
 	return 0, false
 }
 
-// PoolFull explains why ChoosePort found no port.
+// PoolFull explains why Choose found no port.
 func PoolFull(cfg config.Config, selection Selection, machineSet string) resources.Condition {
 	for _, rule := range cfg.Expose {
 		if rule.Ports.Overlaps(selection.Reserved) && !rule.Matches(machineSet) {

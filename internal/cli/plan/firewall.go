@@ -42,28 +42,14 @@ func (p *planner) planPorts() {
 		return
 	}
 
-	left := allocator.Candidates(p.in.Config, p.selection)
-	reservations := allocator.Reservations{Rules: p.in.Config.Expose, Requested: []allocator.Reservation{{MachineSet: p.in.MachineSet, Ports: p.selection.Reserved}}}
+	p.ports = allocator.NewOffline(p.in.Config, p.machine(0)).Available(p.in.MachineSet, allocator.Candidates(p.in.Config, p.selection))
 
-	for {
-		port, found := allocator.ChoosePort(left, p.in.MachineSet, reservations, func(uint16) bool { return false })
-		if !found {
-			break
-		}
-
-		p.ports = append(p.ports, port)
-
+	for _, port := range p.ports {
 		if last := len(p.Firewall) - 1; last >= 0 && p.Firewall[last].LastPort == port-1 {
 			p.Firewall[last].LastPort = port
 		} else {
 			p.allow(config.PortRange{First: port, Last: port})
 		}
-
-		if port == left.Last {
-			break
-		}
-
-		left.First = port + 1
 	}
 
 	p.judgePorts()
