@@ -17,6 +17,10 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/flags"
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/gateway"
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/omnictl"
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/plan"
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/run"
 	"github.com/omni-kubespan/omni-kubespan/internal/version"
 )
 
@@ -51,11 +55,11 @@ func newRootCommand() *cobra.Command {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
 
-	root.AddCommand(newRunCommand())
+	root.AddCommand(run.Command())
 	root.AddCommand(newStatusCommand())
-	root.AddCommand(newOmnictlCommand())
-	root.AddCommand(newGatewayCommand())
-	root.AddCommand(newPlanCommand())
+	root.AddCommand(omnictl.Command())
+	root.AddCommand(gateway.Command())
+	root.AddCommand(plan.Command())
 	root.AddCommand(newCheckCommand())
 	root.AddCommand(newCleanupCommand())
 	root.AddCommand(newVersionCommand())

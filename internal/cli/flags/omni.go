@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/pflag"
@@ -136,4 +137,17 @@ func (f *Omni) DialOperator() (*omniconn.Conn, error) {
 	}
 
 	return omniconn.Dial(opts, key)
+}
+
+// Providers returns the providers that the values of a repeatable --id name.
+func Providers(ids []string) []resources.Provider {
+	var providers []resources.Provider
+
+	for id := range strings.SplitSeq(strings.Join(ids, ","), ",") {
+		if provider := resources.Provider(strings.TrimSpace(id)); provider != "" && !slices.Contains(providers, provider) {
+			providers = append(providers, provider)
+		}
+	}
+
+	return providers
 }

@@ -2,7 +2,7 @@
 // License, v. 2.0. If a copy of the MPL was not distributed with this
 // file, You can obtain one at http://mozilla.org/MPL/2.0/.
 
-package cli
+package omnictl
 
 import (
 	"os"
@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/flags"
-	"github.com/omni-kubespan/omni-kubespan/internal/cli/gateway"
+	"github.com/omni-kubespan/omni-kubespan/internal/omni/gateway"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 

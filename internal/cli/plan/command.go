@@ -2,7 +2,7 @@
 // License, v. 2.0. If a copy of the MPL was not distributed with this
 // file, You can obtain one at http://mozilla.org/MPL/2.0/.
 
-package cli
+package plan
 
 import (
 	"cmp"
@@ -17,7 +17,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/flags"
-	"github.com/omni-kubespan/omni-kubespan/internal/cli/plan"
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/status"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
@@ -25,15 +24,16 @@ import (
 // maxMachineSetLength is far above any name that Omni or a provider takes.
 const maxMachineSetLength = 253
 
-type planFlags struct {
+type command struct {
 	config flags.Config
 	id     string
 	output string
-	in     plan.Input
+	in     Input
 }
 
-func newPlanCommand() *cobra.Command {
-	var f planFlags
+// Command returns `plan`.
+func Command() *cobra.Command {
+	var c command
 
 	cmd := &cobra.Command{
 		Use:   "plan --machine-set NAME",
@@ -44,27 +44,27 @@ It works offline, from the config and the flags alone, with the controller's own
 		Example: `  omni-kubespan plan --config config.yaml --machine-set prod-control-planes --count 3
   omni-kubespan plan --machine-set edge-workers --provider-data 'kubespan: {expose: true, ports: 52010-52014}' -o yaml`,
 		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return f.run(cmd) },
+		RunE: func(cmd *cobra.Command, _ []string) error { return c.run(cmd) },
 	}
 
 	set := cmd.Flags()
 
-	f.config.Register(set)
-	set.StringVar(&f.in.MachineSet, "machine-set", "", "the machine set's `name`, such as prod-control-planes for the cluster prod")
-	set.IntVar(&f.in.Count, "count", 3, "how many machines it has, at most "+strconv.Itoa(plan.MaxCount))
-	set.StringVar(&f.in.TalosVersion, "talos-version", strings.TrimSpace(gendata.VersionTag), "its Talos `version`, which decides the form of the patches")
-	set.StringVar(&f.in.ProviderData, "provider-data", "", "its MachineClass's provider data, as `YAML`")
-	set.StringVar(&f.id, "id", string(flags.DefaultProvider), "infra provider `ID`")
-	set.StringVar(&f.in.Namespace, "namespace", metav1.NamespaceDefault, "`namespace` of the VMs and their Services")
-	set.StringVarP(&f.output, "output", "o", string(status.FormatTable), "`format`: table, json or yaml")
+	c.config.Register(set)
+	set.StringVar(&c.in.MachineSet, "machine-set", "", "the machine set's `name`, such as prod-control-planes for the cluster prod")
+	set.IntVar(&c.in.Count, "count", 3, "how many machines it has, at most "+strconv.Itoa(MaxCount))
+	set.StringVar(&c.in.TalosVersion, "talos-version", strings.TrimSpace(gendata.VersionTag), "its Talos `version`, which decides the form of the patches")
+	set.StringVar(&c.in.ProviderData, "provider-data", "", "its MachineClass's provider data, as `YAML`")
+	set.StringVar(&c.id, "id", string(flags.DefaultProvider), "infra provider `ID`")
+	set.StringVar(&c.in.Namespace, "namespace", metav1.NamespaceDefault, "`namespace` of the VMs and their Services")
+	set.StringVarP(&c.output, "output", "o", string(status.FormatTable), "`format`: table, json or yaml")
 
 	return cmd
 }
 
-func (f *planFlags) run(cmd *cobra.Command) error {
-	in := f.in
+func (c *command) run(cmd *cobra.Command) error {
+	in := c.in
 	in.MachineSet, in.TalosVersion = strings.TrimSpace(in.MachineSet), strings.TrimSpace(in.TalosVersion)
-	in.Provider = cmp.Or(resources.Provider(strings.TrimSpace(f.id)), flags.DefaultProvider)
+	in.Provider = cmp.Or(resources.Provider(strings.TrimSpace(c.id)), flags.DefaultProvider)
 
 	switch {
 	case in.MachineSet == "":
@@ -75,7 +75,7 @@ func (f *planFlags) run(cmd *cobra.Command) error {
 		return fmt.Errorf("--machine-set %q is no name: give that of one set, without a glob or spaces", in.MachineSet)
 	}
 
-	format, err := status.ParseFormat(f.output)
+	format, err := status.ParseFormat(c.output)
 	if err != nil {
 		return fmt.Errorf("--output: %w", err)
 	}
@@ -85,11 +85,11 @@ func (f *planFlags) run(cmd *cobra.Command) error {
 		return err
 	}
 
-	if in.Config, err = f.config.Load(); err != nil {
+	if in.Config, err = c.config.Load(); err != nil {
 		return err
 	}
 
-	made, err := plan.Make(in)
+	made, err := Make(in)
 	if err != nil {
 		return status.PrintableError(err)
 	}

@@ -2,7 +2,8 @@
 // License, v. 2.0. If a copy of the MPL was not distributed with this
 // file, You can obtain one at http://mozilla.org/MPL/2.0/.
 
-package cli
+// Package gateway is the command that serves Omni's API with our resource types added.
+package gateway
 
 import (
 	"cmp"
@@ -15,10 +16,10 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/flags"
-	"github.com/omni-kubespan/omni-kubespan/internal/cli/gateway"
+	"github.com/omni-kubespan/omni-kubespan/internal/omni/gateway"
 )
 
-type gatewayFlags struct {
+type command struct {
 	context  flags.Context
 	log      flags.Log
 	listen   string
@@ -28,8 +29,9 @@ type gatewayFlags struct {
 	omni     gateway.Upstream
 }
 
-func newGatewayCommand() *cobra.Command {
-	var f gatewayFlags
+// Command returns `gateway`.
+func Command() *cobra.Command {
+	var c command
 
 	cmd := &cobra.Command{
 		Use:   "gateway",
@@ -40,37 +42,37 @@ The gateway holds no key. Each call reaches Omni under its caller's signature, a
 		Example: `  omni-kubespan gateway --omni-api-endpoint https://omni.example.com
   OMNI_ENDPOINT=grpc://127.0.0.1:8070 omnictl get kubespanexposures`,
 		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return f.run(cmd.Context()) },
+		RunE: func(cmd *cobra.Command, _ []string) error { return c.run(cmd.Context()) },
 	}
 
 	set := cmd.Flags()
 
-	set.StringVar(&f.omni.URL, "omni-api-endpoint", "", "Omni's `URL` (default $"+flags.EnvEndpoint+", else that of the omnictl context)")
-	set.BoolVar(&f.omni.InsecureSkipVerify, "insecure-skip-verify", false, "do not verify Omni's TLS certificate")
-	set.StringSliceVar(&f.ids, "id", nil, "infra provider `ID`, repeatable (default: those that each caller can see)")
-	set.StringVar(&f.listen, "listen", "127.0.0.1:8070", "`host:port` to serve on; off loopback it needs TLS")
-	set.StringVar(&f.certFile, "tls-cert-file", "", "PEM `file` with the gateway's certificate")
-	set.StringVar(&f.keyFile, "tls-key-file", "", "PEM `file` with the certificate's key")
-	f.context.Register(set)
-	f.log.Register(set)
+	set.StringVar(&c.omni.URL, "omni-api-endpoint", "", "Omni's `URL` (default $"+flags.EnvEndpoint+", else that of the omnictl context)")
+	set.BoolVar(&c.omni.InsecureSkipVerify, "insecure-skip-verify", false, "do not verify Omni's TLS certificate")
+	set.StringSliceVar(&c.ids, "id", nil, "infra provider `ID`, repeatable (default: those that each caller can see)")
+	set.StringVar(&c.listen, "listen", "127.0.0.1:8070", "`host:port` to serve on; off loopback it needs TLS")
+	set.StringVar(&c.certFile, "tls-cert-file", "", "PEM `file` with the gateway's certificate")
+	set.StringVar(&c.keyFile, "tls-key-file", "", "PEM `file` with the certificate's key")
+	c.context.Register(set)
+	c.log.Register(set)
 
 	return cmd
 }
 
-func (f *gatewayFlags) run(ctx context.Context) error {
-	logger, err := f.log.Logger()
+func (c *command) run(ctx context.Context) error {
+	logger, err := c.log.Logger()
 	if err != nil {
 		return err
 	}
 
-	options := gateway.Options{Listen: f.listen, Omni: f.omni, Providers: providersOf(f.ids), Logger: logger}
+	options := gateway.Options{Listen: c.listen, Omni: c.omni, Providers: flags.Providers(c.ids), Logger: logger}
 
-	if options.TLS, err = f.tlsConfig(); err != nil {
+	if options.TLS, err = c.tlsConfig(); err != nil {
 		return err
 	}
 
-	if options.Omni.URL = cmp.Or(f.omni.URL, flags.EndpointFromEnv()); options.Omni.URL == "" {
-		omnictl, err := f.context.Load()
+	if options.Omni.URL = cmp.Or(c.omni.URL, flags.EndpointFromEnv()); options.Omni.URL == "" {
+		omnictl, err := c.context.Load()
 		if err != nil {
 			return fmt.Errorf("no Omni endpoint: give --omni-api-endpoint, or set %s, or set up omnictl (%w)", flags.EnvEndpoint, err)
 		}
@@ -88,17 +90,17 @@ func (f *gatewayFlags) run(ctx context.Context) error {
 	return gw.Serve(ctx)
 }
 
-func (f *gatewayFlags) tlsConfig() (*tls.Config, error) {
-	if f.certFile == "" && f.keyFile == "" {
+func (c *command) tlsConfig() (*tls.Config, error) {
+	if c.certFile == "" && c.keyFile == "" {
 		return nil, nil //nolint:nilnil // plain text
 	}
 
-	if f.certFile == "" || f.keyFile == "" {
+	if c.certFile == "" || c.keyFile == "" {
 		return nil, errors.New("--tls-cert-file and --tls-key-file go together: give both")
 	}
 
 	load := func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
-		certificate, err := tls.LoadX509KeyPair(f.certFile, f.keyFile)
+		certificate, err := tls.LoadX509KeyPair(c.certFile, c.keyFile)
 		if err != nil {
 			return nil, fmt.Errorf("failed to load --tls-cert-file and --tls-key-file: %w", err)
 		}

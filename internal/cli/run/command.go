@@ -2,7 +2,8 @@
 // License, v. 2.0. If a copy of the MPL was not distributed with this
 // file, You can obtain one at http://mozilla.org/MPL/2.0/.
 
-package cli
+// Package run is the command that runs the controllers.
+package run
 
 import (
 	"context"
@@ -22,7 +23,7 @@ import (
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
-type runFlags struct {
+type command struct {
 	omni           flags.Omni
 	kube           flags.Kube
 	log            flags.Log
@@ -32,8 +33,9 @@ type runFlags struct {
 	dryRun         bool
 }
 
-func newRunCommand() *cobra.Command {
-	var f runFlags
+// Command returns `run`.
+func Command() *cobra.Command {
+	var c command
 
 	cmd := &cobra.Command{
 		Use:   "run",
@@ -44,25 +46,25 @@ Nothing is exposed unless --expose, a rule in the config file or a MachineClass'
 		Example: `  omni-kubespan run --omni-api-endpoint https://omni.example.com --omni-service-account-key-file provider.key \
     --kubeconfig-file host.kubeconfig --namespace vms --expose '*-control-planes'`,
 		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return f.run(cmd.Context()) },
+		RunE: func(cmd *cobra.Command, _ []string) error { return c.run(cmd.Context()) },
 	}
 
 	set := cmd.Flags()
 
-	f.omni.Register(set)
-	f.omni.RegisterOperator(set)
-	f.kube.Register(set)
-	f.config.Register(set)
-	f.log.Register(set)
-	set.StringVar(&f.metricsAddress, "metrics-address", "", "serve /metrics, /healthz and /readyz on this `host:port`")
-	set.BoolVar(&f.leaderElect, "leader-elect", false, "run the controllers only while holding a Lease in --namespace")
-	set.BoolVar(&f.dryRun, "dry-run", false, "log each write in place of making it; read-only credentials will do")
+	c.omni.Register(set)
+	c.omni.RegisterOperator(set)
+	c.kube.Register(set)
+	c.config.Register(set)
+	c.log.Register(set)
+	set.StringVar(&c.metricsAddress, "metrics-address", "", "serve /metrics, /healthz and /readyz on this `host:port`")
+	set.BoolVar(&c.leaderElect, "leader-elect", false, "run the controllers only while holding a Lease in --namespace")
+	set.BoolVar(&c.dryRun, "dry-run", false, "log each write in place of making it; read-only credentials will do")
 
 	return cmd
 }
 
-func (f *runFlags) run(ctx context.Context) error {
-	opts, err := f.options()
+func (c *command) run(ctx context.Context) error {
+	opts, err := c.options()
 	if err != nil {
 		return err
 	}
@@ -76,19 +78,19 @@ func (f *runFlags) run(ctx context.Context) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 
-	conn, err := f.omni.Dial()
+	conn, err := c.omni.Dial()
 	if err != nil {
 		return err
 	}
 
 	defer conn.Close()
 
-	provider, err := f.omni.Provider(conn.Key())
+	provider, err := c.omni.Provider(conn.Key())
 	if err != nil {
 		return err
 	}
 
-	if _, isProviderKey := conn.Key().ProviderID(); !isProviderKey && !f.dryRun {
+	if _, isProviderKey := conn.Key().ProviderID(); !isProviderKey && !c.dryRun {
 		return fmt.Errorf("the key of %s is not an infra provider's, and only those may write patch requests: "+
 			"have an Admin run `omnictl serviceaccount renew infra-provider:%s`", conn.Key().Name, provider)
 	}
@@ -96,9 +98,9 @@ func (f *runFlags) run(ctx context.Context) error {
 	mon := monitor.New(conn)
 	opts.State, opts.ProviderID, opts.Metrics, opts.OnReady = conn.State, string(provider), mon.Registry, mon.SetControllers
 
-	wg.Go(func() { conn.KeepKey(ctx, f.omni.KeyFile, opts.Logger) })
+	wg.Go(func() { conn.KeepKey(ctx, c.omni.KeyFile, opts.Logger) })
 
-	operator, err := f.omni.DialOperator()
+	operator, err := c.omni.DialOperator()
 	if err != nil {
 		return err
 	}
@@ -109,11 +111,11 @@ func (f *runFlags) run(ctx context.Context) error {
 		opts.OperatorState = operator.State
 
 		mon.AddOperatorKey(operator)
-		wg.Go(func() { operator.KeepKey(ctx, f.omni.OperatorKeyFile, opts.Logger) })
+		wg.Go(func() { operator.KeepKey(ctx, c.omni.OperatorKeyFile, opts.Logger) })
 	}
 
-	if f.metricsAddress != "" {
-		stop, err := mon.Serve(ctx, f.metricsAddress, opts.Logger)
+	if c.metricsAddress != "" {
+		stop, err := mon.Serve(ctx, c.metricsAddress, opts.Logger)
 		if err != nil {
 			return fmt.Errorf("--metrics-address: %w", err)
 		}
@@ -125,33 +127,33 @@ func (f *runFlags) run(ctx context.Context) error {
 		zap.String("namespace", opts.Namespace), zap.Int("rules", len(opts.Config.Expose)), zap.Bool("dry_run", opts.DryRun))
 	defer opts.Logger.Info("stopped")
 
-	return f.lead(ctx, opts, mon)
+	return c.lead(ctx, opts, mon)
 }
 
 // options reads all that does not need Omni's keys.
-func (f *runFlags) options() (controllers.Options, error) {
-	opts := controllers.Options{Namespace: f.kube.Namespace, DryRun: f.dryRun}
+func (c *command) options() (controllers.Options, error) {
+	opts := controllers.Options{Namespace: c.kube.Namespace, DryRun: c.dryRun}
 
-	if f.dryRun && f.leaderElect {
+	if c.dryRun && c.leaderElect {
 		return opts, errors.New("--leader-elect writes a Lease, and --dry-run writes nothing: leave one out")
 	}
 
 	var err error
 
-	if opts.Logger, err = f.log.Logger(); err != nil {
+	if opts.Logger, err = c.log.Logger(); err != nil {
 		return opts, err
 	}
 
-	if opts.Config, err = f.config.Load(); err != nil {
+	if opts.Config, err = c.config.Load(); err != nil {
 		return opts, err
 	}
 
-	opts.Kubernetes, err = f.kube.RESTConfig(f.leaderElect || allocator.NeedsKubernetes(opts.Config))
+	opts.Kubernetes, err = c.kube.RESTConfig(c.leaderElect || allocator.NeedsKubernetes(opts.Config))
 
 	return opts, err
 }
 
-func (f *runFlags) lead(ctx context.Context, opts controllers.Options, mon *monitor.Monitor) error {
+func (c *command) lead(ctx context.Context, opts controllers.Options, mon *monitor.Monitor) error {
 	lead := func(ctx context.Context) error {
 		mon.SetLeading(true)
 		defer mon.SetLeading(false)
@@ -159,7 +161,7 @@ func (f *runFlags) lead(ctx context.Context, opts controllers.Options, mon *moni
 		return controllers.Run(ctx, opts)
 	}
 
-	if !f.leaderElect {
+	if !c.leaderElect {
 		return lead(ctx)
 	}
 

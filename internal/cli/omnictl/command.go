@@ -2,7 +2,8 @@
 // License, v. 2.0. If a copy of the MPL was not distributed with this
 // file, You can obtain one at http://mozilla.org/MPL/2.0/.
 
-package cli
+// Package omnictl is the command that runs omnictl so that it knows our resource types.
+package omnictl
 
 import (
 	"context"
@@ -22,11 +23,12 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/flags"
-	"github.com/omni-kubespan/omni-kubespan/internal/cli/gateway"
+	"github.com/omni-kubespan/omni-kubespan/internal/omni/gateway"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
-func newOmnictlCommand() *cobra.Command {
+// Command returns `omnictl`.
+func Command() *cobra.Command {
 	return &cobra.Command{
 		Use:   "omnictl [--id ID] ARGS...",
 		Short: "Run omnictl so that it knows our resource types",
@@ -91,7 +93,7 @@ func cutProviderFlags(args []string) ([]resources.Provider, []string, error) {
 		case inline:
 			ids, args = append(ids, id), args[1:]
 		case args[0] != "--id":
-			return providersOf(ids), args, nil
+			return flags.Providers(ids), args, nil
 		case len(args) == 1:
 			return nil, nil, errors.New("--id needs an infra provider's ID")
 		default:
@@ -99,19 +101,7 @@ func cutProviderFlags(args []string) ([]resources.Provider, []string, error) {
 		}
 	}
 
-	return providersOf(ids), args, nil
-}
-
-func providersOf(ids []string) []resources.Provider {
-	var providers []resources.Provider
-
-	for id := range strings.SplitSeq(strings.Join(ids, ","), ",") {
-		if provider := resources.Provider(strings.TrimSpace(id)); provider != "" && !slices.Contains(providers, provider) {
-			providers = append(providers, provider)
-		}
-	}
-
-	return providers
+	return flags.Providers(ids), args, nil
 }
 
 // omnictlUpstream returns the Omni that omnictl would call with these arguments, if that call needs a gateway.
