@@ -59,7 +59,7 @@ func TestArchives(t *testing.T) {
 			unpack(t, filepath.Join(repo, "dist", archive), installed)
 			checkBinary(t, filepath.Join(installed, folder, binary), system, architecture)
 
-			for _, name := range []string{"LICENSE", "docs/install.md", "examples/config/minimal.yaml", "deploy/helm/omni-kubespan/templates/_helpers.tpl"} {
+			for _, name := range []string{"LICENSE", "docs/guide.md", "examples/config/minimal.yaml", "deploy/helm/omni-kubespan/templates/_helpers.tpl"} {
 				assert.Equal(t, readFile(t, repo, name), readFile(t, installed, folder, name))
 			}
 		}

@@ -15,7 +15,7 @@ import (
 // planVersion changes only if a field of the JSON form is removed or changes its meaning.
 const planVersion = 1
 
-// Plan is what a machine set would get. Its JSON form is a promise to scripts: docs/plan.md describes it.
+// Plan is what a machine set would get. Its JSON form is a promise to scripts: docs/reference.md describes it.
 // A list is never null, and what cannot be known is left out and named in Unknown.
 type Plan struct {
 	Version      int                `json:"version"`

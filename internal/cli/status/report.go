@@ -16,7 +16,7 @@ import (
 // reportVersion changes only if a field of the JSON form is removed or changes its meaning.
 const reportVersion = 1
 
-// Report is the answer to a Query. Its JSON form is a promise to scripts: docs/status.md describes it.
+// Report is the answer to a Query. Its JSON form is a promise to scripts: docs/reference.md describes it.
 type Report struct {
 	Version    int         `json:"version"`
 	Machines   []Machine   `json:"machines"`
