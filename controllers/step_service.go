@@ -172,7 +172,7 @@ func (p *pass) kubeProblem(err error) resources.Condition {
 		return resources.ReasonServiceNameTaken.Because("%v", err)
 	}
 
-	if kube.IsRefusal(err) && !kube.IsNoAdmittance(err) {
+	if kube.IsRefusal(err) && !kube.IsUnauthorizedOrThrottled(err) {
 		return resources.ReasonServiceRejected.Because("Kubernetes says: %v", err)
 	}
 

@@ -37,6 +37,7 @@ const (
 	ReasonPatchIDTaken            Reason = "PatchIDTaken"
 	ReasonPatchTerminating        Reason = "PatchTerminating"
 	ReasonOmniRejected            Reason = "OmniRejected"
+	ReasonBackingOff              Reason = "BackingOff"
 )
 
 // ReasonNotVisible is the reason of a link that cannot be seen from where we run.
@@ -94,6 +95,7 @@ var cures = map[Reason]string{
 	ReasonPatchIDTaken:            "Remove that ConfigPatchRequest with the tool that made it.",
 	ReasonPatchTerminating:        "Wait for Omni to remove the ConfigPatch; if it never does, see Omni's log.",
 	ReasonOmniRejected:            "Check the provider key with `omni-kubespan check`. The call is retried.",
+	ReasonBackingOff:              "Stop the webhook, controller or second installation that changes it, or what flaps behind it. The write is retried.",
 	ReasonNoAPIServer:             "Wait for the control plane to start; if it runs, check that this is its set, and each machine's Backend link.",
 	ReasonAPIServersUnreachable:   "Run this process where it reaches the VMs' pods, and allow it TCP 6443 in network policies and in the Talos firewall.",
 	ReasonAPIServerDown:           "Wait for the machine to start, or see its state in Omni. It is added as soon as it answers.",

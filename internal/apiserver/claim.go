@@ -127,18 +127,6 @@ func asClaim(claim APIServerClaim) allocator.Claim {
 	return allocator.Claim{MachineSet: claim.MachineSet, Pool: claim.Pool, Port: claim.Port, Assigned: claim.Assigned, Frozen: claim.Frozen, Settings: claim.Settings}
 }
 
-// DecodeAPIServerClaim reads the copy of a claim from a Service, which may be nil. One without source ranges is none of ours.
-func DecodeAPIServerClaim(svc *corev1.Service) (APIServerClaim, bool) {
-	var claim APIServerClaim
-
-	if svc == nil || json.Unmarshal([]byte(svc.Annotations[resources.AnnotationAPIServer]), &claim) != nil {
-		return APIServerClaim{}, false
-	}
-
-	return claim, svc.Name == resources.APIServerServiceName(claim.MachineSet) && claim.Port != 0 &&
-		claim.Frozen.Type == resources.PoolLoadBalancer && len(claim.Settings.SourceRanges) > 0
-}
-
 // MadeForAPIServer reports whether we made the Service for a set. One whose labels were wiped by hand is known by its annotation.
 func MadeForAPIServer(provider resources.Provider, machineSet string, svc *corev1.Service) bool {
 	if svc == nil || svc.Name != resources.APIServerServiceName(machineSet) {
@@ -153,3 +141,6 @@ func MadeForAPIServer(provider resources.Provider, machineSet string, svc *corev
 
 	return ok
 }
+
+// DecodeAPIServerClaim is service.APIServerClaimOf.
+var DecodeAPIServerClaim = service.APIServerClaimOf

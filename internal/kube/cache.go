@@ -99,7 +99,10 @@ func (c *Client) NewCache(opts CacheOptions) (*Cache, error) {
 	})
 
 	k.events, errs[2] = newInformer(c.core.Events(c.namespace), &corev1.Event{}, informerOptions[*corev1.Event]{
-		kind: "Events", fieldSelector: "involvedObject.kind=Service,type=Warning,source!=" + component, onHealth: opts.OnHealth,
+		kind: "Events", fieldSelector: "involvedObject.kind=Service,type=Warning,source!=" + component, onHealth: func() {},
+		without: sync.OnceFunc(func() {
+			c.logger.Warn("cannot list Events, so a status will not quote the load balancer; allow this process to list and watch them")
+		}),
 		indexes: map[string]func(*corev1.Event) []string{
 			indexService: func(event *corev1.Event) []string { return []string{string(event.InvolvedObject.UID)} },
 		},
@@ -150,12 +153,12 @@ func (k *Cache) Run(ctx context.Context) {
 
 // WaitForSync waits for the first complete lists, and reports false if the context ended first.
 func (k *Cache) WaitForSync(ctx context.Context) bool {
-	return cache.WaitFor(ctx, "", k.services.shared.HasSyncedChecker(), k.slices.shared.HasSyncedChecker(), k.events.shared.HasSyncedChecker())
+	return cache.WaitFor(ctx, "", k.services.shared.HasSyncedChecker(), k.slices.shared.HasSyncedChecker())
 }
 
-// Err says why the cache may be out of date. The errors of the watches on Services, EndpointSlices and Events count.
+// Err says why the cache may be out of date. Events do not count: they only add words to a status.
 func (k *Cache) Err() error {
-	return cmp.Or(k.services.err(), k.slices.err(), k.events.err())
+	return cmp.Or(k.services.err(), k.slices.err())
 }
 
 // Service returns nil if there is no labelled Service of that name.
@@ -241,7 +244,7 @@ func portKey(port uint16) string {
 	return strconv.Itoa(int(port))
 }
 
-func byName[T object](objects []T) []T {
+func byName[T Object](objects []T) []T {
 	slices.SortFunc(objects, func(a, b T) int { return strings.Compare(a.GetName(), b.GetName()) })
 
 	return objects

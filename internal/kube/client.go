@@ -7,7 +7,6 @@ package kube
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"strings"
@@ -16,7 +15,6 @@ import (
 
 	"github.com/siderolabs/gen/xslices"
 	"go.uber.org/zap"
-	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -45,6 +43,7 @@ type Client struct {
 
 	core      typedcorev1.CoreV1Interface
 	discovery typeddiscoveryv1.DiscoveryV1Interface
+	logger    *zap.Logger
 	namespace string
 	dryRun    bool
 }
@@ -84,6 +83,7 @@ func NewClient(config *rest.Config, namespace string, dryRun bool, logger *zap.L
 		},
 		core:      core,
 		discovery: discovery,
+		logger:    logger,
 		namespace: namespace,
 		dryRun:    dryRun,
 	}, nil
@@ -112,7 +112,7 @@ func (c *Client) ForeignServices(ctx context.Context, value string) ([]*corev1.S
 	return byName(xslices.Map(list.Items, func(service corev1.Service) *corev1.Service { return &service })), nil
 }
 
-// RecordEvent puts an Event on a Service.
+// RecordEvent puts an Event on a Service. client-go's recorder would need the right to patch Events, and drops them in a burst.
 func (c *Client) RecordEvent(ctx context.Context, service *corev1.Service, eventType, reason, message string) error {
 	if c.dryRun {
 		return nil
@@ -138,12 +138,14 @@ func (c *Client) RecordEvent(ctx context.Context, service *corev1.Service, event
 	return err
 }
 
-type object interface {
+// Object is a pointer to a Kubernetes object.
+type Object interface {
+	comparable
 	metav1.Object
 	runtime.Object
 }
 
-type objectAPI[T object] interface {
+type objectAPI[T Object] interface {
 	Get(context.Context, string, metav1.GetOptions) (T, error)
 	Create(context.Context, T, metav1.CreateOptions) (T, error)
 	Patch(context.Context, string, types.PatchType, []byte, metav1.PatchOptions, ...string) (T, error)
@@ -151,13 +153,18 @@ type objectAPI[T object] interface {
 }
 
 // Objects reads and writes the objects of one kind. Every change is made only if the object is still as it was read.
-type Objects[T object] struct {
+type Objects[T Object] struct {
 	api    objectAPI[T]
 	logger *zap.Logger
 	// skipped has the last write to each object that a dry run has logged.
 	skipped *sync.Map
 	kind    string
 	dryRun  bool
+}
+
+// Kind returns the kind of the objects.
+func (o Objects[T]) Kind() string {
+	return o.kind
 }
 
 // Get returns nil if there is no such object.
@@ -251,24 +258,6 @@ func (o Objects[T]) skip(verb string, target T, details ...zap.Field) bool {
 	return true
 }
 
-func mergePatch(current, desired object) ([]byte, error) {
-	// Without its version in the original, the patch carries it, which makes it a precondition.
-	original := current.DeepCopyObject().(object) //nolint:errcheck,forcetypeassert // a copy has the same type
-	original.SetResourceVersion("")
-
-	from, err := json.Marshal(original)
-	if err != nil {
-		return nil, err
-	}
-
-	to, err := json.Marshal(desired)
-	if err != nil {
-		return nil, err
-	}
-
-	return jsonpatch.CreateMergePatch(from, to)
-}
-
 // isMissing tells the API server's own "no such object" from the 404 of a proxy in front of it.
 func isMissing(err error, name string) bool {
 	status, ok := errors.AsType[*apierrors.StatusError](err)
@@ -294,7 +283,7 @@ func IsRefusal(err error) bool {
 	return answered && !apierrors.IsUnexpectedServerError(err) && !apierrors.IsServiceUnavailable(err) && !apierrors.IsTimeout(err)
 }
 
-// IsNoAdmittance reports whether the API server turned the caller away without looking at the request.
-func IsNoAdmittance(err error) bool {
+// IsUnauthorizedOrThrottled reports whether the API server turned the caller away without looking at the request.
+func IsUnauthorizedOrThrottled(err error) bool {
 	return apierrors.IsUnauthorized(err) || apierrors.IsTooManyRequests(err) || apierrors.IsServerTimeout(err)
 }

@@ -11,6 +11,7 @@ import (
 	"reflect"
 	"sync/atomic"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
@@ -24,13 +25,15 @@ type listWatcher[L runtime.Object] interface {
 	Watch(context.Context, metav1.ListOptions) (watch.Interface, error)
 }
 
-type informerOptions[T object] struct {
+type informerOptions[T Object] struct {
 	// trim drops what we never read, to save memory.
 	trim func(T)
 	// onChange gets the zero T as old for an object that is new, and as current for one that is gone.
 	onChange func(old, current T)
 	// onHealth is called when the result of err may have changed.
-	onHealth      func()
+	onHealth func()
+	// without makes the informer optional, and is called when the API server forbids it. Nobody waits for its first list, so onChange gets that too.
+	without       func()
 	indexes       map[string]func(T) []string
 	kind          string
 	labelSelector string
@@ -38,13 +41,13 @@ type informerOptions[T object] struct {
 }
 
 // informer is a typed client-go informer that knows whether it reaches the API server, which client-go keeps to itself.
-type informer[T object] struct {
+type informer[T Object] struct {
 	shared  cache.SharedIndexInformer
 	lastErr atomic.Pointer[error]
 }
 
 //nolint:errcheck,forcetypeassert // the informer holds only T
-func newInformer[T object, L runtime.Object](api listWatcher[L], example T, opts informerOptions[T]) (*informer[T], error) {
+func newInformer[T Object, L runtime.Object](api listWatcher[L], example T, opts informerOptions[T]) (*informer[T], error) {
 	i := &informer[T]{}
 
 	record := func(err error) {
@@ -106,11 +109,21 @@ func newInformer[T object, L runtime.Object](api listWatcher[L], example T, opts
 		return nil, err
 	}
 
+	if err := i.shared.SetWatchErrorHandlerWithContext(func(ctx context.Context, reflector *cache.Reflector, err error) {
+		if opts.without != nil && apierrors.IsForbidden(err) {
+			opts.without()
+		} else {
+			cache.DefaultWatchErrorHandler(ctx, reflector, err)
+		}
+	}); err != nil {
+		return nil, err
+	}
+
 	var none T
 
 	_, err := i.shared.AddEventHandler(cache.ResourceEventHandlerDetailedFuncs{
 		AddFunc: func(obj any, initial bool) {
-			if !initial {
+			if !initial || opts.without != nil {
 				opts.onChange(none, obj.(T))
 			}
 		},
@@ -158,7 +171,7 @@ func (i *informer[T]) byIndex(index, key string) []T {
 	return typedList[T](objs)
 }
 
-func typedList[T object](objs []any) []T {
+func typedList[T Object](objs []any) []T {
 	result := make([]T, 0, len(objs))
 
 	for _, obj := range objs {

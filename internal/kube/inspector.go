@@ -103,7 +103,7 @@ func (i *Inspector) RunningPods(ctx context.Context) ([]*corev1.Pod, error) {
 	return listAll[*corev1.Pod](ctx, i.core.Pods(i.namespace), metav1.ListOptions{FieldSelector: "status.phase=Running"})
 }
 
-func listAll[T object, L runtime.Object](ctx context.Context, api listWatcher[L], options metav1.ListOptions) ([]T, error) {
+func listAll[T Object, L runtime.Object](ctx context.Context, api listWatcher[L], options metav1.ListOptions) ([]T, error) {
 	var all []T
 
 	pages := pager.New(func(ctx context.Context, options metav1.ListOptions) (runtime.Object, error) {

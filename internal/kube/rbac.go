@@ -38,6 +38,8 @@ type Permission struct {
 	Verbs    []string
 	// ClusterWide means that it takes a ClusterRole. All others are for the namespace of the Services.
 	ClusterWide bool
+	// Optional means that all machines are served without it.
+	Optional bool
 }
 
 // Rule returns the permission as a rule of a Role or a ClusterRole.
@@ -49,9 +51,9 @@ func (p Permission) Rule() rbacv1.PolicyRule {
 var permissions = []Permission{
 	{Feature: FeatureWatch, Resource: "services", Verbs: []string{"get", "list", "watch"}},
 	{Feature: FeatureWatch, Group: "discovery.k8s.io", Resource: "endpointslices", Verbs: []string{"list", "watch"}},
-	{Feature: FeatureWatch, Resource: "events", Verbs: []string{"list", "watch"}},
+	{Feature: FeatureWatch, Resource: "events", Verbs: []string{"list", "watch"}, Optional: true},
 	{Feature: FeatureServices, Resource: "services", Verbs: []string{"create", "patch", "delete"}},
-	{Feature: FeatureServices, Resource: "events", Verbs: []string{"create"}},
+	{Feature: FeatureServices, Resource: "events", Verbs: []string{"create"}, Optional: true},
 	{Feature: FeatureSlices, Group: "discovery.k8s.io", Resource: "endpointslices", Verbs: []string{"get", "create", "patch", "delete"}},
 	{Feature: FeatureNodes, Resource: "nodes", Verbs: []string{"list", "watch"}, ClusterWide: true},
 	{Feature: FeatureLease, Group: "coordination.k8s.io", Resource: "leases", Verbs: []string{"get", "list", "watch", "create", "update"}},

@@ -126,8 +126,8 @@ func SliceName(service string, family corev1.IPFamily) string {
 	return service + "-" + strings.ToLower(string(family))
 }
 
-// MergeSlice returns a copy of the current slice with our fields as desired.
-func MergeSlice(current, desired *discoveryv1.EndpointSlice) *discoveryv1.EndpointSlice {
+// mergeSlice returns a copy of the current slice with our fields as desired.
+func mergeSlice(current, desired *discoveryv1.EndpointSlice) *discoveryv1.EndpointSlice {
 	merged := current.DeepCopy()
 	merged.Labels = overlay(merged.Labels, nil, desired.Labels)
 	merged.OwnerReferences, merged.Ports, merged.Endpoints = desired.OwnerReferences, desired.Ports, desired.Endpoints

@@ -5,6 +5,7 @@
 package service
 
 import (
+	"encoding/json"
 	"maps"
 	"net/netip"
 	"slices"
@@ -181,8 +182,8 @@ func SetIPFamilies(spec *corev1.ServiceSpec, frozen resources.FrozenSettings) {
 	}
 }
 
-// WithoutNodePort returns the Service as a ClusterIP one. That is the only way to have the API server pick another node port.
-func WithoutNodePort(current *corev1.Service) *corev1.Service {
+// withoutNodePort returns the Service as a ClusterIP one. That is the only way to have the API server pick another node port.
+func withoutNodePort(current *corev1.Service) *corev1.Service {
 	service := current.DeepCopy()
 	service.Spec.Type = corev1.ServiceTypeClusterIP
 	service.Spec.ExternalTrafficPolicy = ""
@@ -217,4 +218,44 @@ func overlay(current, before map[string]string, layers ...map[string]string) map
 	}
 
 	return current
+}
+
+var (
+	WithoutNodePort = withoutNodePort
+	MergeSlice      = mergeSlice
+)
+
+// IsOurs reports whether we made a Service, which may be nil. One whose labels were wiped by hand is known by its copy of the claim.
+func IsOurs(provider resources.Provider, service *corev1.Service) bool {
+	if service == nil {
+		return false
+	}
+
+	if metav1.HasLabel(service.ObjectMeta, resources.LabelOwner) {
+		return Owns(provider, service)
+	}
+
+	_, forMachine := ClaimOf(service)
+	_, forAPIServer := APIServerClaimOf(service)
+
+	return forMachine || forAPIServer
+}
+
+// ClaimOf reads the copy of a machine's claim from its Service.
+func ClaimOf(service *corev1.Service) (allocator.Claim, bool) {
+	claim, ok := allocator.DecodeClaim(service.Annotations)
+
+	return claim, ok && service.Name == resources.ServiceName(claim.MachineRequest)
+}
+
+// APIServerClaimOf reads the copy of a claim from a Service, which may be nil. One without source ranges is none of ours.
+func APIServerClaimOf(service *corev1.Service) (resources.APIServerClaim, bool) {
+	var claim resources.APIServerClaim
+
+	if service == nil || json.Unmarshal([]byte(service.Annotations[resources.AnnotationAPIServer]), &claim) != nil {
+		return resources.APIServerClaim{}, false
+	}
+
+	return claim, service.Name == resources.APIServerServiceName(claim.MachineSet) && claim.Port != 0 &&
+		claim.Frozen.Type == resources.PoolLoadBalancer && len(claim.Settings.SourceRanges) > 0
 }

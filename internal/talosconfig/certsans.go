@@ -120,3 +120,8 @@ func encodeStrings(document any) string {
 
 	return buf.String()
 }
+
+// IsEmpty reports whether there is no name.
+func (names CertSANs) IsEmpty() bool {
+	return len(names) == 0
+}
