@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/omni-kubespan/omni-kubespan/internal/kubespan"
+	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
 	"github.com/omni-kubespan/omni-kubespan/internal/wake"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
@@ -73,7 +74,10 @@ func (o *operator) run(ctx context.Context, onSight func()) error {
 	group.Go(func() error {
 		defer o.view.Store(nil)
 
-		return o.follow(ctx, []func(state.Event){view.Observe, labels.observe}, func() {
+		err := omnistate.Follow(ctx, o.operator, kubespan.Kinds(o.provider), func(event state.Event) {
+			view.Observe(event)
+			labels.observe(event)
+		}, func() {
 			o.view.Store(view)
 
 			for request := range o.waiting.Range {
@@ -86,6 +90,8 @@ func (o *operator) run(ctx context.Context, onSight func()) error {
 			onSight()
 			close(listed)
 		})
+
+		return fmt.Errorf("the operator key %w", err)
 	})
 
 	group.Go(func() error {
@@ -102,44 +108,6 @@ func (o *operator) run(ctx context.Context, onSight func()) error {
 	})
 
 	return group.Wait()
-}
-
-// follow watches the view's kinds past the runtime, whose cache would keep every user's patch and every machine's status.
-func (o *operator) follow(ctx context.Context, observers []func(state.Event), onListed func()) error {
-	kinds := kubespan.Kinds(o.provider)
-	batches := make(chan []state.Event)
-
-	for _, kind := range kinds {
-		if err := o.operator.WatchKindAggregated(ctx, kind, batches, state.WithBootstrapContents(true)); err != nil {
-			return fmt.Errorf("the operator key cannot read %s: %w", kind.Type(), err)
-		}
-	}
-
-	for unlisted := len(kinds); ; {
-		var events []state.Event
-
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case events = <-batches:
-		}
-
-		for _, event := range events {
-			switch event.Type {
-			case state.Errored:
-				return event.Error
-			case state.Bootstrapped:
-				if unlisted--; unlisted == 0 {
-					onListed()
-				}
-			case state.Created, state.Updated, state.Destroyed:
-				for _, observe := range observers {
-					observe(event)
-				}
-			case state.Noop:
-			}
-		}
-	}
 }
 
 // Choose implements kubespan.Chooser.

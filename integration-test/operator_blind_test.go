@@ -30,7 +30,7 @@ type opShutState struct {
 	hangs bool
 }
 
-func (s opShutState) WatchKindAggregated(ctx context.Context, kind resource.Kind, ch chan<- []state.Event, opts ...state.WatchKindOption) error {
+func (s opShutState) WatchKind(ctx context.Context, kind resource.Kind, ch chan<- state.Event, opts ...state.WatchKindOption) error {
 	if s.hangs {
 		select {
 		case <-s.open:
@@ -40,7 +40,7 @@ func (s opShutState) WatchKindAggregated(ctx context.Context, kind resource.Kind
 
 	select {
 	case <-s.open:
-		return s.CoreState.WatchKindAggregated(ctx, kind, ch, opts...)
+		return s.CoreState.WatchKind(ctx, kind, ch, opts...)
 	default:
 		return errors.New("the key is refused")
 	}

@@ -7,111 +7,131 @@ package omnistate
 import (
 	"context"
 	"errors"
+	"maps"
+	"slices"
 
 	"github.com/cosi-project/runtime/pkg/resource"
 	"github.com/cosi-project/runtime/pkg/state"
 	"github.com/siderolabs/gen/channel"
 )
 
-// dryWatcher merges Omni's events with those of a dry run's writes. The dry run's lock guards it.
+// dryWatcher queues the events of a dry run's writes for one watch. The dry run's lock guards it.
 type dryWatcher struct {
-	wake chan struct{}
-	kind kindKey
-	// listed holds Omni's first list back until it is complete, so that the writes can be put over it.
-	listed  []resource.Resource
-	queue   []state.Event
-	listing bool
+	wake  chan struct{}
+	kind  kindKey
+	queue []state.Event
 }
-
-var errDryWatch = errors.New("a dry run supports only aggregated watches of a whole kind")
 
 func (dryState) Watch(context.Context, resource.Pointer, chan<- state.Event, ...state.WatchOption) error {
-	return errDryWatch
-}
-
-func (dryState) WatchKind(context.Context, resource.Kind, chan<- state.Event, ...state.WatchKindOption) error {
-	return errDryWatch
+	return errors.New("a dry run supports only watches of a whole kind")
 }
 
 func (s dryState) WatchKindAggregated(ctx context.Context, kind resource.Kind, ch chan<- []state.Event, opts ...state.WatchKindOption) error {
+	return watchInSingles(ctx, s, kind, ch, func(*state.Event) {}, opts...)
+}
+
+func (s dryState) WatchKind(ctx context.Context, kind resource.Kind, ch chan<- state.Event, opts ...state.WatchKindOption) error {
 	var options state.WatchKindOptions
 
 	for _, opt := range opts {
 		opt(&options)
 	}
 
-	fromOmni := make(chan []state.Event)
+	fromOmni := make(chan state.Event)
 
-	if err := s.inner.WatchKindAggregated(ctx, kind, fromOmni, opts...); err != nil {
+	if err := s.inner.WatchKind(ctx, kind, fromOmni, opts...); err != nil {
 		return err
 	}
 
-	w := &dryWatcher{kind: keyOf(kind), listing: options.BootstrapContents, wake: make(chan struct{}, 1)}
-
 	s.mu.Lock()
+	defer s.mu.Unlock()
+
+	w := &dryWatcher{kind: keyOf(kind), wake: make(chan struct{}, 1)}
 	s.watchers[w] = struct{}{}
-	s.mu.Unlock()
+	written := maps.Clone(s.written[w.kind])
 
 	go func() {
-		defer func() {
-			s.mu.Lock()
-			delete(s.watchers, w)
-			s.mu.Unlock()
-		}()
-
-		for {
-			var events []state.Event
-
-			select {
-			case <-ctx.Done():
-				return
-			case <-w.wake:
-			case events = <-fromOmni:
-			}
-
-			if events = s.merge(w, events); len(events) > 0 && !channel.SendWithContext(ctx, ch, events) {
-				return
-			}
+		if options.BootstrapContents {
+			relayList(ctx, written, fromOmni, ch)
 		}
+
+		s.relayChanges(ctx, w, fromOmni, ch)
+
+		s.mu.Lock()
+		defer s.mu.Unlock()
+
+		delete(s.watchers, w)
 	}()
 
 	return nil
 }
 
-// merge returns what the watcher is to get next. Once a resource has been written, Omni's events on it no longer count.
-func (d *DryRun) merge(w *dryWatcher, fromOmni []state.Event) []state.Event {
-	d.mu.Lock()
-	defer d.mu.Unlock()
+// relayList puts earlier writes in their places in Omni's first list. A runtime's cache relies on the order of the IDs.
+func relayList(ctx context.Context, written map[resource.ID]resource.Resource, fromOmni <-chan state.Event, ch chan<- state.Event) {
+	ids := slices.Sorted(maps.Keys(written))
 
-	events := w.queue
-	w.queue = nil
+	for {
+		event, ok := receive(ctx, fromOmni)
+		if !ok {
+			return
+		}
 
-	for _, event := range fromOmni {
-		switch event.Type {
-		case state.Created, state.Updated, state.Destroyed:
-			if w.listing {
-				w.listed = append(w.listed, event.Resource)
-			} else if _, written := d.written[w.kind][event.Resource.Metadata().ID()]; !written {
-				events = append(events, event)
+		last := event.Type != state.Created
+
+		for ; len(ids) > 0 && (last || ids[0] <= event.Resource.Metadata().ID()); ids = ids[1:] {
+			if res := written[ids[0]]; res != nil {
+				channel.SendWithContext(ctx, ch, state.Event{Type: state.Created, Resource: res.DeepCopy()})
 			}
-		case state.Bootstrapped:
-			for _, res := range d.overlay(w.kind, w.listed) {
-				events = append(events, state.Event{Type: state.Created, Resource: res})
-			}
+		}
 
-			events, w.listed, w.listing = append(events, event), nil, false
-		case state.Errored, state.Noop:
-			events = append(events, event)
+		if !overruled(written, event) {
+			channel.SendWithContext(ctx, ch, event)
+		}
+
+		if last {
+			return
 		}
 	}
+}
 
-	return events
+func (d *DryRun) relayChanges(ctx context.Context, w *dryWatcher, fromOmni <-chan state.Event, ch chan<- state.Event) {
+	for {
+		var events []state.Event
+
+		select {
+		case <-ctx.Done():
+			return
+		case <-w.wake:
+		case event := <-fromOmni:
+			events = append(events, event)
+		}
+
+		d.mu.Lock()
+		events = slices.DeleteFunc(events, func(event state.Event) bool { return overruled(d.written[w.kind], event) })
+		events, w.queue = append(w.queue, events...), nil
+		d.mu.Unlock()
+
+		for _, event := range events {
+			channel.SendWithContext(ctx, ch, event)
+		}
+	}
+}
+
+// overruled reports whether Omni's event is about a resource that has been written, and so no longer counts.
+func overruled(written map[resource.ID]resource.Resource, event state.Event) bool {
+	if event.Resource == nil {
+		return false
+	}
+
+	_, found := written[event.Resource.Metadata().ID()]
+
+	return found
 }
 
 // publish queues a write's event. The lock must be held.
 func (d *DryRun) publish(kind kindKey, event state.Event) {
 	for w := range d.watchers {
-		if w.kind != kind || w.listing {
+		if w.kind != kind {
 			continue
 		}
 

@@ -7,18 +7,20 @@ package omnistate
 
 import (
 	"context"
-	"sync"
+	"slices"
+	"strings"
 
 	"github.com/cosi-project/runtime/pkg/resource"
 	"github.com/cosi-project/runtime/pkg/state"
-	"github.com/siderolabs/gen/channel"
+	"github.com/siderolabs/omni/client/pkg/omni/resources/infra"
+
+	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
 // Tap returns a state that shows each watch event to observe before the runtime gets it.
 // An index that is built there needs no watch of its own, and is never behind the runtime's cache.
 //
-// A watch that starts with a list returns only once that has come. A list is one message, which takes several times
-// its size to decode, so those of a runtime's kinds should come one after another.
+// Its watches are streamed, and leave out the text of others' patch requests, so that their size fills neither a message nor the cache.
 func Tap(inner state.State, observe func(state.Event)) state.State {
 	return tappedState{State: inner, observe: observe}
 }
@@ -30,48 +32,16 @@ type tappedState struct {
 }
 
 func (s tappedState) WatchKindAggregated(ctx context.Context, kind resource.Kind, ch chan<- []state.Event, opts ...state.WatchKindOption) error {
-	tapped := make(chan []state.Event)
-
-	if err := s.State.WatchKindAggregated(ctx, kind, tapped, opts...); err != nil {
-		return err
-	}
-
-	arrived := make(chan struct{})
-	markArrived := sync.OnceFunc(func() { close(arrived) })
-
-	go func() {
-		defer markArrived()
-
-		for {
-			var events []state.Event
-
-			select {
-			case <-ctx.Done():
-				return
-			case events = <-tapped:
-			}
-
-			for _, event := range events {
-				s.observe(event)
-			}
-
-			markArrived()
-
-			if !channel.SendWithContext(ctx, ch, events) {
-				return
-			}
+	return watchInSingles(ctx, s.State, kind, ch, func(event *state.Event) {
+		if patch, ok := event.Resource.(*infra.ConfigPatchRequest); ok && !hasOurLabel(patch.Metadata()) {
+			event.Resource = infra.NewConfigPatchRequest("")
+			*event.Resource.Metadata() = *patch.Metadata()
 		}
-	}()
 
-	var options state.WatchKindOptions
+		s.observe(*event)
+	}, opts...)
+}
 
-	for _, opt := range opts {
-		opt(&options)
-	}
-
-	if options.BootstrapContents {
-		<-arrived
-	}
-
-	return nil
+func hasOurLabel(md *resource.Metadata) bool {
+	return slices.ContainsFunc(md.Labels().Keys(), func(key string) bool { return strings.HasPrefix(key, resources.LabelPrefix) })
 }
