@@ -17,7 +17,7 @@ import (
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/check"
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/cleanup"
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/flags"
-	"github.com/omni-kubespan/omni-kubespan/internal/cli/status"
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/output"
 	"github.com/omni-kubespan/omni-kubespan/internal/omni/omniconn"
 )
 
@@ -44,7 +44,7 @@ remove a patch that enables KubeSpan. The Services of an External pool are never
 		Example: `  omni-kubespan cleanup --omni-service-account-key-file provider.key --omni-operator-key-file operator.key \
     --kubeconfig-file host.kubeconfig --namespace vms --cluster prod`,
 		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return status.PrintableError(f.run(cmd)) },
+		RunE: func(cmd *cobra.Command, _ []string) error { return output.PrintableError(f.run(cmd)) },
 	}
 
 	set := cmd.Flags()
@@ -153,7 +153,7 @@ func (f *cleanupFlags) useOperator(ctx context.Context, operator *omniconn.Conn)
 
 func (f *cleanupFlags) clean(cmd *cobra.Command, endpoint string) error {
 	out := cmd.OutOrStdout()
-	say := func(format string, args ...any) { fmt.Fprintln(out, status.Printable(fmt.Sprintf(format, args...))) } //nolint:errcheck
+	say := func(format string, args ...any) { fmt.Fprintln(out, output.Printable(fmt.Sprintf(format, args...))) } //nolint:errcheck
 
 	say("Omni:       %s, provider %s", endpoint, f.opts.Provider)
 

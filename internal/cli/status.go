@@ -13,9 +13,9 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"golang.org/x/term"
 
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/flags"
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/output"
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/status"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
@@ -53,7 +53,7 @@ With --wait it exits with 0 once the link holds, 2 after --timeout, and 3 if the
 				return errors.New("--timeout goes with --wait")
 			}
 
-			return status.PrintableError(f.run(cmd.Context(), strings.TrimSpace(strings.Join(args, ""))))
+			return output.PrintableError(f.run(cmd.Context(), strings.TrimSpace(strings.Join(args, ""))))
 		},
 	}
 
@@ -62,7 +62,7 @@ With --wait it exits with 0 once the link holds, 2 after --timeout, and 3 if the
 	f.omni.Register(set)
 	f.context.Register(set)
 	set.StringVar(&f.machineSet, "machine-set", "", "show only the machines of the set with this `name`")
-	set.StringVarP(&f.output, "output", "o", string(status.FormatTable), "`format`: table, json or yaml")
+	set.StringVarP(&f.output, "output", "o", string(output.FormatTable), "`format`: table, json or yaml")
 	set.BoolVarP(&f.watch, "watch", "w", false, "keep printing what changes")
 	set.BoolVar(&f.peers, "peers", true, "ask each machine for its KubeSpan peers")
 	set.StringVar(&f.wait, "wait", "", "wait until this `link` holds for every machine")
@@ -75,7 +75,7 @@ With --wait it exits with 0 once the link holds, 2 after --timeout, and 3 if the
 }
 
 func (f *statusFlags) run(ctx context.Context, machine string) error {
-	format, err := status.ParseFormat(f.output)
+	format, err := output.ParseFormat(f.output)
 	if err != nil {
 		return fmt.Errorf("--output: %w", err)
 	}
@@ -99,7 +99,7 @@ func (f *statusFlags) run(ctx context.Context, machine string) error {
 	reader := status.NewReader(omni, query)
 	printer := &status.Printer{
 		Out: os.Stdout, Format: format, Detail: machine != "", Stream: f.watch,
-		Colour: takesEscapes(os.Stdout) && os.Getenv("NO_COLOR") == "",
+		Colour: output.TakesColour(os.Stdout),
 	}
 
 	switch {
@@ -147,9 +147,4 @@ func watchStatus(ctx context.Context, reader *status.Reader, printer *status.Pri
 	}
 
 	return err
-}
-
-// takesEscapes reports whether the file is a terminal that knows colours and can redraw a line.
-func takesEscapes(file *os.File) bool {
-	return term.IsTerminal(int(file.Fd())) && os.Getenv("TERM") != "dumb"
 }

@@ -11,9 +11,8 @@ import (
 	"os"
 	"time"
 
-	"golang.org/x/term"
-
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/flags"
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/output"
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/status"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
@@ -67,14 +66,14 @@ func (f *statusFlags) waitFor(ctx context.Context, goal resources.LinkName, quer
 	var (
 		last     status.Report
 		progress status.Progress
-		line     progressLine
+		line     = output.Progress{Out: os.Stderr}
 		outage   = errors.New("no answer from Omni")
 	)
 
 	err := reader.Follow(ctx, func(report status.Report) error {
 		last, progress, outage = report, query.Toward(goal, report), nil
 
-		line.show("Waiting for " + progress.String())
+		line.Show("Waiting for %s", progress)
 
 		if progress.Done() || progress.Hidden {
 			return errWaitOver
@@ -84,10 +83,10 @@ func (f *statusFlags) waitFor(ctx context.Context, goal resources.LinkName, quer
 	}, func(err error) {
 		outage = err
 
-		line.show("Waiting for Omni: " + err.Error())
+		line.Show("Waiting for Omni: %v", err)
 	})
 
-	line.end()
+	line.Clear()
 
 	switch {
 	case errors.Is(err, errWaitOver):
@@ -115,37 +114,5 @@ func (f *statusFlags) waitFor(ctx context.Context, goal resources.LinkName, quer
 		fmt.Fprintf(os.Stderr, "Timed out after %s waiting for %s\n", f.timeout, progress)
 
 		return flags.ExitCodeError(exitTimedOut)
-	}
-}
-
-// progressLine is one line that a terminal redraws. Anything else gets a line for each change.
-type progressLine struct {
-	text string
-}
-
-func (l *progressLine) show(text string) {
-	if text == l.text {
-		return
-	}
-
-	l.text = text
-
-	if !takesEscapes(os.Stderr) {
-		fmt.Fprintln(os.Stderr, text)
-
-		return
-	}
-
-	// A line that has wrapped cannot be redrawn.
-	if width, _, err := term.GetSize(int(os.Stderr.Fd())); err == nil && width > 1 {
-		text = fmt.Sprintf("%.*s", width-1, text)
-	}
-
-	fmt.Fprint(os.Stderr, "\r\x1b[K"+text)
-}
-
-func (l *progressLine) end() {
-	if l.text != "" && takesEscapes(os.Stderr) {
-		fmt.Fprint(os.Stderr, "\r\x1b[K")
 	}
 }

@@ -13,7 +13,7 @@ import (
 	"time"
 
 	"github.com/omni-kubespan/omni-kubespan/config"
-	"github.com/omni-kubespan/omni-kubespan/internal/cli/status"
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/output"
 	"github.com/omni-kubespan/omni-kubespan/internal/kube"
 	"github.com/omni-kubespan/omni-kubespan/internal/omni/omniconn"
 	"github.com/omni-kubespan/omni-kubespan/internal/snapshot"
@@ -133,7 +133,7 @@ func (c *checker) reportError(name string, err error) {
 }
 
 func (c *checker) print(format string, args ...any) {
-	fmt.Fprintln(c.out, status.Printable(fmt.Sprintf(format, args...))) //nolint:errcheck // the exit code still tells
+	fmt.Fprintln(c.out, output.Printable(fmt.Sprintf(format, args...))) //nolint:errcheck // the exit code still tells
 }
 
 func (c *checker) checkConfig(context.Context) {

@@ -19,6 +19,7 @@ import (
 	"github.com/cosi-project/runtime/pkg/state"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/output"
 	"github.com/omni-kubespan/omni-kubespan/internal/kube"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
@@ -180,9 +181,9 @@ func (p *Plan) executeStage(ctx context.Context, stage []*group, progress io.Wri
 			if err != nil {
 				failed++
 
-				printLine(progress, "failed: %s: %v", g.title, err)
+				output.Line(progress, "failed: %s: %v", g.title, err)
 			} else {
-				printLine(progress, "done: %s", g.title)
+				output.Line(progress, "done: %s", g.title)
 			}
 
 			return nil

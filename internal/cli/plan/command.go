@@ -17,7 +17,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/flags"
-	"github.com/omni-kubespan/omni-kubespan/internal/cli/status"
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/output"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
@@ -56,7 +56,7 @@ It works offline, from the config and the flags alone, with the controller's own
 	set.StringVar(&c.in.ProviderData, "provider-data", "", "its MachineClass's provider data, as `YAML`")
 	set.StringVar(&c.id, "id", string(flags.DefaultProvider), "infra provider `ID`")
 	set.StringVar(&c.in.Namespace, "namespace", metav1.NamespaceDefault, "`namespace` of the VMs and their Services")
-	set.StringVarP(&c.output, "output", "o", string(status.FormatTable), "`format`: table, json or yaml")
+	set.StringVarP(&c.output, "output", "o", string(output.FormatTable), "`format`: table, json or yaml")
 
 	return cmd
 }
@@ -75,7 +75,7 @@ func (c *command) run(cmd *cobra.Command) error {
 		return fmt.Errorf("--machine-set %q is no name: give that of one set, without a glob or spaces", in.MachineSet)
 	}
 
-	format, err := status.ParseFormat(c.output)
+	format, err := output.ParseFormat(c.output)
 	if err != nil {
 		return fmt.Errorf("--output: %w", err)
 	}
@@ -91,7 +91,7 @@ func (c *command) run(cmd *cobra.Command) error {
 
 	made, err := Make(in)
 	if err != nil {
-		return status.PrintableError(err)
+		return output.PrintableError(err)
 	}
 
 	if err = made.Print(cmd.OutOrStdout(), format); err != nil || made.Fits() {

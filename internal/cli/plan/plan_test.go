@@ -18,8 +18,8 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/omni-kubespan/omni-kubespan/config"
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/output"
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/plan"
-	"github.com/omni-kubespan/omni-kubespan/internal/cli/status"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
@@ -37,7 +37,7 @@ func planFor(t *testing.T, text, talos string, count int) *plan.Plan {
 	return made
 }
 
-func printed(t *testing.T, made *plan.Plan, format status.Format) string {
+func printed(t *testing.T, made *plan.Plan, format output.Format) string {
 	t.Helper()
 
 	var out bytes.Buffer
@@ -62,7 +62,7 @@ func TestOutput(t *testing.T) {
 
 	made := planFor(t, withAPIServer, "1.12.4", 1)
 
-	for file, format := range map[string]status.Format{"plan.json": status.FormatJSON, "plan.txt": status.FormatTable} {
+	for file, format := range map[string]output.Format{"plan.json": output.FormatJSON, "plan.txt": output.FormatTable} {
 		if *update {
 			require.NoError(t, os.WriteFile(filepath.Join("testdata", file), []byte(printed(t, made, format)), 0o600))
 		}
@@ -72,9 +72,9 @@ func TestOutput(t *testing.T) {
 		assert.Equal(t, string(want), printed(t, made, format))
 	}
 
-	asJSON, err := yaml.YAMLToJSON([]byte(printed(t, made, status.FormatYAML)))
+	asJSON, err := yaml.YAMLToJSON([]byte(printed(t, made, output.FormatYAML)))
 	require.NoError(t, err)
-	assert.JSONEq(t, printed(t, made, status.FormatJSON), string(asJSON))
+	assert.JSONEq(t, printed(t, made, output.FormatJSON), string(asJSON))
 }
 
 func TestWhatIsKnown(t *testing.T) {
@@ -129,8 +129,8 @@ func TestWhatIsKnown(t *testing.T) {
 			assert.ElementsMatch(t, tt.warnings, xslices.Map(made.Warnings, func(warning plan.Warning) resources.Reason { return warning.Reason }))
 			assert.Equal(t, tt.endpoints, fmt.Sprint(made.Machines[2].Endpoints))
 			assert.Equal(t, tt.endpoints == "[]", len(made.Machines[2].Patches) == 0)
-			assert.NotContains(t, printed(t, made, status.FormatJSON), "null")
-			assert.Contains(t, printed(t, made, status.FormatTable), made.Machines[2].ID)
+			assert.NotContains(t, printed(t, made, output.FormatJSON), "null")
+			assert.Contains(t, printed(t, made, output.FormatTable), made.Machines[2].ID)
 		})
 	}
 }

@@ -20,24 +20,24 @@ import (
 
 	"github.com/omni-kubespan/omni-kubespan/config"
 	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
-	"github.com/omni-kubespan/omni-kubespan/internal/cli/status"
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/output"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
 // Print writes the plan in a format.
-func (p *Plan) Print(out io.Writer, format status.Format) error {
+func (p *Plan) Print(out io.Writer, format output.Format) error {
 	var (
 		data []byte
 		err  error
 	)
 
 	switch format {
-	case status.FormatJSON:
+	case output.FormatJSON:
 		data, err = json.MarshalIndent(p, "", "  ")
 		data = append(data, '\n')
-	case status.FormatYAML:
+	case output.FormatYAML:
 		data, err = yaml.Marshal(p)
-	case status.FormatTable:
+	case output.FormatTable:
 		data, err = p.table()
 	}
 
@@ -51,7 +51,7 @@ func (p *Plan) Print(out io.Writer, format status.Format) error {
 type page struct{ *tabwriter.Writer }
 
 func (p page) row(cells ...string) {
-	fmt.Fprintln(p, strings.Join(xslices.Map(cells, status.Printable), "\t")) //nolint:errcheck // it goes to memory
+	fmt.Fprintln(p, strings.Join(xslices.Map(cells, output.Printable), "\t")) //nolint:errcheck // it goes to memory
 }
 
 func (p page) block(title, text string) {

@@ -17,6 +17,7 @@ import (
 
 	"github.com/siderolabs/gen/xslices"
 
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/output"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
@@ -61,7 +62,7 @@ func apiServerOf(provider resources.Provider, endpoint *resources.APIServerEndpo
 	server := APIServer{
 		MachineSet: endpoint.Metadata().ID(), Provider: provider, Phase: spec.Phase, Reason: spec.Reason, Service: spec.Service,
 		RecordedAt: endpoint.Metadata().Updated().UTC().Truncate(time.Second),
-		Endpoints:  append([]string{}, xslices.Map(spec.Endpoints, printable)...),
+		Endpoints:  append([]string{}, xslices.Map(spec.Endpoints, output.Printable)...),
 		Backends:   append([]resources.APIServerBackend{}, spec.Backends...),
 	}
 
@@ -86,7 +87,7 @@ func apiServerOf(provider resources.Provider, endpoint *resources.APIServerEndpo
 			makePrintable(&warning.Message, &warning.Cure)
 
 			if condition.Reason == resources.ReasonCertificateNotPatched {
-				warning.Patch = strings.Join(xslices.Map(strings.Split(spec.ManualPatch, "\n"), printable), "\n")
+				warning.Patch = strings.Join(xslices.Map(strings.Split(spec.ManualPatch, "\n"), output.Printable), "\n")
 			}
 
 			return warning

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/output"
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/status"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
@@ -43,15 +44,15 @@ func TestAPIServersOfTheChosenMachinesAreShown(t *testing.T) {
 	}
 
 	report := f.read(status.Query{})
-	table := printed(t, status.Printer{Format: status.FormatTable}, report)
+	table := printed(t, status.Printer{Format: output.FormatTable}, report)
 	assert.Regexp(t, `prod-control-planes +203.0.113.11:6443,\S+ +Serving +1/2 +CertificateNotPatched`, table)
 	assert.Contains(t, table, "    cluster:\n      be[2Jfore\n")
 
-	for _, output := range []string{table, printed(t, status.Printer{Format: status.FormatJSON}, report)} {
+	for _, output := range []string{table, printed(t, status.Printer{Format: output.FormatJSON}, report)} {
 		assert.False(t, strings.ContainsFunc(output, func(r rune) bool { return r != '\n' && !unicode.IsPrint(r) }), output)
 	}
 
 	fewer := report
 	fewer.Machines = report.Machines[:1]
-	assert.Equal(t, 1, strings.Count(printed(t, status.Printer{Format: status.FormatTable, Stream: true}, report, fewer), "API SERVERS OF"))
+	assert.Equal(t, 1, strings.Count(printed(t, status.Printer{Format: output.FormatTable, Stream: true}, report, fewer), "API SERVERS OF"))
 }

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/output"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
@@ -96,7 +97,7 @@ func (p Peer) describe() string {
 	text := p.Name + ": " + p.State
 
 	if p.Endpoint.IsValid() {
-		text += ", last tried at " + printable(p.Endpoint.String())
+		text += ", last tried at " + output.Printable(p.Endpoint.String())
 	}
 
 	if p.LastHandshake.IsZero() {

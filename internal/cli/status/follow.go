@@ -11,6 +11,8 @@ import (
 
 	"google.golang.org/grpc/codes"
 	grpcstatus "google.golang.org/grpc/status"
+
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/output"
 )
 
 const (
@@ -37,7 +39,7 @@ func (r *Reader) Follow(ctx context.Context, handle func(Report) error, lost fun
 			return readErr
 		}
 
-		lost(PrintableError(readErr))
+		lost(output.PrintableError(readErr))
 
 		select {
 		case <-ctx.Done():

@@ -10,6 +10,7 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/config/types/network"
 	"github.com/siderolabs/talos/pkg/machinery/config/types/v1alpha1"
 
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/output"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
@@ -55,7 +56,7 @@ func notices(machines []*subject) []Notice {
 			at, all = len(all), append(all, Notice{Warning: warning})
 		}
 
-		all[at].MachineSets = append(all[at].MachineSets, printable(set.name))
+		all[at].MachineSets = append(all[at].MachineSets, output.Printable(set.name))
 	}
 
 	return all

@@ -7,9 +7,7 @@ package status
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/cosi-project/runtime/api/v1alpha1"
@@ -20,6 +18,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc/metadata"
 
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/output"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
@@ -105,7 +104,7 @@ func (r *Reader) askPeers(ctx context.Context, cluster, machine string) (Peers, 
 		}
 
 		peer := Peer{
-			Name:     printable(cmp.Or(spec.Label, status.Metadata().ID())),
+			Name:     output.Printable(cmp.Or(spec.Label, status.Metadata().ID())),
 			State:    spec.State.String(),
 			Endpoint: cmp.Or(spec.Endpoint, spec.LastUsedEndpoint),
 		}
@@ -133,7 +132,7 @@ func (s *subject) judgePeers(answer peerAnswer) {
 	switch {
 	case len(s.cluster.off) > 0:
 		// They are no peers at all, so the rest being up would prove nothing.
-		link.breaks(because(ReasonPeersWithoutKubeSpan, "KubeSpan is off on %s of cluster %s", some(s.cluster.off), s.Cluster))
+		link.breaks(because(ReasonPeersWithoutKubeSpan, "KubeSpan is off on %s of cluster %s", output.Some(s.cluster.off), s.Cluster))
 	case answer.at.IsZero():
 		link.hide(because(ReasonPeersNotAsked, "the machine was not asked for its peers"))
 	case isDenied(answer.err):
@@ -147,7 +146,7 @@ func (s *subject) judgePeers(answer peerAnswer) {
 			names[i] = peer.Name
 		}
 
-		link.breaks(because(ReasonPeerDown, "no tunnel to %s; %d of %d peers are up", some(names), peers.Up, peers.Total))
+		link.breaks(because(ReasonPeerDown, "no tunnel to %s; %d of %d peers are up", output.Some(names), peers.Up, peers.Total))
 	case peers.Total < s.cluster.on-1:
 		link.breaks(because(ReasonPeersUndiscovered, "the machine has found %d of the %d other machines of cluster %s", peers.Total, s.cluster.on-1, s.Cluster))
 	case peers.Total == 0:
@@ -155,15 +154,4 @@ func (s *subject) judgePeers(answer peerAnswer) {
 	default:
 		link.hold()
 	}
-}
-
-// some names the first few.
-func some(names []string) string {
-	const few = 3
-
-	if len(names) <= few {
-		return strings.Join(names, ", ")
-	}
-
-	return fmt.Sprintf("%s and %d more", strings.Join(names[:few], ", "), len(names)-few)
 }

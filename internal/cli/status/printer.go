@@ -13,33 +13,15 @@ import (
 	"strings"
 
 	"sigs.k8s.io/yaml"
+
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/output"
 )
-
-// Format is a form of output.
-type Format string
-
-// The formats.
-const (
-	FormatTable Format = "table"
-	FormatJSON  Format = "json"
-	FormatYAML  Format = "yaml"
-)
-
-// ParseFormat finds a format by its name.
-func ParseFormat(text string) (Format, error) {
-	switch format := Format(strings.ToLower(strings.TrimSpace(text))); format {
-	case FormatTable, FormatJSON, FormatYAML:
-		return format, nil
-	default:
-		return "", fmt.Errorf("%q is no output format: use table, json or yaml", text)
-	}
-}
 
 // Printer prints one report, or the changes in a series of them.
 type Printer struct {
 	Out    io.Writer
 	last   *Report
-	Format Format
+	Format output.Format
 	table  machineTable
 	// Detail shows each machine's chain in place of its row.
 	Detail bool
@@ -57,7 +39,7 @@ func (p *Printer) Print(report Report) error {
 	page := page{colour: p.Colour}
 
 	switch p.Format {
-	case FormatJSON:
+	case output.FormatJSON:
 		encoder := json.NewEncoder(&page)
 		encoder.SetEscapeHTML(false)
 
@@ -68,7 +50,7 @@ func (p *Printer) Print(report Report) error {
 		if err := encoder.Encode(report); err != nil {
 			return err
 		}
-	case FormatYAML:
+	case output.FormatYAML:
 		data, err := yaml.Marshal(report)
 		if err != nil {
 			return err
@@ -79,7 +61,7 @@ func (p *Printer) Print(report Report) error {
 		}
 
 		page.Write(data)
-	case FormatTable:
+	case output.FormatTable:
 		p.describe(&page, report)
 	}
 

@@ -20,6 +20,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"sigs.k8s.io/yaml"
 
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/output"
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/status"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
@@ -66,8 +67,8 @@ func TestTheManualShowsWhatIsPrinted(t *testing.T) {
 	require.NoError(t, err)
 
 	report := troubled(t)
-	table, _, _ := strings.Cut(printed(t, status.Printer{Format: status.FormatTable}, report), "\n\n")
-	chain, _, _ := strings.Cut(printed(t, status.Printer{Format: status.FormatTable, Detail: true}, report), "\n\nWarning")
+	table, _, _ := strings.Cut(printed(t, status.Printer{Format: output.FormatTable}, report), "\n\n")
+	chain, _, _ := strings.Cut(printed(t, status.Printer{Format: output.FormatTable, Detail: true}, report), "\n\nWarning")
 
 	for _, text := range []string{table, chain} {
 		assert.Contains(t, string(manual), text, "docs/status.md should show:\n%s", text)
@@ -75,7 +76,7 @@ func TestTheManualShowsWhatIsPrinted(t *testing.T) {
 
 	report.Machines[0].Peers.NotUp[0].LastHandshake = time.Now()
 
-	for _, field := range regexp.MustCompile(`(?m)^\s*"(\w+)":`).FindAllStringSubmatch(printed(t, status.Printer{Format: status.FormatJSON}, report), -1) {
+	for _, field := range regexp.MustCompile(`(?m)^\s*"(\w+)":`).FindAllStringSubmatch(printed(t, status.Printer{Format: output.FormatJSON}, report), -1) {
 		assert.Regexp(t, "[`.]"+field[1]+"[`\\[]", string(manual))
 	}
 }
@@ -88,16 +89,16 @@ func TestJSONKeepsItsForm(t *testing.T) {
 	require.NoError(t, err)
 
 	report := troubled(t)
-	got := printed(t, status.Printer{Format: status.FormatJSON}, report)
+	got := printed(t, status.Printer{Format: output.FormatJSON}, report)
 	prose := regexp.MustCompile(`"(message|cure)": ".*"`)
 	assert.JSONEq(t, string(want), prose.ReplaceAllString(got, `"$1": "for people"`))
 
-	fromYAML, err := yaml.YAMLToJSON([]byte(printed(t, status.Printer{Format: status.FormatYAML}, report)))
+	fromYAML, err := yaml.YAMLToJSON([]byte(printed(t, status.Printer{Format: output.FormatYAML}, report)))
 	require.NoError(t, err)
 	assert.JSONEq(t, got, string(fromYAML))
 
 	assert.JSONEq(t, `{"version": 1, "machines": [], "notices": [], "apiServers": []}`,
-		printed(t, status.Printer{Format: status.FormatJSON}, newFixture(t).read(status.Query{})))
+		printed(t, status.Printer{Format: output.FormatJSON}, newFixture(t).read(status.Query{})))
 }
 
 func TestColourChangesNothingElse(t *testing.T) {
@@ -106,9 +107,9 @@ func TestColourChangesNothingElse(t *testing.T) {
 	report := troubled(t)
 
 	for _, detail := range []bool{false, true} {
-		coloured := printed(t, status.Printer{Format: status.FormatTable, Detail: detail, Colour: true}, report)
+		coloured := printed(t, status.Printer{Format: output.FormatTable, Detail: detail, Colour: true}, report)
 		assert.Contains(t, coloured, "\x1b[31mbroken")
-		assert.Equal(t, printed(t, status.Printer{Format: status.FormatTable, Detail: detail}, report), regexp.MustCompile("\x1b\\[\\d+m").ReplaceAllString(coloured, ""))
+		assert.Equal(t, printed(t, status.Printer{Format: output.FormatTable, Detail: detail}, report), regexp.MustCompile("\x1b\\[\\d+m").ReplaceAllString(coloured, ""))
 	}
 }
 
@@ -121,16 +122,16 @@ func TestAWatchPrintsChangesOnly(t *testing.T) {
 
 	var rows []string
 
-	for line := range strings.Lines(printed(t, status.Printer{Format: status.FormatTable, Stream: true}, series...)) {
+	for line := range strings.Lines(printed(t, status.Printer{Format: output.FormatTable, Stream: true}, series...)) {
 		rows = append(rows, strings.Fields(line)[0]+" "+strings.Fields(line)[3])
 	}
 
 	assert.Equal(t, []string{"MACHINE STATE", "a ready", "b broken", "b ready", "a gone"}, rows)
 
-	lines := strings.Split(strings.TrimSpace(printed(t, status.Printer{Format: status.FormatJSON, Stream: true}, series...)), "\n")
+	lines := strings.Split(strings.TrimSpace(printed(t, status.Printer{Format: output.FormatJSON, Stream: true}, series...)), "\n")
 	require.Len(t, lines, 3)
 	assert.True(t, json.Valid([]byte(lines[2])))
-	assert.Equal(t, 3, strings.Count(printed(t, status.Printer{Format: status.FormatYAML, Stream: true}, series...), "---\n"))
+	assert.Equal(t, 3, strings.Count(printed(t, status.Printer{Format: output.FormatYAML, Stream: true}, series...), "---\n"))
 }
 
 func TestTextFromOutsideCannotDriveATerminal(t *testing.T) {
@@ -150,9 +151,9 @@ func TestTextFromOutsideCannotDriveATerminal(t *testing.T) {
 	}))
 
 	report := f.read(status.Query{})
-	outputs := []string{status.PrintableError(errors.New(text)).Error()}
+	outputs := []string{output.PrintableError(errors.New(text)).Error()}
 
-	for _, printer := range []status.Printer{{Format: status.FormatTable}, {Format: status.FormatTable, Detail: true}, {Format: status.FormatJSON}, {Format: status.FormatYAML}} {
+	for _, printer := range []status.Printer{{Format: output.FormatTable}, {Format: output.FormatTable, Detail: true}, {Format: output.FormatJSON}, {Format: output.FormatYAML}} {
 		outputs = append(outputs, printed(t, printer, report))
 	}
 

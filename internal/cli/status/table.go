@@ -11,6 +11,8 @@ import (
 	"slices"
 	"strings"
 	"unicode/utf8"
+
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/output"
 )
 
 type row [9]string
@@ -149,7 +151,7 @@ func (p *page) causes(machines []Machine) {
 
 func (p *page) notices(notices []Notice) {
 	for _, notice := range notices {
-		p.explain(p.paintAs("warning", string(notice.Reason))+": the cluster of "+some(notice.MachineSets), notice.Warning)
+		p.explain(p.paintAs("warning", string(notice.Reason))+": the cluster of "+output.Some(notice.MachineSets), notice.Warning)
 	}
 }
 

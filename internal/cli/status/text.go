@@ -7,28 +7,14 @@ package status
 import (
 	"fmt"
 	"strings"
-	"unicode"
 
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/output"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
-// printable makes text from outside one line that cannot drive a terminal, nor reorder what it shows.
-func printable(text string) string {
-	return strings.Map(func(r rune) rune {
-		switch {
-		case unicode.IsSpace(r):
-			return ' '
-		case !unicode.IsPrint(r):
-			return -1
-		default:
-			return r
-		}
-	}, text)
-}
-
 func makePrintable[T ~string](texts ...*T) {
 	for _, text := range texts {
-		*text = T(printable(string(*text)))
+		*text = T(output.Printable(string(*text)))
 	}
 }
 
@@ -56,25 +42,11 @@ func (s *subject) printable() Machine {
 	return m
 }
 
-// PrintableError returns an error with the same cause whose text is safe on a terminal, whatever a server has put into it.
-func PrintableError(err error) error {
-	if err == nil {
-		return nil
-	}
-
-	return printableError{err}
-}
-
-type printableError struct{ error }
-
-func (e printableError) Error() string { return printable(e.error.Error()) }
-func (e printableError) Unwrap() error { return e.error }
-
 func join[T fmt.Stringer](values []T) string {
 	texts := make([]string, len(values))
 
 	for i, value := range values {
-		texts[i] = printable(value.String()) // an IPv6 zone is free text
+		texts[i] = output.Printable(value.String()) // an IPv6 zone is free text
 	}
 
 	return strings.Join(texts, ",")

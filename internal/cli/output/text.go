@@ -1,0 +1,63 @@
+// This Source Code Form is subject to the terms of the Mozilla Public
+// License, v. 2.0. If a copy of the MPL was not distributed with this
+// file, You can obtain one at http://mozilla.org/MPL/2.0/.
+
+package output
+
+import (
+	"fmt"
+	"io"
+	"strings"
+	"unicode"
+)
+
+// Printable makes text from outside one line that cannot drive a terminal, nor reorder what it shows.
+func Printable(text string) string {
+	return strings.Map(func(r rune) rune {
+		switch {
+		case unicode.IsSpace(r):
+			return ' '
+		case !unicode.IsPrint(r):
+			return -1
+		default:
+			return r
+		}
+	}, text)
+}
+
+// PrintableError returns an error with the same cause whose text is safe on a terminal, whatever a server has put into it.
+func PrintableError(err error) error {
+	if err == nil {
+		return nil
+	}
+
+	return printableError{err}
+}
+
+type printableError struct{ error }
+
+func (e printableError) Error() string { return Printable(e.error.Error()) }
+func (e printableError) Unwrap() error { return e.error }
+
+// Line writes one printable line. It reports no error: a closed terminal must not stop a command half-way.
+func Line(out io.Writer, format string, args ...any) {
+	fmt.Fprintln(out, Printable(fmt.Sprintf(format, args...)))
+}
+
+// Indent writes each line of a text, such as a patch, after that many spaces.
+func Indent(out io.Writer, spaces int, text string) {
+	for line := range strings.Lines(text) {
+		Line(out, "%*s%s", spaces, "", strings.TrimSuffix(line, "\n"))
+	}
+}
+
+// Some names the first few.
+func Some(names []string) string {
+	const few = 3
+
+	if len(names) <= few {
+		return strings.Join(names, ", ")
+	}
+
+	return fmt.Sprintf("%s and %d more", strings.Join(names[:few], ", "), len(names)-few)
+}
