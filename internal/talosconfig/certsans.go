@@ -5,15 +5,12 @@
 package talosconfig
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"net/netip"
-	"reflect"
 	"strings"
 
 	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
-	"go.yaml.in/yaml/v4"
 	"k8s.io/apimachinery/pkg/util/validation"
 )
 
@@ -27,13 +24,8 @@ func (v Version) HasLegacyAPIServer() bool {
 	return v.CanAnnounce() && !v.atLeast(1, 14)
 }
 
-// certSANsDocument stands in for v1alpha1.Config, as legacyDocument does.
-type certSANsDocument struct {
-	Cluster struct {
-		APIServer struct {
-			CertSANs CertSANs `yaml:"certSANs"`
-		} `yaml:"apiServer"`
-	} `yaml:"cluster"`
+type legacyAPIServer struct {
+	CertSANs CertSANs `yaml:"certSANs"`
 }
 
 // Encode returns the patch as YAML, or an error if Omni or that version of Talos might refuse it.
@@ -72,53 +64,32 @@ func IsCertSAN(name string) bool {
 
 // Legacy returns the patch for a cluster that was created before Talos 1.14, to be shown to a person.
 func (names CertSANs) Legacy() string {
-	var document certSANsDocument
-
-	document.Cluster.APIServer.CertSANs = names
-
-	return encodeStrings(document)
+	return string(encode(map[string]map[string]legacyAPIServer{"cluster": {"apiServer": {names}}}))
 }
 
 // Document returns the patch for a cluster that was created on Talos 1.14 or later, to be shown to a person.
 // Our machinery does not know this document and cannot validate it, so it is never written.
 func (names CertSANs) Document() string {
-	return encodeStrings(struct {
+	return string(encode(struct {
 		APIVersion string   `yaml:"apiVersion"`
 		Kind       string   `yaml:"kind"`
 		Names      CertSANs `yaml:"certExtraSANs"`
-	}{"v1alpha1", "KubeAPIServerConfig", names})
+	}{"v1alpha1", "KubeAPIServerConfig", names}))
 }
 
 // Matches reports whether stored data says exactly what Encode would, in any layout.
 func (names CertSANs) Matches(data []byte) bool {
-	want, wantErr := decodeAll[map[string]any]([]byte(names.Legacy()))
-	got, gotErr := decodeAll[map[string]any](data)
-
-	return wantErr == nil && gotErr == nil && reflect.DeepEqual(want, got)
+	return sameMeaning([]byte(names.Legacy()), data)
 }
 
 // DecodeCertSANs reads back a patch of ours. It returns none for one that somebody has made unreadable.
 func DecodeCertSANs(data []byte) CertSANs {
-	var document certSANsDocument
-
-	if yaml.Unmarshal(data, &document) != nil {
+	found, err := read(data)
+	if err != nil {
 		return nil
 	}
 
-	return document.Cluster.APIServer.CertSANs
-}
-
-func encodeStrings(document any) string {
-	var buf bytes.Buffer
-
-	encoder := yaml.NewEncoder(&buf)
-	encoder.SetIndent(2)
-
-	if err := errors.Join(encoder.Encode(document), encoder.Close()); err != nil {
-		panic(err) // strings always encode
-	}
-
-	return buf.String()
+	return found.certSANs
 }
 
 // IsEmpty reports whether there is no name.

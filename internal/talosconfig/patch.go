@@ -2,11 +2,10 @@
 // License, v. 2.0. If a copy of the MPL was not distributed with this
 // file, You can obtain one at http://mozilla.org/MPL/2.0/.
 
-// Package talosconfig builds and reads the Talos config patches that we write. It does no I/O.
+// Package talosconfig encodes the patches that we write, and reads any Talos config or patch. It does no I/O.
 package talosconfig
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -15,7 +14,6 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/config/types/network"
 	"github.com/siderolabs/talos/pkg/machinery/config/types/v1alpha1"
 	"github.com/siderolabs/talos/pkg/machinery/constants"
-	"go.yaml.in/yaml/v4"
 
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
@@ -51,16 +49,23 @@ func (p Patch) Encode(version Version) ([]byte, error) {
 		return nil, err
 	}
 
-	data, err := p.marshal()
-	if err != nil {
-		return nil, err
-	}
+	data := p.marshal()
 
-	if err = omni.ValidateConfigPatch(data); err != nil {
+	if err := omni.ValidateConfigPatch(data); err != nil {
 		return nil, fmt.Errorf("the patch fails Omni's validation: %w", err)
 	}
 
 	return data, nil
+}
+
+// Matches reports whether stored data says exactly what the patch says, in any layout.
+func (p Patch) Matches(data []byte) bool {
+	return !p.IsEmpty() && sameMeaning(p.marshal(), data)
+}
+
+// EnablingPatch returns the patch that turns KubeSpan on, to be shown to a person.
+func EnablingPatch(form resources.Form) string {
+	return string(Patch{Form: form, Enable: true}.marshal())
 }
 
 func (p Patch) validate(version Version) error {
@@ -102,7 +107,7 @@ type legacyDocument struct {
 	} `yaml:"machine"`
 }
 
-func (p Patch) marshal() ([]byte, error) {
+func (p Patch) marshal() []byte {
 	var documents []any
 
 	if p.configuresKubeSpan() {
@@ -116,22 +121,7 @@ func (p Patch) marshal() ([]byte, error) {
 		documents = append(documents, announce)
 	}
 
-	var buf bytes.Buffer
-
-	encoder := yaml.NewEncoder(&buf)
-	encoder.SetIndent(2)
-
-	for _, document := range documents {
-		if err := encoder.Encode(document); err != nil {
-			return nil, fmt.Errorf("failed to encode the patch: %w", err)
-		}
-	}
-
-	if err := encoder.Close(); err != nil {
-		return nil, fmt.Errorf("failed to encode the patch: %w", err)
-	}
-
-	return buf.Bytes(), nil
+	return encode(documents...)
 }
 
 func (p Patch) kubeSpanDocument() any {

@@ -4,15 +4,7 @@
 
 package talosconfig
 
-import (
-	"bytes"
-	"strings"
-
-	"github.com/siderolabs/talos/pkg/machinery/config/types/network"
-	"go.yaml.in/yaml/v4"
-
-	"github.com/omni-kubespan/omni-kubespan/resources"
-)
+import "github.com/omni-kubespan/omni-kubespan/resources"
 
 // Forms is a set of forms.
 type Forms struct {
@@ -79,115 +71,30 @@ type Summary struct {
 	Enabled Switch
 }
 
-// Summarize tells what any patch says about KubeSpan. What cannot be read says nothing: Talos could not read it either.
+// Summarize tells what any patch says about KubeSpan.
 func Summarize(data []byte) Summary {
-	if !bytes.Contains(bytes.ToLower(data), []byte("kubespan")) {
-		return Summary{}
-	}
+	var summary Summary
 
-	var written Summary
+	found, _ := read(data) //nolint:errcheck // what cannot be read says nothing: Talos could not read it either
 
-	note := func(form resources.Form, block *kubeSpanBlock) {
-		switch {
-		case block == nil:
-		case block.Directive == "delete":
-			written.Deletes = written.Deletes.Union(FormsOf(form))
-		default:
-			written.Forms = written.Forms.Union(FormsOf(form))
+	for _, block := range found.kubeSpan {
+		if block.Directive == "delete" {
+			summary.Deletes = summary.Deletes.Union(FormsOf(block.form))
 
-			if block.Enabled != nil {
-				written.Enabled = map[bool]Switch{true: On, false: Off}[*block.Enabled]
-			}
-		}
-	}
-
-	decoder := yaml.NewDecoder(bytes.NewReader(data))
-
-	for {
-		var node yaml.Node
-
-		if decoder.Decode(&node) != nil {
-			break
+			continue
 		}
 
-		var (
-			document   foreignDocument
-			operations []jsonOperation
-		)
+		summary.Forms = summary.Forms.Union(FormsOf(block.form))
 
-		// A field of another shape is skipped, and the rest is still decoded.
-		node.Decode(&document)   //nolint:errcheck
-		node.Decode(&operations) //nolint:errcheck
-
-		switch document.Kind {
-		case network.KubeSpanKind:
-			note(resources.FormDocument, &document.Block)
-		case "":
-			note(resources.FormLegacy, document.Machine.Network.KubeSpan)
-		}
-
-		for _, operation := range operations {
-			note(resources.FormLegacy, operation.block())
+		if block.Enabled != nil {
+			summary.Enabled = map[bool]Switch{true: On, false: Off}[*block.Enabled]
 		}
 	}
 
 	// A deletion with nothing in its place turns KubeSpan off: it counts as `enabled: false` in that form.
-	if !written.Forms.Any() && written.Deletes.Any() {
-		written.Forms, written.Enabled = written.Deletes, Off
+	if !summary.Forms.Any() && summary.Deletes.Any() {
+		summary.Forms, summary.Enabled = summary.Deletes, Off
 	}
 
-	return written
-}
-
-type kubeSpanBlock struct {
-	Enabled   *bool  `yaml:"enabled"`
-	Directive string `yaml:"$patch"`
-}
-
-type foreignDocument struct {
-	Machine foreignMachine `yaml:"machine"`
-	Kind    string         `yaml:"kind"`
-	Block   kubeSpanBlock  `yaml:",inline"`
-}
-
-type foreignMachine struct {
-	Network foreignNetwork `yaml:"network"`
-}
-
-type foreignNetwork struct {
-	KubeSpan *kubeSpanBlock `yaml:"kubespan"`
-}
-
-// jsonOperation is a step of an RFC 6902 patch. Omni refuses those from users, but checks nothing that a provider sends.
-type jsonOperation struct {
-	Path  string    `yaml:"path"`
-	Value yaml.Node `yaml:"value"`
-}
-
-func (o jsonOperation) block() *kubeSpanBlock {
-	const path = "/machine/network/kubespan"
-
-	var (
-		machine foreignMachine
-		target  any
-	)
-
-	if strings.HasPrefix(o.Path, path) {
-		machine.Network.KubeSpan = &kubeSpanBlock{}
-	}
-
-	switch o.Path {
-	case "/machine/network":
-		target = &machine.Network
-	case path:
-		target = machine.Network.KubeSpan
-	case path + "/enabled":
-		target = &machine.Network.KubeSpan.Enabled
-	}
-
-	if target != nil {
-		o.Value.Decode(target) //nolint:errcheck // a value of another shape says nothing
-	}
-
-	return machine.Network.KubeSpan
+	return summary
 }

@@ -5,9 +5,11 @@
 package talosconfig_test
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/omni-kubespan/omni-kubespan/internal/talosconfig"
 )
@@ -36,6 +38,9 @@ func TestSummarize(t *testing.T) {
 		"\ufeffmachine:\r\n  network:\r\n    kubespan:\r\n      enabled: true\r\n": {Forms: legacyForm, Enabled: talosconfig.On},
 		"x: &n {kubespan: {enabled: true}}\nmachine: {network: {<<: *n}}":          {Forms: legacyForm, Enabled: talosconfig.On},
 
+		`machine: {network: {"kube\x73pan": {enabled: true}}}`:                                               {Forms: legacyForm, Enabled: talosconfig.On},
+		"cluster: {network: {podSubnets: [none]}}\nmachine: {network: {kubespan: {mtu: [], enabled: true}}}": {Forms: legacyForm, Enabled: talosconfig.On},
+
 		document: {Forms: documentForm},
 		"---\n---\nkind: Other\nenabled: {a: b}\n---\n" + document + "enabled: false": {Forms: documentForm, Enabled: talosconfig.Off},
 		"machine: {network: {kubespan: {}}}\n---\n" + document:                        {Forms: legacyForm.Union(documentForm)},
@@ -50,5 +55,23 @@ func TestSummarize(t *testing.T) {
 		"- {op: add, path: /machine/network, value: {hostname: kubespan}}":       {},
 	} {
 		assert.Equal(t, want, talosconfig.Summarize([]byte(text)), text)
+	}
+}
+
+// BenchmarkSummarize reads patches of 500 KB: a manifest in one string, as most large ones are, and many small values.
+func BenchmarkSummarize(b *testing.B) {
+	for name, text := range map[string]string{
+		"manifest": "cluster:\n  inlineManifests:\n    - name: cni\n      contents: |\n" + strings.Repeat("        some: line of YAML\n", 18500),
+		"values":   "machine:\n  certSANs:\n" + strings.Repeat("    - a.host.example.net\n", 20000),
+	} {
+		b.Run(name, func(b *testing.B) {
+			data := []byte(text + "---\nkind: KubeSpanConfig\nenabled: true\n")
+
+			b.ReportAllocs()
+
+			for b.Loop() {
+				require.Equal(b, talosconfig.On, talosconfig.Summarize(data).Enabled)
+			}
+		})
 	}
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/status"
 	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
+	"github.com/omni-kubespan/omni-kubespan/internal/talosconfig"
 )
 
 const subnetsCheck = "subnets"
@@ -65,9 +66,7 @@ func (c *checker) checkSubnets(ctx context.Context, hosts hostAddresses) {
 		why = "only the operator key can see the clusters' subnets"
 	}
 
-	defaults, _ := status.ParseTalosConfig(nil) //nolint:errcheck // there is nothing to misread
-
-	switch warning, overlap := status.SubnetOverlap(unseen, defaults.Subnets); {
+	switch warning, overlap := status.SubnetOverlap(unseen, talosconfig.DefaultSubnets()); {
 	case overlap:
 		c.reportOverlap(warned, "in any cluster that keeps Talos's default subnets ("+why+")", warning)
 	case len(unseen) > 0:
@@ -88,15 +87,15 @@ func (c *checker) reportOverlap(v verdict, subject string, warning status.Warnin
 }
 
 // guestSubnets reads the subnets from the first of the machines that has a config.
-func (c *checker) guestSubnets(ctx context.Context, uuids []string) (status.Subnets, bool, error) {
+func (c *checker) guestSubnets(ctx context.Context, uuids []string) (talosconfig.Subnets, bool, error) {
 	if c.reader == nil {
-		return status.Subnets{}, false, nil
+		return talosconfig.Subnets{}, false, nil
 	}
 
 	for _, uuid := range uuids {
 		config, err := omnistate.Find(ctx, c.reader.State, omni.NewRedactedClusterMachineConfig(uuid))
 		if err != nil {
-			return status.Subnets{}, false, err
+			return talosconfig.Subnets{}, false, err
 		}
 
 		if config == nil {
@@ -105,15 +104,15 @@ func (c *checker) guestSubnets(ctx context.Context, uuids []string) (status.Subn
 
 		buffer, err := config.TypedSpec().Value.GetUncompressedData()
 		if err != nil {
-			return status.Subnets{}, false, err
+			return talosconfig.Subnets{}, false, err
 		}
 
-		parsed, err := status.ParseTalosConfig(buffer.Data())
+		parsed, err := talosconfig.Parse(buffer.Data())
 
 		buffer.Free()
 
 		return parsed.Subnets, err == nil, err
 	}
 
-	return status.Subnets{}, false, nil
+	return talosconfig.Subnets{}, false, nil
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/omni-kubespan/omni-kubespan/internal/talosconfig"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
@@ -48,12 +49,12 @@ func (m *member) name() string {
 }
 
 // runs returns the machine's config, if it has one and that can be read.
-func (m *member) runs() (TalosConfig, bool) {
+func (m *member) runs() (talosconfig.Config, bool) {
 	if m == nil || m.config == nil || m.config.err != nil {
-		return TalosConfig{}, false
+		return talosconfig.Config{}, false
 	}
 
-	return m.config.TalosConfig, true
+	return m.config.Config, true
 }
 
 // joinClusters finds the clusters of the chosen machines, and reads the configs of all their members.
@@ -124,7 +125,7 @@ func (c *cluster) count() {
 			c.forms[config.Form] = true
 		}
 
-		if config.KubeSpan {
+		if config.Enable {
 			c.on++
 		} else {
 			c.off = append(c.off, m.name())
@@ -138,7 +139,7 @@ type configCache map[resource.ID]*parsedConfig
 type parsedConfig struct {
 	source resource.Resource
 	err    error
-	TalosConfig
+	talosconfig.Config
 }
 
 type compressed interface {
@@ -170,7 +171,7 @@ func (r *Reader) loadConfigs(ctx context.Context, from view, members map[resourc
 			m.config = &parsedConfig{source: source}
 
 			parsers.Go(func() error {
-				m.config.TalosConfig, m.config.err = parseCompressed(data)
+				m.config.Config, m.config.err = parseCompressed(data)
 
 				return nil
 			})
@@ -209,13 +210,13 @@ func hasConfig(status *specs.ClusterMachineConfigStatusSpec) bool {
 	return status.RedactedCurrentMachineConfig != "" || len(status.CompressedRedactedMachineConfig) > 0 //nolint:staticcheck // no need to unpack it
 }
 
-func parseCompressed(data compressed) (TalosConfig, error) {
+func parseCompressed(data compressed) (talosconfig.Config, error) {
 	buffer, err := data.GetUncompressedData()
 	if err != nil {
-		return TalosConfig{}, err
+		return talosconfig.Config{}, err
 	}
 
 	defer buffer.Free()
 
-	return ParseTalosConfig(buffer.Data())
+	return talosconfig.Parse(buffer.Data())
 }

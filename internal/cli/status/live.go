@@ -76,7 +76,7 @@ func (s *subject) judgePatch(patch *omni.ConfigPatch) {
 	}
 
 	switch {
-	case announces && config.KubeSpan:
+	case announces && config.Enable:
 		// Whatever else waits or fails, the machine runs with this patch.
 		link.hold()
 	case s.member.config != nil && s.member.config.err != nil:
@@ -101,7 +101,7 @@ func (s *subject) judgeConfig() {
 		return
 	}
 
-	if config.KubeSpan {
+	if config.Enable {
 		s.Warnings = slices.DeleteFunc(s.Warnings, func(warning Warning) bool { return warning.Reason == resources.ReasonKubeSpanNotEnabled })
 	}
 

@@ -7,10 +7,8 @@ package status
 import (
 	"slices"
 
-	"github.com/siderolabs/talos/pkg/machinery/config/types/network"
-	"github.com/siderolabs/talos/pkg/machinery/config/types/v1alpha1"
-
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/output"
+	"github.com/omni-kubespan/omni-kubespan/internal/talosconfig"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
@@ -95,21 +93,5 @@ func (s *subject) clusterWarning() (Warning, bool) {
 		cause = "KubeSpan is off on machines of the cluster, and both ends of a tunnel need it"
 	}
 
-	return Warning{Condition: because(ReasonClusterPatchNeeded, "%s", cause), Patch: enablingPatch(form)}, true
-}
-
-// enablingPatch returns the patch that turns KubeSpan on.
-func enablingPatch(form resources.Form) string {
-	if form == resources.FormDocument {
-		document := network.NewKubeSpanV1Alpha1()
-		document.ConfigEnabled = new(true)
-
-		return encodePatch(document)
-	}
-
-	// A whole v1alpha1.Config would bring empty fields that Omni forbids in a patch.
-	//nolint:staticcheck // deprecated, but the only form below Talos 1.13
-	return encodePatch(map[string]map[string]v1alpha1.NetworkConfig{
-		"machine": {"network": {NetworkKubeSpan: &v1alpha1.NetworkKubeSpan{KubeSpanEnabled: new(true)}}},
-	})
+	return Warning{Condition: because(ReasonClusterPatchNeeded, "%s", cause), Patch: talosconfig.EnablingPatch(form)}, true
 }

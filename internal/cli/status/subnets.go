@@ -10,16 +10,13 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/siderolabs/talos/pkg/machinery/config/types/meta"
+	"github.com/omni-kubespan/omni-kubespan/internal/talosconfig"
 )
 
 // SubnetOverlap reports whether a guest cluster's subnets hold any of the addresses that its machines have in the host cluster.
 // The warning's patch moves those that do. Pass the addresses of all the cluster's machines, so that one patch cures them all.
-func SubnetOverlap(hosts []netip.Addr, guest Subnets) (Warning, bool) {
-	var (
-		clashes []string
-		cure    Subnets
-	)
+func SubnetOverlap(hosts []netip.Addr, guest talosconfig.Subnets) (Warning, bool) {
+	var clashes []string
 
 	used := slices.Concat(guest.Pods, guest.Services)
 
@@ -42,26 +39,16 @@ func SubnetOverlap(hosts []netip.Addr, guest Subnets) (Warning, bool) {
 		return moved
 	}
 
-	cure.Pods = move("pod", guest.Pods, 56)
-	cure.Services = move("service", guest.Services, 112)
+	cure := talosconfig.Subnets{Pods: move("pod", guest.Pods, 56), Services: move("service", guest.Services, 112), InDocument: guest.InDocument}
 
 	if len(clashes) == 0 {
 		return Warning{}, false
 	}
 
-	warning := Warning{Condition: because(ReasonSubnetOverlap,
-		"%s, a machine's address in the host cluster: the machines cannot reach each other, and etcd hangs", strings.Join(clashes, ", and "))}
+	condition := because(ReasonSubnetOverlap,
+		"%s, a machine's address in the host cluster: the machines cannot reach each other, and etcd hangs", strings.Join(clashes, ", and "))
 
-	if guest.InDocument {
-		warning.Patch = encodePatch(struct {
-			meta.Meta `yaml:",inline"`
-			Subnets   `yaml:",inline"`
-		}{meta.Meta{MetaAPIVersion: "v1alpha1", MetaKind: kubeNetworkKind}, cure})
-	} else {
-		warning.Patch = encodePatch(map[string]map[string]Subnets{"cluster": {"network": cure}})
-	}
-
-	return warning, true
+	return Warning{Condition: condition, Patch: cure.Patch()}, true
 }
 
 // freeSubnet picks a private subnet of the same family. How large the host's own is cannot be seen, so it keeps well away if it can.

@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/status"
-	"github.com/omni-kubespan/omni-kubespan/resources"
+	"github.com/omni-kubespan/omni-kubespan/internal/talosconfig"
 )
 
 func TestSubnetOverlap(t *testing.T) {
@@ -40,7 +40,7 @@ func TestSubnetOverlap(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 
-			config, err := status.ParseTalosConfig([]byte(test.config))
+			config, err := talosconfig.Parse([]byte(test.config))
 			require.NoError(t, err)
 
 			warning, overlap := status.SubnetOverlap([]netip.Addr{netip.MustParseAddr(test.host)}, config.Subnets)
@@ -66,12 +66,12 @@ func TestTheCureLeavesNoOverlap(t *testing.T) {
 
 	for range 2000 {
 		hosts := []netip.Addr{address(), address(), address()}
-		guest := status.Subnets{Pods: []netip.Prefix{netip.PrefixFrom(hosts[0], 16).Masked()}, Services: []netip.Prefix{netip.PrefixFrom(address(), 16).Masked()}}
+		guest := talosconfig.Subnets{Pods: []netip.Prefix{netip.PrefixFrom(hosts[0], 16).Masked()}, Services: []netip.Prefix{netip.PrefixFrom(address(), 16).Masked()}}
 
 		warning, overlap := status.SubnetOverlap(hosts, guest)
 		require.True(t, overlap)
 
-		cured, err := status.ParseTalosConfig([]byte(warning.Patch))
+		cured, err := talosconfig.Parse([]byte(warning.Patch))
 		require.NoError(t, err)
 
 		if !slices.ContainsFunc(hosts, guest.Services[0].Contains) {
@@ -82,13 +82,4 @@ func TestTheCureLeavesNoOverlap(t *testing.T) {
 		require.False(t, overlap, "%v in %v", hosts, cured.Subnets)
 		require.False(t, cured.Subnets.Pods[0].Overlaps(cured.Subnets.Services[0]), cured.Subnets)
 	}
-}
-
-func TestADocumentFromANewerTalosIsSkipped(t *testing.T) {
-	t.Parallel()
-
-	config, err := status.ParseTalosConfig([]byte("kind: FutureConfig\nmachine: text\nenabled: [1]\n---\n---\n" + documentOn + "future: 1\n"))
-	require.NoError(t, err)
-	assert.True(t, config.KubeSpan)
-	assert.Equal(t, resources.FormDocument, config.Form)
 }

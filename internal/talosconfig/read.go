@@ -1,0 +1,210 @@
+// This Source Code Form is subject to the terms of the Mozilla Public
+// License, v. 2.0. If a copy of the MPL was not distributed with this
+// file, You can obtain one at http://mozilla.org/MPL/2.0/.
+
+package talosconfig
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"io"
+	"net/netip"
+	"strings"
+
+	"github.com/siderolabs/talos/pkg/machinery/config/types/network"
+	"go.yaml.in/yaml/v4"
+
+	"github.com/omni-kubespan/omni-kubespan/resources"
+)
+
+// Config is what a machine's config says about KubeSpan and subnets.
+type Config struct {
+	Patch
+
+	Subnets Subnets
+}
+
+// Parse reads a config of any Talos version. Talos's own loader would refuse one that is newer than itself.
+func Parse(data []byte) (Config, error) {
+	found, err := read(data)
+	if err != nil {
+		return Config{}, err
+	}
+
+	config := Config{Patch: Patch{Endpoints: found.endpoints}, Subnets: found.subnets.withDefaults()}
+
+	for _, block := range found.kubeSpan {
+		config.Form = block.form
+		config.Enable = block.Enabled != nil && *block.Enabled
+		config.MTU = block.MTU
+		config.HideLocalEndpoints = len(block.Filters.Endpoints) > 0
+	}
+
+	return config, nil
+}
+
+// Decode reads back a patch of ours.
+func Decode(data []byte) (Patch, error) {
+	config, err := Parse(data)
+	if err != nil {
+		return Patch{}, fmt.Errorf("failed to decode the patch: %w", err)
+	}
+
+	return config.Patch, nil
+}
+
+// contents is all that concerns us in a config or a patch.
+type contents struct {
+	// kubeSpan has each place that configures KubeSpan, in their order.
+	kubeSpan  []kubeSpanBlock
+	endpoints []netip.AddrPort
+	subnets   Subnets
+	certSANs  CertSANs
+}
+
+// kubeSpanBlock has the same fields in both forms.
+type kubeSpanBlock struct {
+	form      resources.Form
+	Directive string `yaml:"$patch"`
+	Enabled   *bool  `yaml:"enabled"`
+	MTU       uint32 `yaml:"mtu"`
+	Filters   struct {
+		Endpoints []string `yaml:"endpoints"`
+	} `yaml:"filters"`
+}
+
+type legacyNetwork struct {
+	KubeSpan *kubeSpanBlock `yaml:"kubespan"`
+}
+
+// read goes on after a field of the wrong shape. It returns all that it could read, with the first error.
+func read(data []byte) (contents, error) {
+	var (
+		found contents
+		first error
+	)
+
+	decoder := yaml.NewDecoder(bytes.NewReader(data))
+
+	for {
+		var document yaml.Node
+
+		switch err := decoder.Decode(&document); {
+		case errors.Is(err, io.EOF):
+			return found, first
+		case err != nil:
+			return found, cmp.Or(first, err)
+		}
+
+		first = cmp.Or(first, found.addDocument(&document))
+	}
+}
+
+func (c *contents) addDocument(document *yaml.Node) error {
+	var head struct {
+		Kind string `yaml:"kind"`
+	}
+
+	if err := document.Decode(&head); err != nil {
+		c.addJSONPatch(document)
+
+		return err
+	}
+
+	switch head.Kind {
+	case "":
+		return cmp.Or(c.addMachine(document), c.addCluster(document))
+	case network.KubeSpanKind:
+		block := kubeSpanBlock{form: resources.FormDocument}
+		err := document.Decode(&block)
+		c.kubeSpan = append(c.kubeSpan, block)
+
+		return err
+	case network.KubespanEndpointsKind:
+		var announce network.KubespanEndpointsConfigV1Alpha1
+
+		err := document.Decode(&announce)
+		c.endpoints = append(c.endpoints, announce.ExtraAnnouncedEndpointsConfig...)
+
+		return err
+	case kubeNetworkKind:
+		c.subnets.InDocument = true
+
+		return document.Decode(&c.subnets)
+	default:
+		return nil
+	}
+}
+
+func (c *contents) addMachine(document *yaml.Node) error {
+	var config struct {
+		Machine struct {
+			Network legacyNetwork `yaml:"network"`
+		} `yaml:"machine"`
+	}
+
+	err := document.Decode(&config)
+	c.addLegacy(config.Machine.Network)
+
+	return err
+}
+
+func (c *contents) addLegacy(legacy legacyNetwork) {
+	if block := legacy.KubeSpan; block != nil {
+		block.form = resources.FormLegacy
+		c.kubeSpan = append(c.kubeSpan, *block)
+	}
+}
+
+func (c *contents) addCluster(document *yaml.Node) error {
+	var config struct {
+		Cluster struct {
+			Network   *Subnets        `yaml:"network"`
+			APIServer legacyAPIServer `yaml:"apiServer"`
+		} `yaml:"cluster"`
+	}
+
+	err := document.Decode(&config)
+	c.certSANs = append(c.certSANs, config.Cluster.APIServer.CertSANs...)
+
+	if config.Cluster.Network != nil && !c.subnets.InDocument {
+		c.subnets = *config.Cluster.Network
+	}
+
+	return err
+}
+
+// addJSONPatch reads the steps of an RFC 6902 patch. Omni refuses those from users, but checks nothing that a provider sends.
+//
+//nolint:errcheck // a value of another shape says nothing
+func (c *contents) addJSONPatch(document *yaml.Node) {
+	const path = "/machine/network/kubespan"
+
+	var steps []struct {
+		Path  string    `yaml:"path"`
+		Value yaml.Node `yaml:"value"`
+	}
+
+	document.Decode(&steps)
+
+	for _, step := range steps {
+		var legacy legacyNetwork
+
+		if strings.HasPrefix(step.Path, path) {
+			legacy.KubeSpan = &kubeSpanBlock{}
+		}
+
+		switch step.Path {
+		case "/machine/network":
+			step.Value.Decode(&legacy)
+		case path:
+			step.Value.Decode(legacy.KubeSpan)
+		case path + "/enabled":
+			step.Value.Decode(&legacy.KubeSpan.Enabled)
+		}
+
+		c.addLegacy(legacy)
+	}
+}
