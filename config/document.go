@@ -11,10 +11,11 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
-
-	"github.com/omni-kubespan/omni-kubespan/internal/textfile"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // The limits on a config file and on provider data.
@@ -33,16 +34,28 @@ var (
 	tabIndent    = regexp.MustCompile(`^[ -]*\t\s*[^\s#]`)
 	bareTemplate = regexp.MustCompile(`^[^#"']*[:-]\s+\{\{`)
 	blankLine    = regexp.MustCompile(`(?m)^[ \t]+(#.*)?$`)
+	control      = regexp.MustCompile(`[\x00-\x08\x0b-\x1f\x7f-\x84\x86-\x9f]`)
+
+	// invisible evens out what no editor shows. Text copied from a web page has no-break and zero-width spaces.
+	invisible = strings.NewReplacer("\r\r\n", "\n", "\r\n", "\n", "\r", "\n", "\ufeff", "", "\u200b", "", "\u00a0", " ")
 )
 
 // document returns the root of the one YAML document in the data. It is nil if there is none, or after a problem was reported.
 func (d *decoder) document(data []byte) *yaml.Node {
-	text, err := textfile.Decode(data, maxSize)
+	if len(data) > maxSize {
+		d.addAt(0, "", fmt.Sprintf("larger than the limit of %d KiB; check that it is the right file, or shorten it", maxSize>>10))
+
+		return nil
+	}
+
+	data, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), data)
 	if err != nil {
 		d.addAt(0, "", err.Error())
 
 		return nil
 	}
+
+	text := invisible.Replace(string(data))
 
 	roots, err := parseYAML(text)
 	if err != nil && strings.Contains(text, "\t") {
@@ -95,6 +108,10 @@ func parseYAML(text string) ([]*yaml.Node, error) {
 func explainSyntax(text string, err error) (int, string) {
 	for i, line := range strings.Split(text, "\n") {
 		switch {
+		case !utf8.ValidString(line):
+			return i + 1, "is not UTF-8; save the file as UTF-8"
+		case control.MatchString(line):
+			return i + 1, fmt.Sprintf("holds a control character, %+q; remove it, or if this is UTF-16 with no byte order mark, save it as UTF-8", control.FindString(line))
 		case strings.HasPrefix(strings.TrimSpace(line), "```"):
 			return i + 1, "this is the fence of a Markdown code block; remove it, and the one at the other end"
 		case strings.HasPrefix(strings.TrimSpace(line), "//"):
@@ -123,8 +140,6 @@ func explainSyntax(text string, err error) (int, string) {
 		return line, errTooDeep.Error()
 	case strings.Contains(cause, "unknown anchor"):
 		return line, "a value starts with *, which makes it an alias, but no anchor has its name; define the anchor before it, or put the value in quotes"
-	case strings.Contains(cause, "control characters"):
-		return line, "holds a control character that YAML does not allow; save it as plain text"
 	default:
 		// The parser leaves out the number of the first line.
 		return max(line, 1), "not valid YAML: " + cause + "; check the indentation, colons and quotes from here on"

@@ -6,18 +6,26 @@ package config
 
 import (
 	"fmt"
+	"io"
+	"os"
 	"reflect"
 	"strings"
 
 	"go.yaml.in/yaml/v3"
 
 	"github.com/omni-kubespan/omni-kubespan/internal/service/loadbalancer"
-	"github.com/omni-kubespan/omni-kubespan/internal/textfile"
 )
 
 // Load reads a configuration file as Parse does. Each line of its error starts with file:line.
 func Load(path string) (Config, error) {
-	data, err := textfile.Read(path, maxSize)
+	file, err := os.Open(path)
+	if err != nil {
+		return Config{}, fmt.Errorf("reading the config file: %w", err)
+	}
+
+	defer file.Close() //nolint:errcheck // it was only read
+
+	data, err := io.ReadAll(io.LimitReader(file, maxSize+1))
 	if err != nil {
 		return Config{}, fmt.Errorf("reading the config file: %w", err)
 	}

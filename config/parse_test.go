@@ -99,6 +99,8 @@ func savedForms() map[string]string {
 	return map[string]string{
 		"BOM and CRLF":       "\ufeff" + edit("\n", "\r\n"),
 		"UTF-16":             "\xff\xfe" + strings.Join(strings.Split(everyField, ""), "\x00") + "\x00",
+		"UTF-16, big-endian": "\xfe\xff\x00" + strings.Join(strings.Split(everyField, ""), "\x00"),
+		"zero-width spaces":  edit("public", "public\u200b"),
 		"no-break spaces":    edit(" ", "\u00a0"),
 		"trailing blanks":    edit("\n", " \t\n"),
 		"tab on empty lines": edit("\n", "\n\t\n\t# note\n"),

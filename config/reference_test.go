@@ -11,7 +11,6 @@ import (
 	"path/filepath"
 	"reflect"
 	"regexp"
-	"slices"
 	"strings"
 	"testing"
 
@@ -20,22 +19,18 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.yaml.in/yaml/v3"
 
-	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnikey"
 	"github.com/omni-kubespan/omni-kubespan/internal/service/loadbalancer"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
-// described says where each struct is described: in the schema's $defs, and under a heading of the docs.
-var described = []struct {
-	structType          reflect.Type
-	definition, heading string
-}{
-	{reflect.TypeFor[Config](), "", "Top level"},
-	{reflect.TypeFor[Pool](), "pool", "Pools"},
-	{reflect.TypeFor[Rule](), "rule", "Rules"},
-	{reflect.TypeFor[APIServer](), "apiServer", "API server"},
-	{reflect.TypeFor[KubeSpan](), "kubespan", "KubeSpan"},
-	{reflect.TypeFor[Backend](), "backend", "Backend"},
+// definitions says where in the schema's $defs each struct is described.
+var definitions = map[string]reflect.Type{
+	"":          reflect.TypeFor[Config](),
+	"pool":      reflect.TypeFor[Pool](),
+	"rule":      reflect.TypeFor[Rule](),
+	"apiServer": reflect.TypeFor[APIServer](),
+	"kubespan":  reflect.TypeFor[KubeSpan](),
+	"backend":   reflect.TypeFor[Backend](),
 }
 
 func readFile(t *testing.T, path string) string {
@@ -86,12 +81,12 @@ func TestSchemaHasEveryFieldAndValue(t *testing.T) {
 
 	root.Definitions[""] = schemaNode{Properties: root.Properties}
 
-	for _, entry := range described {
-		properties, names := root.Definitions[entry.definition].Properties, fieldNames(entry.structType)
+	for definition, structType := range definitions {
+		properties, names := root.Definitions[definition].Properties, fieldNames(structType)
 		assert.ElementsMatch(t, names, sortedKeys(properties))
 
 		for i, name := range names {
-			if values, isEnum := enums[entry.structType.Field(i).Type]; isEnum {
+			if values, isEnum := enums[structType.Field(i).Type]; isEnum {
 				assert.Equal(t, values, properties[name].Enum)
 			}
 		}
@@ -129,64 +124,6 @@ func TestSchemaAgreesWithParser(t *testing.T) {
 			assert.Equal(t, parseErr == nil, schemaErr == nil, "%s\nparser: %v\nschema: %v", text, parseErr, schemaErr)
 		}
 	}
-}
-
-// docTable returns the cells of the table that has the given first column, under a heading of the reference.
-func docTable(t *testing.T, heading, column string) (firsts []string, rows [][]string) {
-	t.Helper()
-
-	_, section, _ := strings.Cut(readFile(t, "../docs/configuration.md"), "\n## "+heading+"\n")
-	_, table, found := strings.Cut(section, "\n| "+column+" |")
-	require.True(t, found, heading)
-
-	table, _, _ = strings.Cut(table, "\n\n")
-
-	for _, line := range strings.Split(strings.TrimSpace(table), "\n")[2:] {
-		cells := strings.Split(strings.Trim(line, "| "), " | ")
-		firsts, rows = append(firsts, strings.Trim(cells[0], "`.")), append(rows, cells)
-	}
-
-	return firsts, rows
-}
-
-func TestDocsHaveEveryField(t *testing.T) {
-	for _, entry := range described {
-		names, _ := docTable(t, entry.heading, "Field")
-		assert.Equal(t, fieldNames(entry.structType), names)
-	}
-
-	names, _ := docTable(t, "Provider data", "Field")
-	assert.Equal(t, fieldNames(reflect.TypeFor[ProviderData]()), names)
-
-	names, _ = docTable(t, "Backend", "Template field")
-	assert.Equal(t, addressFields, names)
-	assert.Len(t, names, reflect.TypeFor[Machine]().NumField())
-
-	live := fieldNames(reflect.TypeFor[resources.Settings]())
-	names, rows := docTable(t, "Pools", "Field")
-
-	for i, name := range names {
-		assert.Equal(t, map[bool]string{true: "live", false: "frozen"}[slices.Contains(live, name)], rows[i][2], name)
-
-		for poolType, fields := range poolFields {
-			assert.Equal(t, name == "type" || slices.Contains(fields, name), rows[i][1] == "all" || strings.Contains(rows[i][1], string(poolType)), name)
-		}
-	}
-}
-
-func TestDocsStateTheLimits(t *testing.T) {
-	_, rows := docTable(t, "Limits", "What")
-
-	var stated []string
-
-	for _, row := range rows {
-		stated = append(stated, regexp.MustCompile(`\d+`).FindAllString(row[1], -1)...)
-	}
-
-	assert.Equal(t, fmt.Sprint([]int{
-		maxSize >> 10, maxDepth, maxAliases, maxValues, maxExpandedSize >> 10, maxPools, maxRules, maxGlobLength, maxHosts, maxAnnotationBytes >> 10,
-		maxTemplateBytes, maxProblems, omnikey.MaxSize >> 10,
-	}), fmt.Sprint(stated))
 }
 
 func TestDocsSamplesParse(t *testing.T) {

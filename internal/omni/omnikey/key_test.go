@@ -54,19 +54,23 @@ func omnictlOutput(key string) string {
 
 func savedForms(key string) map[string]string {
 	return map[string]string{
-		"bare":             key,
-		"spaces":           "  " + key + " \n\n",
-		"variable":         "OMNI_SERVICE_ACCOUNT_KEY=" + key,
-		"export":           "export OMNI_SERVICE_ACCOUNT_KEY='" + key + "'\n",
-		"PowerShell":       `$env:OMNI_SERVICE_ACCOUNT_KEY = "` + key + `"`,
-		"BOM and CRLF":     "\ufeff" + key + "\r\n",
-		"UTF-16":           "\xff\xfe" + strings.Join(strings.Split(key, ""), "\x00") + "\x00",
-		"wrapped":          wrap(key, "\r\n  "),
-		"continued":        wrap(key, "\\\n"),
-		"unpadded":         strings.TrimRight(key, "="),
-		"omnictl":          omnictlOutput(key),
-		"omnictl, wrapped": omnictlOutput(wrap(key, "\n")),
-		"twice":            key + "\n" + key,
+		"bare":               key,
+		"spaces":             "  " + key + " \n\n",
+		"variable":           "OMNI_SERVICE_ACCOUNT_KEY=" + key,
+		"export":             "export OMNI_SERVICE_ACCOUNT_KEY='" + key + "'\n",
+		"PowerShell":         `$env:OMNI_SERVICE_ACCOUNT_KEY = "` + key + `"`,
+		"BOM and CRLF":       "\ufeff" + key + "\r\n",
+		"UTF-16":             "\xff\xfe" + strings.Join(strings.Split(key, ""), "\x00") + "\x00",
+		"wrapped":            wrap(key, "\r\n  "),
+		"continued":          wrap(key, "\\\n"),
+		"unpadded":           strings.TrimRight(key, "="),
+		"omnictl":            omnictlOutput(key),
+		"omnictl, wrapped":   omnictlOutput(wrap(key, "\n")),
+		"omnictl, folded":    strings.Join(regexp.MustCompile(`.{1,70}`).FindAllString(omnictlOutput(key), -1), "\n"),
+		"before the URL":     "OMNI_SERVICE_ACCOUNT_KEY=" + key + " # prod\nOMNI_ENDPOINT=https://omni.example.com\n",
+		"quoted and wrapped": `"` + wrap(key, "\n") + `"`,
+		"no-break spaces":    "export\u00a0OMNI_SERVICE_ACCOUNT_KEY=" + key + "\u00a0\n",
+		"twice":              key + "\n" + key,
 	}
 }
 
@@ -82,6 +86,7 @@ func TestParseAsPeopleSaveIt(t *testing.T) {
 
 		forms := savedForms(encoded)
 		forms["old key in a comment"] = "# " + newKey(t, name, time.Hour) + "\n" + encoded
+		forms["old variable in a comment"] = encoded + "\n  # OMNI_SERVICE_ACCOUNT_KEY=" + newKey(t, name, time.Hour)
 
 		for form, text := range forms {
 			key, err := omnikey.Parse([]byte(text))
@@ -139,7 +144,13 @@ func TestParseRefuses(t *testing.T) {
 		{encode(encoded), "base64 twice"},
 		{public, "bare PGP key"},
 		{encode(fmt.Sprintf(`{"name":"one","pgp_key":%q}`, public)), "cannot sign"},
-		{encode(`{"alg":"none"}`) + ".e30.", "another kind of token"},
+		{encode(`{"alg":"none"}`), "another kind of token"},
+		{encode(`{"alg":"none"}`) + ".e30.", "no service account key found"},
+		{wrap(encode(encoded), "\n"), "base64 twice"},
+		{strings.Join(strings.Split(encoded, ""), "\x00") + "\x00", "UTF-16 with no byte order mark"},
+		{encoded + "\r\n\x1a", "control characters"},
+		{"```\n" + encoded + "\n```\n", "Markdown code block"},
+		{encoded + "\n" + omnictlOutput(newKey(t, "two", time.Hour)), `two keys, of "one" and of "two"`},
 		{encoded + "\n" + newKey(t, "two", time.Hour), `two keys, of "one" and of "two"`},
 		{strings.Repeat(encoded, 100), "limit of 64 KiB"},
 	} {
