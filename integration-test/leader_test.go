@@ -8,7 +8,6 @@ import (
 	"context"
 	"net/netip"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -16,83 +15,49 @@ import (
 	"google.golang.org/grpc/status"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/omni-kubespan/omni-kubespan/integration-test/harness"
-	"github.com/omni-kubespan/omni-kubespan/internal/kube"
 	"github.com/omni-kubespan/omni-kubespan/internal/testing/kubeserver"
 	"github.com/omni-kubespan/omni-kubespan/internal/testing/sandbox"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
-func leaderLease(t *testing.T, env *harness.Env) coordinationv1.LeaseSpec {
-	t.Helper()
-
-	lease, err := env.Kube.CoordinationV1().Leases(env.Namespace).Get(t.Context(), kube.LeaseName(env.Provider), metav1.GetOptions{})
-	require.NoError(t, err)
-
-	return lease.Spec
-}
+// shortLease is for the tests that wait for a leader to give up.
+const shortLease = "--lease-seconds=3"
 
 func TestAStandbyIsReadyWritesNothingAndTakesOver(t *testing.T) {
 	t.Parallel()
 
-	for name, clean := range map[string]bool{"after a clean stop": true, "after a kill": false} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
+	env := harness.NewStandIn(t)
 
-			env := harness.NewStandIn(t)
-			leader := runProbed(t, env, tenPorts, "--leader-elect")
-			leader.waitMetric("leader", 1)
+	// This lease outlasts the test, so only a clean stop can free it. The standby's sets how often it looks.
+	leader := runProbed(t, env, tenPorts, "--leader-elect", "--lease-seconds=3600")
+	leader.waitMetric("leader", 1)
 
-			key, proxy := env.NewKey(sandbox.RoleInfraProvider, 0), env.NewKubeProxy(nil)
-			standby := runProbed(t, env, tenPorts, "--leader-elect",
-				keysFileFlag, env.WriteFile("standby.key", key.Encoded), "--kubeconfig-file", proxy.Kubeconfig(env.KubeServer.Kubeconfig()))
-			standby.waitReady()
+	key, proxy := env.NewKey(sandbox.RoleInfraProvider, 0), env.NewKubeProxy(nil)
+	standby := runProbed(t, env, tenPorts, "--leader-elect", shortLease,
+		keysFileFlag, env.WriteFile("standby.key", key.Encoded), "--kubeconfig-file", proxy.Kubeconfig(env.KubeServer.Kubeconfig()))
+	standby.waitReady()
 
-			untouched := outageWitness(t, env, env.RequestMachines("prod", 1)[0])
+	untouched := outageWitness(t, env, env.RequestMachines("prod", 1)[0])
+	looks := len(proxy.Calls())
 
-			env.Settle()
-			assert.Zero(t, standby.metric("leader"))
-			assert.Len(t, env.StandIn.Calls(key), 1, "one call shows that Omni accepts the key")
-			assert.Empty(t, env.StandIn.Writes(key))
+	env.WaitTrue("the standby to look at the Lease again", func() bool { return len(proxy.Calls()) > looks })
+	assert.Zero(t, standby.metric("leader"))
+	assert.Len(t, env.StandIn.Calls(key), 1, "one call shows that Omni accepts the key")
 
-			for _, call := range proxy.Calls() {
-				assert.False(t, call.IsWrite(), "the standby sent %s", call)
-			}
-
-			before := leaderLease(t, env)
-			leaseTime := time.Duration(*before.LeaseDurationSeconds) * time.Second
-
-			if clean {
-				leader.Stop()
-			} else {
-				leader.Kill()
-
-				before = leaderLease(t, env)
-			}
-
-			added, _ := env.Scale("prod", 2)
-
-			env.WaitEndpoints(added[0], "203.0.113.10:52001")
-			standby.waitMetric("leader", 1)
-			standby.waitReady()
-			untouched()
-
-			after := leaderLease(t, env)
-			gap := after.AcquireTime.Sub(before.RenewTime.Time)
-
-			t.Logf("the Lease was taken %s after its last renewal", gap)
-			assert.NotEqual(t, *before.HolderIdentity, *after.HolderIdentity)
-
-			if clean {
-				assert.Less(t, gap, leaseTime, "the Lease was left to run out")
-			} else {
-				// That the standby waits no longer than this is shown without a clock, in internal/kube.
-				assert.GreaterOrEqual(t, gap, leaseTime, "the Lease was taken before it had run out")
-			}
-		})
+	for _, call := range proxy.Calls() {
+		assert.False(t, call.IsWrite(), "the standby sent %s", call)
 	}
+
+	leader.Stop()
+
+	added, _ := env.Scale("prod", 2)
+
+	env.WaitEndpoints(added[0], "203.0.113.10:52001")
+	standby.waitMetric("leader", 1)
+	standby.waitReady()
+	untouched()
 }
 
 // A rolling update goes on as soon as the new replica is ready.
@@ -149,7 +114,7 @@ func TestAFormerLeaderNoticesThatItsKeyIsAcceptedAgain(t *testing.T) {
 	t.Parallel()
 
 	env := harness.NewStandIn(t)
-	process := runProbed(t, env, tenPorts, "--leader-elect", keysFileFlag, env.WriteFile("leader.key", env.ProviderKey.Encoded))
+	process := runProbed(t, env, tenPorts, "--leader-elect", shortLease, keysFileFlag, env.WriteFile("leader.key", env.ProviderKey.Encoded))
 
 	process.waitMetric("leader", 1)
 	env.WaitEndpoints(env.RequestMachines("prod", 1)[0])
@@ -178,7 +143,7 @@ func TestALeaderThatLosesItsLeaseStepsDownAndCompetesAgain(t *testing.T) {
 	t.Parallel()
 
 	env := harness.NewStandIn(t)
-	process := runProbed(t, env, tenPorts, "--leader-elect")
+	process := runProbed(t, env, tenPorts, "--leader-elect", shortLease)
 	untouched := outageWitness(t, env, env.RequestMachines("prod", 1)[0])
 
 	env.KubeProxy.Stop()

@@ -6,6 +6,7 @@ package kube
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -19,17 +20,17 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
+	"k8s.io/client-go/util/retry"
 
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
-// leaseTiming is a parameter so that a test can rule out the elector's own looks at the Lease.
-type leaseTiming struct {
-	duration, renewDeadline, retryPeriod time.Duration
-}
-
-// usualTiming is that of Kubernetes's own controllers.
-var usualTiming = leaseTiming{duration: 15 * time.Second, renewDeadline: 10 * time.Second, retryPeriod: 2 * time.Second}
+const (
+	// defaultLeaseDuration is that of Kubernetes's own controllers, as are the shares of it: 10 s to renew, and 2 s between tries.
+	defaultLeaseDuration = 15 * time.Second
+	// releaseTimeout keeps an API server that is away from holding up a stop.
+	releaseTimeout = 5 * time.Second
+)
 
 // LeaseName returns the name of the Lease that the replicas of one provider compete for.
 func LeaseName(provider resources.Provider) string {
@@ -45,24 +46,16 @@ type Election struct {
 	OnAccess  func(error)
 	Namespace string
 	Provider  resources.Provider
+	// LeaseDuration is a whole number of seconds, or zero for the default.
+	LeaseDuration time.Duration
 }
 
 // Run competes until the context ends or Lead fails. The Lease is given up only once Lead has returned.
 func (e Election) Run(ctx context.Context) error {
-	return e.run(ctx, usualTiming)
-}
+	duration := cmp.Or(e.LeaseDuration, defaultLeaseDuration)
 
-func (e Election) run(ctx context.Context, timing leaseTiming) error {
 	config := rest.CopyConfig(e.Config)
-	config.UserAgent = component
-
-	// The timeout would end each watch too, so the watch has a client without one.
-	patient, err := coordinationv1.NewForConfig(config)
-	if err != nil {
-		return fmt.Errorf("failed to create the Kubernetes client: %w", err)
-	}
-
-	config.Timeout = timing.renewDeadline / 2
+	config.UserAgent, config.Timeout = component, duration/3
 
 	client, err := coordinationv1.NewForConfig(config)
 	if err != nil {
@@ -70,29 +63,18 @@ func (e Election) run(ctx context.Context, timing leaseTiming) error {
 	}
 
 	host, _ := os.Hostname() //nolint:errcheck // it only makes the identity readable
-	key, identity := metav1.ObjectMeta{Namespace: e.Namespace, Name: LeaseName(e.Provider)}, host+"_"+string(uuid.NewUUID())
 
-	lock := &observedLock{onAccess: e.OnAccess, Interface: &resourcelock.LeaseLock{
-		LeaseMeta: key, Client: client, LockConfig: resourcelock.ResourceLockConfig{Identity: identity},
-	}}
-
-	vacancy, err := newVacancy(patient.Leases(e.Namespace), key, identity)
-	if err != nil {
-		return err
+	lock := &resourcelock.LeaseLock{
+		LeaseMeta:  metav1.ObjectMeta{Namespace: e.Namespace, Name: LeaseName(e.Provider)},
+		LockConfig: resourcelock.ResourceLockConfig{Identity: host + "_" + string(uuid.NewUUID())},
+		Client:     client,
 	}
 
-	var wg sync.WaitGroup
-
-	defer vacancy.resign(context.WithoutCancel(ctx))
-	defer wg.Wait()
-
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-
-	wg.Go(func() { vacancy.watch(ctx) })
+	// Not ReleaseOnCancel: a leader that has lost Kubernetes would go on leading while it tries to release, past the end of its lease.
+	defer release(context.WithoutCancel(ctx), lock)
 
 	for ctx.Err() == nil {
-		if err = e.term(ctx, lock, timing, vacancy.opened); err != nil {
+		if err = e.term(ctx, &observedLock{Interface: lock, onAccess: e.OnAccess}, duration); err != nil {
 			return err
 		}
 	}
@@ -100,13 +82,12 @@ func (e Election) run(ctx context.Context, timing leaseTiming) error {
 	return nil
 }
 
-// term waits to be elected, and leads until the Lease is lost. It ends early if the Lease comes free, as a new elector looks at once.
-func (e Election) term(ctx context.Context, lock resourcelock.Interface, timing leaseTiming, vacant <-chan struct{}) error {
+// term waits to be elected, and leads until the Lease is lost.
+func (e Election) term(ctx context.Context, lock resourcelock.Interface, duration time.Duration) error {
 	elected := make(chan context.Context, 1)
 
-	// Not ReleaseOnCancel: a leader that has lost Kubernetes would go on leading while it tries to release, past the end of its lease.
 	elector, err := leaderelection.NewLeaderElector(leaderelection.LeaderElectionConfig{
-		Lock: lock, LeaseDuration: timing.duration, RenewDeadline: timing.renewDeadline, RetryPeriod: timing.retryPeriod,
+		Lock: lock, LeaseDuration: duration, RenewDeadline: duration * 2 / 3, RetryPeriod: duration * 2 / 15,
 		Callbacks: leaderelection.LeaderCallbacks{
 			OnStartedLeading: func(leading context.Context) { elected <- leading },
 			OnStoppedLeading: func() {},
@@ -129,8 +110,6 @@ func (e Election) term(ctx context.Context, lock resourcelock.Interface, timing 
 	select {
 	case <-ctx.Done():
 		return nil
-	case <-vacant:
-		return nil
 	case leading := <-elected:
 		ctx, cancel := context.WithCancel(ctx)
 		defer cancel()
@@ -140,7 +119,24 @@ func (e Election) term(ctx context.Context, lock resourcelock.Interface, timing 
 	}
 }
 
-// observedLock is used by one goroutine at a time.
+// release gives the Lease up if this replica holds it, so that a standby takes it at its next look.
+func release(ctx context.Context, lock resourcelock.Interface) {
+	ctx, cancel := context.WithTimeout(ctx, releaseTimeout)
+	defer cancel()
+
+	retry.RetryOnConflict(retry.DefaultRetry, func() error { //nolint:errcheck // the Lease then runs out
+		record, _, err := lock.Get(ctx)
+		if err != nil || record.HolderIdentity != lock.Identity() {
+			return err
+		}
+
+		record.HolderIdentity = ""
+
+		return lock.Update(ctx, *record)
+	})
+}
+
+// observedLock reports each use of the Lease. It is used by one goroutine at a time.
 type observedLock struct {
 	resourcelock.Interface
 

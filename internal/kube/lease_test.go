@@ -22,19 +22,35 @@ import (
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
-// oneLook has the elector look at the Lease once, so that only the watch can bring about a takeover.
-var oneLook = leaseTiming{duration: 3 * time.Hour, renewDeadline: 2 * time.Hour, retryPeriod: time.Hour}
+// shortLease has the elector look at the Lease several times a second.
+const shortLease = 3 * time.Second
 
 type replica struct {
-	stop            func()
-	looked, leading atomic.Bool
+	stop    func()
+	looks   atomic.Int32
+	leading atomic.Bool
+	// cutOff makes its calls hang, as when packets to Kubernetes are dropped.
+	cutOff atomic.Bool
 }
 
-func startReplica(t *testing.T, config *rest.Config, provider resources.Provider) *replica {
+func startReplica(t *testing.T, config *rest.Config, provider resources.Provider, lease time.Duration) *replica {
 	r := &replica{}
+
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
+		return roundTripper(func(request *http.Request) (*http.Response, error) {
+			if r.cutOff.Load() {
+				<-request.Context().Done()
+
+				return nil, request.Context().Err()
+			}
+
+			return next.RoundTrip(request)
+		})
+	})
+
 	election := Election{
-		Config: config, Namespace: metav1.NamespaceDefault, Provider: provider,
-		OnAccess: func(error) { r.looked.Store(true) },
+		Config: config, Namespace: metav1.NamespaceDefault, Provider: provider, LeaseDuration: lease,
+		OnAccess: func(error) { r.looks.Add(1) },
 		Lead: func(ctx context.Context) error {
 			r.leading.Store(true)
 			<-ctx.Done()
@@ -52,7 +68,7 @@ func startReplica(t *testing.T, config *rest.Config, provider resources.Provider
 		running.Wait()
 	}
 
-	running.Go(func() { assert.NoError(t, election.run(ctx, oneLook)) })
+	running.Go(func() { assert.NoError(t, election.Run(ctx)) })
 	t.Cleanup(r.stop)
 
 	return r
@@ -66,21 +82,6 @@ func waitFor(t *testing.T, what string, condition func() bool) {
 type roundTripper func(*http.Request) (*http.Response, error)
 
 func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
-
-// through returns a config whose calls pass a hook.
-func through(config *rest.Config, hook func(*http.Request, http.RoundTripper) (*http.Response, error)) *rest.Config {
-	config.Wrap(func(next http.RoundTripper) http.RoundTripper {
-		return roundTripper(func(r *http.Request) (*http.Response, error) { return hook(r, next) })
-	})
-
-	return config
-}
-
-func TestAStandbyWaitsExactlyTheLeaseTime(t *testing.T) {
-	for seconds, want := range map[int32]time.Duration{15: 15 * time.Second, 2: 2 * time.Second, 0: time.Second} {
-		assert.Equal(t, want, leaseTime(recordOf(&coordinationv1.Lease{Spec: coordinationv1.LeaseSpec{LeaseDurationSeconds: &seconds}})))
-	}
-}
 
 func TestElection(t *testing.T) {
 	server, err := kubeserver.Start(t.Context(), kubeserver.Options{})
@@ -96,61 +97,60 @@ func TestElection(t *testing.T) {
 		return lease
 	}
 
-	heldByRival := func(t *testing.T, provider resources.Provider) *coordinationv1.Lease {
-		lease, err := leases.Create(t.Context(), &coordinationv1.Lease{
-			ObjectMeta: metav1.ObjectMeta{Name: LeaseName(provider)},
-			Spec:       coordinationv1.LeaseSpec{HolderIdentity: new("rival"), LeaseDurationSeconds: new(int32(2)), RenewTime: new(metav1.NowMicro())},
-		}, metav1.CreateOptions{})
-		require.NoError(t, err)
+	t.Run("a clean stop hands over without waiting for the lease to run out", func(t *testing.T) {
+		t.Parallel()
 
-		return lease
-	}
-
-	t.Run("a clean stop is followed without another look", func(t *testing.T) {
-		leader := startReplica(t, server.RESTConfig(), "clean")
+		leader := startReplica(t, server.RESTConfig(), "clean", time.Hour)
 		waitFor(t, "a leader", leader.leading.Load)
 
-		standby := startReplica(t, server.RESTConfig(), "clean")
-		waitFor(t, "the standby's one look", standby.looked.Load)
+		standby := startReplica(t, server.RESTConfig(), "clean", shortLease)
+		waitFor(t, "the standby's second look", func() bool { return standby.looks.Load() > 1 })
 		assert.False(t, standby.leading.Load())
 
 		leader.stop()
 		waitFor(t, "the takeover", standby.leading.Load)
 	})
 
-	t.Run("a dead leader is followed without another look, and not before its lease has run out", func(t *testing.T) {
-		renewed := heldByRival(t, "dead").Spec.RenewTime.Time
+	t.Run("a standby that stops leaves the leader's Lease alone", func(t *testing.T) {
+		t.Parallel()
 
-		waitFor(t, "the takeover", startReplica(t, server.RESTConfig(), "dead").leading.Load)
-		assert.GreaterOrEqual(t, current(t, "dead").Spec.AcquireTime.Sub(renewed), 2*time.Second)
-	})
+		waitFor(t, "a leader", startReplica(t, server.RESTConfig(), "standby", time.Hour).leading.Load)
 
-	t.Run("a renewal that the standby has not seen keeps the leader in place", func(t *testing.T) {
-		lease := heldByRival(t, "late")
-		lease.Spec.LeaseDurationSeconds = new(int32(3600))
-
-		var answer atomic.Int32
-
-		standby := startReplica(t, through(server.RESTConfig(), func(r *http.Request, next http.RoundTripper) (*http.Response, error) {
-			if r.Method != http.MethodPut {
-				return next.RoundTrip(r)
-			}
-
-			_, err := leases.Update(r.Context(), lease, metav1.UpdateOptions{})
-			assert.NoError(t, err)
-
-			response, err := next.RoundTrip(r)
-			if err == nil {
-				answer.Store(int32(response.StatusCode))
-			}
-
-			return response, err
-		}), "late")
-
-		waitFor(t, "the attempt to release", func() bool { return answer.Load() != 0 })
+		standby, holder := startReplica(t, server.RESTConfig(), "standby", shortLease), current(t, "standby").Spec.HolderIdentity
+		waitFor(t, "the standby's look", func() bool { return standby.looks.Load() > 0 })
 		standby.stop()
 
-		assert.EqualValues(t, http.StatusConflict, answer.Load())
-		assert.Equal(t, "rival", recordOf(current(t, "late")).HolderIdentity)
+		assert.Equal(t, holder, current(t, "standby").Spec.HolderIdentity)
+	})
+
+	t.Run("a dead leader is followed once its lease has run out", func(t *testing.T) {
+		t.Parallel()
+
+		dead, err := leases.Create(t.Context(), &coordinationv1.Lease{
+			ObjectMeta: metav1.ObjectMeta{Name: LeaseName("dead")},
+			Spec:       coordinationv1.LeaseSpec{HolderIdentity: new("rival"), LeaseDurationSeconds: new(int32(2)), RenewTime: new(metav1.NowMicro())},
+		}, metav1.CreateOptions{})
+		require.NoError(t, err)
+
+		waitFor(t, "the takeover", startReplica(t, server.RESTConfig(), "dead", shortLease).leading.Load)
+		assert.GreaterOrEqual(t, current(t, "dead").Spec.AcquireTime.Sub(dead.Spec.RenewTime.Time), 2*time.Second)
+	})
+
+	t.Run("a leader that loses Kubernetes stops before another starts, and competes again", func(t *testing.T) {
+		t.Parallel()
+
+		// The leader stops a fifth of the lease before its end, which must outlast the pauses of a busy machine.
+		leader := startReplica(t, server.RESTConfig(), "cut-off", 2*shortLease)
+		waitFor(t, "a leader", leader.leading.Load)
+
+		standby := startReplica(t, server.RESTConfig(), "cut-off", shortLease)
+		leader.cutOff.Store(true)
+
+		waitFor(t, "the takeover", standby.leading.Load)
+		assert.False(t, leader.leading.Load())
+
+		leader.cutOff.Store(false)
+		standby.stop()
+		waitFor(t, "the first leader's return", leader.leading.Load)
 	})
 }

@@ -56,7 +56,7 @@ var permissions = []Permission{
 	{Feature: FeatureServices, Resource: "events", Verbs: []string{"create"}, Optional: true},
 	{Feature: FeatureSlices, Group: "discovery.k8s.io", Resource: "endpointslices", Verbs: []string{"get", "create", "patch", "delete"}},
 	{Feature: FeatureNodes, Resource: "nodes", Verbs: []string{"list", "watch"}, ClusterWide: true},
-	{Feature: FeatureLease, Group: "coordination.k8s.io", Resource: "leases", Verbs: []string{"get", "list", "watch", "create", "update"}},
+	{Feature: FeatureLease, Group: "coordination.k8s.io", Resource: "leases", Verbs: []string{"get", "create", "update"}},
 }
 
 // Features returns the features that a config, with its defaults, turns on. There are none if all pools are Static and no Lease is held.

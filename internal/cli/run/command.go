@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"time"
 
 	"github.com/spf13/cobra"
 	"go.uber.org/zap"
@@ -29,6 +30,7 @@ type command struct {
 	log            flags.Log
 	metricsAddress string
 	config         flags.Config
+	leaseSeconds   uint16
 	leaderElect    bool
 	dryRun         bool
 }
@@ -59,6 +61,10 @@ Nothing is exposed unless --expose, a rule in the config file or a MachineClass'
 	set.StringVar(&c.metricsAddress, "metrics-address", "", "serve /metrics, /healthz and /readyz on this `host:port`")
 	set.BoolVar(&c.leaderElect, "leader-elect", false, "run the controllers only while holding a Lease in --namespace")
 	set.BoolVar(&c.dryRun, "dry-run", false, "log each write in place of making it; read-only credentials will do")
+
+	// For tests, which would otherwise wait out real leases.
+	set.Uint16Var(&c.leaseSeconds, "lease-seconds", 0, "")
+	set.Lookup("lease-seconds").Hidden = true
 
 	return cmd
 }
@@ -171,10 +177,11 @@ func (c *command) lead(ctx context.Context, opts controllers.Options, mon *monit
 	}
 
 	return kube.Election{
-		Config:    opts.Kubernetes,
-		Namespace: opts.Namespace,
-		Provider:  resources.Provider(opts.ProviderID),
-		OnAccess:  mon.SetLease,
-		Lead:      lead,
+		Config:        opts.Kubernetes,
+		Namespace:     opts.Namespace,
+		Provider:      resources.Provider(opts.ProviderID),
+		OnAccess:      mon.SetLease,
+		Lead:          lead,
+		LeaseDuration: time.Duration(c.leaseSeconds) * time.Second,
 	}.Run(ctx)
 }

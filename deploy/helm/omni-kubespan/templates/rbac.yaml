@@ -26,7 +26,7 @@ rules:
   {{- end }}
   {{- if $on.lease }}
   # leaderElect
-  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, list, watch, create, update]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, update]}
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
