@@ -19,7 +19,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/omni-kubespan/omni-kubespan/integration-test/harness"
-	"github.com/omni-kubespan/omni-kubespan/internal/snapshot"
+	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
 	"github.com/omni-kubespan/omni-kubespan/internal/testing/sandbox"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
@@ -58,10 +58,7 @@ func cleanupLeft(t *testing.T, env *harness.Env) []string {
 	var left []string
 
 	add := func(kind resource.Resource, query ...resource.LabelQueryOption) {
-		all, err := snapshot.Snapshot(t.Context(), env.State, kind, query...)
-		require.NoError(t, err)
-
-		for _, res := range all {
+		for _, res := range cleanupList(t, env, kind, query...) {
 			kind, _, _ := strings.Cut(res.Metadata().Type(), ".")
 			left = append(left, kind+"/"+res.Metadata().ID())
 		}
@@ -124,8 +121,22 @@ func cleanupCluster(t *testing.T, env *harness.Env, name string) (string, string
 func cleanupPatches(t *testing.T, env *harness.Env, key, value string) []*omni.ConfigPatch {
 	t.Helper()
 
-	patches, err := snapshot.Snapshot(t.Context(), env.State, omni.NewConfigPatch(""), resource.LabelEqual(key, value))
-	require.NoError(t, err)
+	return cleanupList(t, env, omni.NewConfigPatch(""), resource.LabelEqual(key, value))
+}
 
-	return patches
+// cleanupList watches, because a real Omni answers a List from a cache that lags.
+func cleanupList[T resource.Resource](t *testing.T, env *harness.Env, like T, query ...resource.LabelQueryOption) (all []T) {
+	t.Helper()
+
+	ctx, listed := context.WithCancel(t.Context())
+	defer listed()
+
+	err := omnistate.Follow(ctx, env.State, []resource.Kind{like.Metadata()}, func(event state.Event) {
+		if res, ok := event.Resource.(T); ok && ctx.Err() == nil {
+			all = append(all, res)
+		}
+	}, listed, state.WatchWithLabelQuery(query...))
+	require.ErrorIs(t, err, context.Canceled)
+
+	return all
 }

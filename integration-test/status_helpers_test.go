@@ -16,7 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/omni-kubespan/omni-kubespan/integration-test/harness"
-	"github.com/omni-kubespan/omni-kubespan/internal/cli/status"
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/report"
 	"github.com/omni-kubespan/omni-kubespan/internal/testing/guests"
 	"github.com/omni-kubespan/omni-kubespan/internal/testing/sandbox"
 	"github.com/omni-kubespan/omni-kubespan/resources"
@@ -60,21 +60,21 @@ func (u *statusUser) text(args ...string) string {
 	return result.Stdout
 }
 
-func (u *statusUser) report(args ...string) status.Report {
+func (u *statusUser) report(args ...string) report.Report {
 	u.t.Helper()
 
-	var report status.Report
+	var got report.Report
 
-	require.NoError(u.t, json.Unmarshal([]byte(u.text(append(args, "-o", "json")...)), &report))
+	require.NoError(u.t, json.Unmarshal([]byte(u.text(append(args, "-o", "json")...)), &got))
 
-	return report
+	return got
 }
 
 // seesBroken waits until status names the link as the first broken one, and returns it once the text for people has it too.
-func (u *statusUser) seesBroken(id string, name resources.LinkName, reason resources.Reason) status.Link {
+func (u *statusUser) seesBroken(id string, name resources.LinkName, reason resources.Reason) report.Link {
 	u.t.Helper()
 
-	var link status.Link
+	var link report.Link
 
 	u.Wait(fmt.Sprintf("status to name %s: %s", name, reason), func() error {
 		m := u.report(id).Machines[0]
@@ -96,7 +96,7 @@ func (u *statusUser) seesBroken(id string, name resources.LinkName, reason resou
 }
 
 // seesHold waits as a script would, and returns the machine.
-func (u *statusUser) seesHold(id string, name resources.LinkName) status.Machine {
+func (u *statusUser) seesHold(id string, name resources.LinkName) report.Machine {
 	u.t.Helper()
 
 	m := u.report(id, "--wait="+string(name), "--timeout", "80s").Machines[0]

@@ -16,7 +16,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/omni-kubespan/omni-kubespan/integration-test/harness"
-	"github.com/omni-kubespan/omni-kubespan/internal/cli/status"
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/report"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
@@ -39,7 +39,7 @@ func TestStatusNamesEachRecordedLinkAndItsCureWorks(t *testing.T) {
 	}, metav1.CreateOptions{})
 	require.NoError(t, err)
 
-	link := u.seesBroken(id, resources.LinkSelected, status.ReasonNotSelected)
+	link := u.seesBroken(id, resources.LinkSelected, report.ReasonNotSelected)
 	assert.Equal(t, "not selected, or the controller is not running", link.Message)
 	assert.Contains(t, link.Cure, "--expose")
 	controller.Stop()
@@ -62,7 +62,7 @@ func TestStatusNamesEachRecordedLinkAndItsCureWorks(t *testing.T) {
 	require.NoError(t, u.VMProvider.ReleaseUUIDs(t.Context(), "prod-control-planes"))
 
 	assert.Equal(t, []netip.AddrPort{netip.MustParseAddrPort("203.0.113.10:52001")}, u.seesHold(id, resources.LinkPatchWritten).Endpoints)
-	u.seesBroken(id, resources.LinkPatchApplied, status.ReasonNotInCluster)
+	u.seesBroken(id, resources.LinkPatchApplied, report.ReasonNotInCluster)
 }
 
 func TestStatusNamesEachCauseOfAnUnappliedPatchAndItsCureWorks(t *testing.T) {
@@ -72,28 +72,28 @@ func TestStatusNamesEachCauseOfAnUnappliedPatchAndItsCureWorks(t *testing.T) {
 	id := u.hosted("10.42.0.7", harness.TalosVersion("1.13.3"))
 	guest := statusGuest(id)
 
-	u.seesBroken(id, resources.LinkPatchApplied, status.ReasonNotInCluster)
+	u.seesBroken(id, resources.LinkPatchApplied, report.ReasonNotInCluster)
 
 	guest.Queued = true
 	u.set(guest)
-	u.seesBroken(id, resources.LinkPatchApplied, status.ReasonUpdatePending)
+	u.seesBroken(id, resources.LinkPatchApplied, report.ReasonUpdatePending)
 
 	// With the provider key alone, a patch for Talos 1.13 only announces.
 	guest.Queued = false
 	u.set(guest)
-	assert.Contains(t, u.seesBroken(id, resources.LinkPatchApplied, status.ReasonKubeSpanOff).Cure, "cluster patch")
+	assert.Contains(t, u.seesBroken(id, resources.LinkPatchApplied, report.ReasonKubeSpanOff).Cure, "cluster patch")
 
 	guest.Locked = true
 	u.set(guest)
 	u.patchCluster("400-kubespan", u.report(id).Notices[0].Patch)
-	assert.Contains(t, u.seesBroken(id, resources.LinkPatchApplied, status.ReasonMachineLocked).Cure, "unlock")
+	assert.Contains(t, u.seesBroken(id, resources.LinkPatchApplied, report.ReasonMachineLocked).Cure, "unlock")
 
 	// This is what Omni's button may write.
 	u.patchCluster("500-prod-kubespan", "apiVersion: v1alpha1\nkind: KubeSpanConfig\nenabled: true\n")
 
 	guest.Locked = false
 	u.set(guest)
-	assert.Contains(t, strings.ToLower(u.seesBroken(id, resources.LinkPatchApplied, status.ReasonConfigRejected).Message), "kubespan")
+	assert.Contains(t, strings.ToLower(u.seesBroken(id, resources.LinkPatchApplied, report.ReasonConfigRejected).Message), "kubespan")
 
 	require.NoError(t, u.State.Destroy(t.Context(), omni.NewConfigPatch("500-prod-kubespan").Metadata()))
 	assert.Empty(t, u.seesHold(id, resources.LinkPatchApplied).Warnings)
@@ -106,13 +106,13 @@ func TestStatusNamesEachCauseOfMissingPeersAndItsCureWorks(t *testing.T) {
 	id := u.hosted("10.42.0.7")
 
 	u.set(statusGuest(id))
-	u.seesBroken(id, resources.LinkPeersUp, status.ReasonNoPeers)
+	u.seesBroken(id, resources.LinkPeersUp, report.ReasonNoPeers)
 
 	behindNAT := statusGuest("worker-2")
 	behindNAT.Firewalled = true
 
 	u.set(statusGuest("worker-1"), behindNAT)
-	assert.Contains(t, u.seesBroken(id, resources.LinkPeersUp, status.ReasonPeersWithoutKubeSpan).Message, "worker-1")
+	assert.Contains(t, u.seesBroken(id, resources.LinkPeersUp, report.ReasonPeersWithoutKubeSpan).Message, "worker-1")
 
 	// The patch is copied from the terminal, as a user would.
 	_, printed, _ := strings.Cut(u.text(), "invalid.\n\n")
@@ -120,7 +120,7 @@ func TestStatusNamesEachCauseOfMissingPeersAndItsCureWorks(t *testing.T) {
 
 	writes := u.Settle()
 
-	link := u.seesBroken(id, resources.LinkPeersUp, status.ReasonPeerDown)
+	link := u.seesBroken(id, resources.LinkPeersUp, report.ReasonPeerDown)
 	assert.Equal(t, "no tunnel to worker-2; 1 of 2 peers are up", link.Message)
 
 	for _, suspect := range []string{"NAT", "firewall", "conntrack"} {
@@ -220,7 +220,7 @@ func TestStatusReportsASubnetOverlapWithThePatchThatCuresIt(t *testing.T) {
 
 	warnings := u.seesHold(id, resources.LinkPatchApplied).Warnings
 	require.Len(t, warnings, 1)
-	assert.Equal(t, status.ReasonSubnetOverlap, warnings[0].Reason)
+	assert.Equal(t, report.ReasonSubnetOverlap, warnings[0].Reason)
 	assert.Contains(t, warnings[0].Message, "10.244.0.0/16 holds 10.244.1.7")
 	assert.Regexp(t, `(?s)SubnetOverlap: `+id+`.*podSubnets`, u.text())
 

@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/omni-kubespan/omni-kubespan/integration-test/harness"
-	"github.com/omni-kubespan/omni-kubespan/internal/cli/status"
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/report"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
@@ -25,13 +25,13 @@ func TestStatusWithTheProviderKeySaysWhatItCannotSee(t *testing.T) {
 	id := u.hosted("10.42.0.7")
 	u.keyFile = u.ProviderKeyFile
 
-	report := u.report()
-	require.Len(t, report.Machines, 1)
-	assert.Equal(t, status.StateUnknown, report.Machines[0].State)
+	got := u.report()
+	require.Len(t, got.Machines, 1)
+	assert.Equal(t, report.StateUnknown, got.Machines[0].State)
 
-	for _, link := range report.Machines[0].Links[6:] {
+	for _, link := range got.Machines[0].Links[6:] {
 		assert.Equal(t, resources.LinkUnknown, link.State)
-		assert.Equal(t, status.ReasonAccessDenied, link.Reason)
+		assert.Equal(t, report.ReasonAccessDenied, link.Reason)
 		assert.Contains(t, link.Cure, "Reader")
 	}
 
@@ -84,7 +84,7 @@ func TestStatusWatchesAndWaits(t *testing.T) {
 	stream.Stop()
 
 	for line := range strings.Lines(stream.Logs()) {
-		require.NoError(t, json.Unmarshal([]byte(line), new(status.Report)))
+		require.NoError(t, json.Unmarshal([]byte(line), new(report.Report)))
 	}
 
 	assert.NotContains(t, table.Logs()+waiting.Logs(), "\x1b", "no escapes off a terminal")

@@ -21,6 +21,7 @@ import (
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/omnictl"
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/plan"
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/run"
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/status"
 	"github.com/omni-kubespan/omni-kubespan/internal/version"
 )
 
@@ -56,7 +57,7 @@ func newRootCommand() *cobra.Command {
 	})
 
 	root.AddCommand(run.Command())
-	root.AddCommand(newStatusCommand())
+	root.AddCommand(status.Command())
 	root.AddCommand(omnictl.Command())
 	root.AddCommand(gateway.Command())
 	root.AddCommand(plan.Command())

@@ -1,5 +1,5 @@
 // This Source Code Form is subject to the terms of the Mozilla Public
-// License, v. 2.0. If a copy of the MPL was not distributed with this
+// License, s. 2.0. If a copy of the MPL was not distributed with this
 // file, You can obtain one at http://mozilla.org/MPL/2.0/.
 
 package snapshot
@@ -21,8 +21,8 @@ import (
 )
 
 // ReadKubernetes adds the Services and EndpointSlices that have our owner label. Those of an External pool have none.
-func (v *Inventory) ReadKubernetes(ctx context.Context, cluster *kube.Inspector) error {
-	selector := resources.LabelOwner + "=" + resources.LabelValue(string(v.provider))
+func (s *Snapshot) ReadKubernetes(ctx context.Context, cluster *kube.Inspector) error {
+	selector := resources.LabelOwner + "=" + resources.LabelValue(string(s.Provider))
 
 	services, err := cluster.ListServices(ctx, selector)
 	if err != nil {
@@ -34,19 +34,19 @@ func (v *Inventory) ReadKubernetes(ctx context.Context, cluster *kube.Inspector)
 		return fmt.Errorf("failed to list the EndpointSlices: %w", err)
 	}
 
-	v.add(services, endpointSlices)
+	s.add(services, endpointSlices)
 
 	return nil
 }
 
-func (v *Inventory) add(services []*corev1.Service, endpointSlices []*discoveryv1.EndpointSlice) {
+func (s *Snapshot) add(services []*corev1.Service, endpointSlices []*discoveryv1.EndpointSlice) {
 	byName := map[string]*Objects{}
 
-	for id, machine := range v.machines {
+	for id, machine := range s.machines {
 		byName[resources.ServiceName(id)] = &machine.Objects
 	}
 
-	for set, apiServer := range v.apiServers {
+	for set, apiServer := range s.apiServers {
 		byName[resources.APIServerServiceName(set)] = &apiServer.Objects
 	}
 
@@ -55,9 +55,9 @@ func (v *Inventory) add(services []*corev1.Service, endpointSlices []*discoveryv
 		switch {
 		case byName[name] != nil:
 		case request != "" && resources.ServiceName(request) == name:
-			byName[name] = &v.machine(request).Objects
+			byName[name] = &s.machine(request).Objects
 		case set != "" && resources.APIServerServiceName(set) == name:
-			byName[name] = &v.apiServer(set).Objects
+			byName[name] = &s.apiServer(set).Objects
 		}
 
 		return byName[name]
@@ -86,12 +86,12 @@ func (v *Inventory) add(services []*corev1.Service, endpointSlices []*discoveryv
 		}
 	}
 
-	for _, apiServer := range v.apiServers {
+	for _, apiServer := range s.apiServers {
 		claim, _ := apiserver.DecodeAPIServerClaim(apiServer.Service)
 		recorded := apiServer.Endpoint != nil && apiServer.Endpoint.TypedSpec().Service != ""
 
 		apiServer.Orphaned = apiServer.InKubernetes() && !recorded && !slices.ContainsFunc(claim.MachineRequests, func(id string) bool {
-			return v.machines[id] != nil && (v.machines[id].Request != nil || v.machines[id].Recorded())
+			return s.machines[id] != nil && (s.machines[id].Request != nil || s.machines[id].Recorded())
 		})
 	}
 }

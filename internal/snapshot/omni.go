@@ -6,7 +6,8 @@ package snapshot
 
 import (
 	"context"
-	"fmt"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/cosi-project/runtime/pkg/resource"
@@ -14,116 +15,102 @@ import (
 	"github.com/siderolabs/omni/client/pkg/omni/resources/infra"
 	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
 
+	"github.com/omni-kubespan/omni-kubespan/internal/patchrequest"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
-// ReadOmni reads the provider's machine requests and what we hold for them. A Reader's key will do.
-func ReadOmni(ctx context.Context, st state.CoreState, provider resources.Provider) (*Inventory, error) {
+// Providers returns the providers that have machine requests, in order.
+func Providers(ctx context.Context, from *Mirror) ([]resources.Provider, error) {
+	requests, err := load(ctx, from, infra.NewMachineRequest(""), filter{})
+	found := map[resources.Provider]struct{}{}
+
+	for _, request := range requests {
+		if provider := providerOf(request); provider != "" {
+			found[provider] = struct{}{}
+		}
+	}
+
+	return slices.Sorted(maps.Keys(found)), err
+}
+
+// Read joins the provider's machine requests and what we hold for them. The provider's key will do, or a Reader's.
+func Read(ctx context.Context, from *Mirror, provider resources.Provider) (*Snapshot, error) {
 	if err := provider.Register(); err != nil {
 		return nil, err
 	}
 
-	v := &Inventory{provider: provider, machines: map[resource.ID]*Machine{}, apiServers: map[string]*APIServer{}}
-	ofProvider := resource.LabelEqual(omni.LabelInfraProviderID, string(provider))
+	s := &Snapshot{Provider: provider, machines: map[resource.ID]*Machine{}, apiServers: map[string]*APIServer{}}
 
-	for _, read := range []func() error{
-		each(ctx, st, resources.NewKubeSpanExposure(provider, ""), func(exposure *resources.KubeSpanExposure) {
-			v.machine(exposure.Metadata().ID()).Exposure = exposure
+	// Ours come first, so that a machine which has no request has outlived it.
+	for _, read := range []func(context.Context, *Mirror, resources.Provider) error{
+		each(resources.NewKubeSpanExposure(provider, ""), filter{}, func(exposure *resources.KubeSpanExposure) {
+			s.machine(exposure.Metadata().ID()).Exposure = exposure
 		}),
-		each(ctx, st, resources.NewAllocatedEndpoint(provider, ""), func(claim *resources.AllocatedEndpoint) {
-			machine := v.machine(claim.TypedSpec().MachineRequest)
+		each(resources.NewAllocatedEndpoint(provider, ""), filter{}, func(claim *resources.AllocatedEndpoint) {
+			machine := s.machine(claim.TypedSpec().MachineRequest)
 			machine.Claims = append(machine.Claims, claim)
 		}),
-		each(ctx, st, resources.NewAPIServerEndpoint(provider, ""), func(endpoint *resources.APIServerEndpoint) {
-			v.apiServer(endpoint.Metadata().ID()).Endpoint = endpoint
+		each(resources.NewAPIServerEndpoint(provider, ""), filter{}, func(endpoint *resources.APIServerEndpoint) {
+			s.apiServer(endpoint.Metadata().ID()).Endpoint = endpoint
 		}),
-		each(ctx, st, infra.NewConfigPatchRequest(""), v.addPatch, ofProvider),
-		each(ctx, st, infra.NewMachineRequest(""), func(request *infra.MachineRequest) {
-			v.machine(request.Metadata().ID()).Request = request
-		}, ofProvider),
-		each(ctx, st, infra.NewMachineRequestStatus(""), func(status *infra.MachineRequestStatus) {
-			v.machine(status.Metadata().ID()).Status = status
-		}, ofProvider),
+		each(infra.NewConfigPatchRequest(""), withIDPrefix(provider.PatchID(""), provider.APIServerPatchID("")), s.addPatch),
+		each(infra.NewMachineRequest(""), filter{}, func(request *infra.MachineRequest) {
+			s.machine(request.Metadata().ID()).Request = request
+		}),
+		each(infra.NewMachineRequestStatus(""), filter{}, func(status *infra.MachineRequestStatus) {
+			s.machine(status.Metadata().ID()).Status = status
+		}),
 	} {
-		if err := read(); err != nil {
+		if err := read(ctx, from, provider); err != nil {
 			return nil, err
 		}
 	}
 
-	return v, nil
+	return s, nil
 }
 
-func (v *Inventory) addPatch(patch *infra.ConfigPatchRequest) {
-	set := Label(patch, resources.LabelAPIServer)
-	if set != "" && strings.HasPrefix(patch.Metadata().ID(), v.provider.APIServerPatchID("")) && patch.Metadata().Owner() == v.provider.PatchRequestOwner() {
-		v.apiServer(set).Patches = append(v.apiServer(set).Patches, patch)
-	}
+// each returns a read that adds a provider's resources of one kind, by ID. Those outside its namespace are told by their label.
+func each[T resource.Resource](like T, only filter, add func(T)) func(context.Context, *Mirror, resources.Provider) error {
+	return func(ctx context.Context, from *Mirror, provider resources.Provider) error {
+		all, err := load(ctx, from, like, only)
 
-	if id, ok := strings.CutPrefix(patch.Metadata().ID(), v.provider.PatchID("")); ok {
-		machine := v.machine(id)
-		machine.Patch = patch
-
-		// The owner is borrowed from the provider, so only our label makes it ours.
-		machine.OwnsPatch = Label(patch, resources.LabelMachineRequest) == id && patch.Metadata().Owner() == v.provider.PatchRequestOwner()
-	}
-}
-
-func each[T resource.Resource](ctx context.Context, st state.CoreState, like T, add func(T), query ...resource.LabelQueryOption) func() error {
-	return func() error {
-		all, err := Snapshot(ctx, st, like, query...)
-
-		for _, res := range all {
-			add(res)
+		for _, res := range sortedValues(all) {
+			if res.Metadata().Namespace() == provider.Namespace() || providerOf(res) == provider {
+				add(res)
+			}
 		}
 
 		return err
 	}
 }
 
-// Snapshot returns the resources of a kind as they are now. It watches, because Omni answers a List of some kinds from a cache that lags.
-func Snapshot[T resource.Resource](ctx context.Context, st state.CoreState, like T, query ...resource.LabelQueryOption) ([]T, error) {
+func providerOf(res resource.Resource) resources.Provider {
+	return resources.Provider(Label(res, omni.LabelInfraProviderID))
+}
+
+func (s *Snapshot) addPatch(patch *infra.ConfigPatchRequest) {
+	ours := patchrequest.Owns(s.Provider, patch)
+
+	if id, ok := strings.CutPrefix(patch.Metadata().ID(), s.Provider.PatchID("")); ok {
+		s.machine(id).Patch, s.machine(id).OwnsPatch = patch, ours
+	} else if set := Label(patch, resources.LabelAPIServer); ours && set != "" {
+		s.apiServer(set).Patches = append(s.apiServer(set).Patches, patch)
+	}
+}
+
+// ReadConfigPatches returns what Omni has made of all providers' KubeSpan patch requests, by ID. It takes a Reader's key.
+func ReadConfigPatches(ctx context.Context, from *Mirror) (map[resource.ID]*omni.ConfigPatch, error) {
+	beforeProvider := strings.TrimSuffix(resources.Provider("").PatchID(""), "-")
+
+	return load(ctx, from, omni.NewConfigPatch(""), withIDPrefix(beforeProvider))
+}
+
+// HasPatchRequest asks Omni's store, and no cache or earlier watch, whether a patch request exists now.
+func HasPatchRequest(ctx context.Context, st state.CoreState, id resource.ID) (bool, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 
-	failed := func(err error) error {
-		return fmt.Errorf("failed to read the %s: %w", like.Metadata().Type(), err)
-	}
+	found, err := load(ctx, NewMirror(ctx, st), infra.NewConfigPatchRequest(""), withIDPrefix(id))
 
-	opts := []state.WatchKindOption{state.WithBootstrapContents(true)}
-	if len(query) > 0 {
-		opts = append(opts, state.WatchWithLabelQuery(query...))
-	}
-
-	batches := make(chan []state.Event)
-
-	if err := st.WatchKindAggregated(ctx, like.Metadata(), batches, opts...); err != nil {
-		return nil, failed(err)
-	}
-
-	var all []T
-
-	for {
-		var events []state.Event
-
-		select {
-		case <-ctx.Done():
-			return nil, failed(ctx.Err())
-		case events = <-batches:
-		}
-
-		for _, event := range events {
-			typed, ok := event.Resource.(T)
-
-			switch {
-			case event.Type == state.Errored:
-				return nil, failed(event.Error)
-			case event.Type == state.Bootstrapped:
-				return all, nil
-			case event.Type == state.Created && !ok:
-				return nil, failed(fmt.Errorf("%s was decoded as %T", resource.String(event.Resource), event.Resource))
-			case event.Type == state.Created:
-				all = append(all, typed)
-			}
-		}
-	}
+	return found[id] != nil, err
 }

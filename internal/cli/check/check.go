@@ -61,7 +61,7 @@ type checker struct {
 	lines  map[string]int
 
 	// Each is nil until its check has passed.
-	inventory *snapshot.Inventory
+	inventory *snapshot.Snapshot
 	cluster   *kube.Inspector
 	// reader has a key that may read the clusters' configs.
 	reader *omniconn.Conn

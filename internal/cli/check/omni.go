@@ -66,7 +66,7 @@ func (c *checker) checkOmni(ctx context.Context) {
 
 	var err error
 
-	if c.inventory, err = snapshot.ReadOmni(ctx, conn.State, c.opts.Provider); err != nil {
+	if c.inventory, err = snapshot.Read(ctx, snapshot.NewMirror(ctx, conn.State), c.opts.Provider); err != nil {
 		c.report(failed, "omni", "%v. Check the key's role, and that any proxy before Omni passes gRPC streams.", err)
 
 		return

@@ -13,8 +13,9 @@ import (
 
 	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
 
-	"github.com/omni-kubespan/omni-kubespan/internal/cli/status"
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/report"
 	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
+	"github.com/omni-kubespan/omni-kubespan/internal/snapshot"
 	"github.com/omni-kubespan/omni-kubespan/internal/talosconfig"
 )
 
@@ -50,7 +51,7 @@ func (c *checker) checkSubnets(ctx context.Context, hosts hostAddresses) {
 
 		compared++
 
-		if warning, overlap := status.SubnetOverlap(set.addrs, subnets); overlap {
+		if warning, overlap := report.SubnetOverlap(set.addrs, subnets); overlap {
 			overlaps = true
 
 			c.reportOverlap(failed, name, warning)
@@ -66,7 +67,7 @@ func (c *checker) checkSubnets(ctx context.Context, hosts hostAddresses) {
 		why = "only the operator key can see the clusters' subnets"
 	}
 
-	switch warning, overlap := status.SubnetOverlap(unseen, talosconfig.DefaultSubnets()); {
+	switch warning, overlap := report.SubnetOverlap(unseen, talosconfig.DefaultSubnets()); {
 	case overlap:
 		c.reportOverlap(warned, "in any cluster that keeps Talos's default subnets ("+why+")", warning)
 	case len(unseen) > 0:
@@ -76,7 +77,7 @@ func (c *checker) checkSubnets(ctx context.Context, hosts hostAddresses) {
 	}
 }
 
-func (c *checker) reportOverlap(v verdict, subject string, warning status.Warning) {
+func (c *checker) reportOverlap(v verdict, subject string, warning report.Warning) {
 	if !c.reportCondition(v, subnetsCheck, subject, warning.Condition) {
 		return
 	}
@@ -102,14 +103,7 @@ func (c *checker) guestSubnets(ctx context.Context, uuids []string) (talosconfig
 			continue
 		}
 
-		buffer, err := config.TypedSpec().Value.GetUncompressedData()
-		if err != nil {
-			return talosconfig.Subnets{}, false, err
-		}
-
-		parsed, err := talosconfig.Parse(buffer.Data())
-
-		buffer.Free()
+		parsed, err := snapshot.ParseConfig(config.TypedSpec().Value)
 
 		return parsed.Subnets, err == nil, err
 	}

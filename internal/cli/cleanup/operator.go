@@ -24,55 +24,9 @@ import (
 // leftBehind is what the Omni UI says of a patch that we leave.
 const leftBehind = "Keeps KubeSpan on. Left by omni-kubespan cleanup, and yours to edit or delete."
 
-// operatorView is what only the operator key sees. It is empty without one.
-type operatorView struct {
-	// setCluster maps a MachineSet to its cluster.
-	setCluster map[string]string
-	clusters   map[resource.ID]*omni.Cluster
-	patches    map[resource.ID]*omni.ConfigPatch
-	// labels loses each entry that a step is planned for.
-	labels map[resource.ID]*omni.MachineLabels
-}
-
-func readOperatorView(ctx context.Context, st state.State) (operatorView, error) {
-	view := operatorView{setCluster: map[string]string{}}
-
-	sets, err := snapshot.Snapshot(ctx, st, omni.NewMachineSet(""))
-	if err != nil {
-		return view, err
-	}
-
-	for _, set := range sets {
-		view.setCluster[set.Metadata().ID()] = snapshot.Label(set, omni.LabelCluster)
-	}
-
-	if view.patches, err = byID(snapshot.Snapshot(ctx, st, omni.NewConfigPatch(""))); err != nil {
-		return view, err
-	}
-
-	// After the patches, so that one whose cluster is not among these has outlived it.
-	if view.clusters, err = byID(snapshot.Snapshot(ctx, st, omni.NewCluster(""))); err != nil {
-		return view, err
-	}
-
-	view.labels, err = byID(snapshot.Snapshot(ctx, st, omni.NewMachineLabels("")))
-
-	return view, err
-}
-
-func byID[T resource.Resource](all []T, err error) (map[resource.ID]T, error) {
-	result := make(map[resource.ID]T, len(all))
-
-	for _, res := range all {
-		result[res.Metadata().ID()] = res
-	}
-
-	return result, err
-}
-
 func (s *surveyor) surveyClusters() {
-	for _, id := range slices.Sorted(maps.Keys(s.operator.patches)) {
-		patch := s.operator.patches[id]
+	for _, id := range slices.Sorted(maps.Keys(s.operator.Patches)) {
+		patch := s.operator.Patches[id]
 		name := snapshot.Label(patch, omni.LabelCluster)
 
 		if patch.Metadata().Owner() != s.opts.Provider.ClusterPatchOwner() || !s.coversCluster(name) {
@@ -81,7 +35,7 @@ func (s *surveyor) surveyClusters() {
 
 		g := &group{title: "cluster " + name}
 
-		switch cluster := s.operator.clusters[name]; {
+		switch cluster := s.operator.Clusters[name]; {
 		case cluster == nil || cluster.Metadata().Phase() != resource.PhaseRunning || patch.Metadata().Phase() != resource.PhaseRunning:
 			g.add("delete", "ConfigPatch", id, tearDown(s.opts.Operator, patch))
 		case s.opts.DisableKubeSpan:
@@ -165,7 +119,7 @@ func (s *surveyor) keepKubeSpan(g *group, m *snapshot.Machine, own talosconfig.P
 		err = patch.TypedSpec().Value.SetUncompressedData(data)
 	}
 
-	existing := s.operator.patches[patch.Metadata().ID()]
+	existing := s.operator.Patches[patch.Metadata().ID()]
 
 	switch {
 	case err != nil:
@@ -194,12 +148,12 @@ func (s *surveyor) keepKubeSpan(g *group, m *snapshot.Machine, own talosconfig.P
 
 // removeLabels leaves the users' labels in the same resource alone.
 func (s *surveyor) removeLabels(g *group, uuid resource.ID) {
-	labels := s.operator.labels[uuid]
+	labels := s.operator.Labels[uuid]
 	if labels == nil {
 		return
 	}
 
-	delete(s.operator.labels, uuid)
+	delete(s.operator.Labels, uuid)
 
 	without := labels.DeepCopy()
 
@@ -217,7 +171,7 @@ func (s *surveyor) surveyStrayLabels() {
 		return
 	}
 
-	for _, uuid := range slices.Sorted(maps.Keys(s.operator.labels)) {
+	for _, uuid := range slices.Sorted(maps.Keys(s.operator.Labels)) {
 		g := &group{title: "machine " + uuid + " (only its labels are left)"}
 
 		s.removeLabels(g, uuid)

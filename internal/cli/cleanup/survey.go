@@ -18,10 +18,10 @@ import (
 type surveyor struct {
 	*Plan
 
-	inventory *snapshot.Inventory
+	inventory *snapshot.Snapshot
 	// placed has the clusters that the machines of each request set are in.
 	placed   map[string][]string
-	operator operatorView
+	operator snapshot.Operator
 }
 
 // Survey works out what there is to remove. It writes nothing.
@@ -37,12 +37,12 @@ func Survey(ctx context.Context, opts Options) (*Plan, error) {
 
 	var err error
 
-	if s.inventory, err = snapshot.ReadOmni(ctx, opts.State, opts.Provider); err != nil {
+	if s.inventory, err = snapshot.Read(ctx, snapshot.NewMirror(ctx, opts.State), opts.Provider); err != nil {
 		return nil, err
 	}
 
 	if opts.Operator != nil {
-		if s.operator, err = readOperatorView(ctx, opts.Operator); err != nil {
+		if s.operator, err = snapshot.ReadOperator(ctx, snapshot.NewMirror(ctx, opts.Operator)); err != nil {
 			return nil, fmt.Errorf("with the operator key: %w", err)
 		}
 	}
@@ -90,7 +90,7 @@ func (s *surveyor) coversSet(set string) bool {
 
 // clusterOf prefers what the controller has seen. Only a request set that Omni made for a MachineSet has that set's ID.
 func (s *surveyor) clusterOf(m *snapshot.Machine) string {
-	return cmp.Or(recordedCluster(m), s.operator.setCluster[m.MachineSet()])
+	return cmp.Or(recordedCluster(m), s.operator.ClusterOf(m.MachineSet()))
 }
 
 func (s *surveyor) clustersOf(set string) []string {
@@ -98,7 +98,7 @@ func (s *surveyor) clustersOf(set string) []string {
 		return clusters
 	}
 
-	return []string{s.operator.setCluster[set]}
+	return []string{s.operator.ClusterOf(set)}
 }
 
 func recordedCluster(m *snapshot.Machine) string {

@@ -6,14 +6,16 @@ package status
 
 import (
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/output"
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/report"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
 // chain writes one machine: what it is, each link, and then the first broken link and the warnings with their cures.
-func (p *page) chain(m *Machine) {
+func (p *page) chain(m *report.Machine) {
 	recorded := ""
 	if !m.RecordedAt.IsZero() {
 		recorded = fmt.Sprintf("%s (the links up to %s)", m.RecordedAt.Format(time.RFC3339), resources.LinkPatchWritten)
@@ -36,22 +38,22 @@ func (p *page) chain(m *Machine) {
 	p.line("\n%-15s%-10s%s", "LINK", "STATE", "DETAIL")
 
 	for _, link := range m.Links {
-		p.line("%-15s%s%*s%s", link.Name, p.paint(string(link.State)), 10-len(link.State), "", m.detail(link))
+		p.line("%-15s%s%s", link.Name, p.paintCell(string(link.State), 10), detail(m, link))
 	}
 
 	if m.Peers != nil && len(m.Peers.NotUp) > 0 {
 		p.line("\nPeers that are not up:")
 
 		for _, peer := range m.Peers.NotUp {
-			p.line("  %s", peer.describe())
+			p.line("  %s", describePeer(peer))
 		}
 	}
 
 	if m.Link != "" {
-		link := m.link(m.Link)
+		link := m.LinkNamed(m.Link)
 		reason := p.paintAs(string(link.State), string(link.Reason))
 
-		p.explain(fmt.Sprintf("First %s link: %s (%s)", link.State, link.Name, reason), Warning{Condition: link.Condition})
+		p.explain(fmt.Sprintf("First %s link: %s (%s)", link.State, link.Name, reason), report.Warning{Condition: link.Condition})
 	}
 
 	for _, warning := range m.Warnings {
@@ -60,11 +62,11 @@ func (p *page) chain(m *Machine) {
 }
 
 // detail says what a link that holds has come to, or why it does not.
-func (m *Machine) detail(link Link) string {
+func detail(m *report.Machine, link report.Link) string {
 	switch {
 	case link.Name == m.Link:
 		return string(link.Reason) // explained below
-	case link.Reason == ReasonNotReached:
+	case link.Reason == report.ReasonNotReached:
 		return link.Message
 	case link.Reason != "":
 		return string(link.Reason) + ": " + link.Message
@@ -93,7 +95,7 @@ func (m *Machine) detail(link Link) string {
 	return ""
 }
 
-func (p Peer) describe() string {
+func describePeer(p report.Peer) string {
 	text := p.Name + ": " + p.State
 
 	if p.Endpoint.IsValid() {
@@ -105,4 +107,14 @@ func (p Peer) describe() string {
 	}
 
 	return text + ", last handshake at " + p.LastHandshake.Format(time.RFC3339)
+}
+
+func join[T fmt.Stringer](values []T) string {
+	texts := make([]string, len(values))
+
+	for i, value := range values {
+		texts[i] = output.Printable(value.String()) // an IPv6 zone is free text
+	}
+
+	return strings.Join(texts, ",")
 }

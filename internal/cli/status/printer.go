@@ -15,96 +15,97 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/output"
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/report"
 )
 
-// Printer prints one report, or the changes in a series of them.
-type Printer struct {
-	Out    io.Writer
-	last   *Report
-	Format output.Format
+// printer prints one report, or the changes in a series of them.
+type printer struct {
+	out    io.Writer
+	last   *report.Report
+	format output.Format
 	table  machineTable
-	// Detail shows each machine's chain in place of its row.
-	Detail bool
-	// Stream marks where each of several reports ends: JSON takes a line each, and YAML a document.
-	Stream bool
-	Colour bool
+	// detail shows each machine's chain in place of its row.
+	detail bool
+	// stream marks where each of several reports ends: JSON takes a line each, and YAML a document.
+	stream bool
+	colour bool
 }
 
-// Print prints a report, unless it equals the last one.
-func (p *Printer) Print(report Report) error {
-	if p.last != nil && reflect.DeepEqual(*p.last, report) {
+// print prints a report, unless it equals the last one.
+func (p *printer) print(current report.Report) error {
+	if p.last != nil && reflect.DeepEqual(*p.last, current) {
 		return nil
 	}
 
-	page := page{colour: p.Colour}
+	page := page{colour: p.colour}
 
-	switch p.Format {
+	switch p.format {
 	case output.FormatJSON:
 		encoder := json.NewEncoder(&page)
 		encoder.SetEscapeHTML(false)
 
-		if !p.Stream {
+		if !p.stream {
 			encoder.SetIndent("", "  ")
 		}
 
-		if err := encoder.Encode(report); err != nil {
+		if err := encoder.Encode(current); err != nil {
 			return err
 		}
 	case output.FormatYAML:
-		data, err := yaml.Marshal(report)
+		data, err := yaml.Marshal(current)
 		if err != nil {
 			return err
 		}
 
-		if p.Stream {
+		if p.stream {
 			page.line("---")
 		}
 
 		page.Write(data)
 	case output.FormatTable:
-		p.describe(&page, report)
+		p.describe(&page, current)
 	}
 
-	p.last = &report
+	p.last = &current
 
-	_, err := page.WriteTo(p.Out)
+	_, err := page.WriteTo(p.out)
 
 	return err
 }
 
 // describe writes the form for people, section by section.
-func (p *Printer) describe(page *page, report Report) {
+func (p *printer) describe(page *page, current report.Report) {
 	first := p.last == nil
 
 	switch {
-	case p.Detail:
-		for i := range report.Machines {
+	case p.detail:
+		for i := range current.Machines {
 			if !first || i > 0 {
 				page.line("")
 			}
 
-			page.chain(&report.Machines[i])
+			page.chain(&current.Machines[i])
 		}
 
-		if len(report.Machines) == 0 {
+		if len(current.Machines) == 0 {
 			page.line("No such machine.")
 		}
-	case first && len(report.Machines) == 0:
+	case first && len(current.Machines) == 0:
 		page.line("No machine requests.")
 	default:
-		p.table.write(page, report.Machines)
+		p.table.write(page, current.Machines)
 
-		if !p.Stream {
-			page.causes(report.Machines)
+		if !p.stream {
+			page.causes(current.Machines)
 		}
 	}
 
 	// Text between the rows of a watch would break up its table.
-	if p.Detail || !p.Stream {
-		page.notices(report.Notices)
+	if p.detail || !p.stream {
+		page.notices(current.Notices)
 	}
 
-	p.describeAPIServers(page, report.APIServers)
+	p.describeAPIServers(page, current.APIServers)
 }
 
 // page is text that is being put together.
@@ -119,6 +120,11 @@ func (p *page) line(format string, args ...any) {
 
 func (p *page) paint(state string) string {
 	return p.paintAs(state, state)
+}
+
+// paintCell pads a state outside its colour. A tabwriter would count the escapes as text.
+func (p *page) paintCell(state string, width int) string {
+	return strings.Replace(fmt.Sprintf("%-*s", width, state), state, p.paint(state), 1)
 }
 
 // paintAs colours text by the state that it stands for.

@@ -13,6 +13,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/output"
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/report"
 )
 
 type row [9]string
@@ -20,11 +21,14 @@ type row [9]string
 const (
 	providerColumn = 0
 	stateColumn    = 4
+
+	// gap lies between two columns.
+	gap = 3
 )
 
 var header = row{"PROVIDER", "MACHINE", "POOL", "ENDPOINT", "STATE", "LINK", "REASON", "PEERS", "WARNINGS"}
 
-// machineTable prints a row a machine, and from then on the rows that change.
+// machineTable prints a row a machine, and from then on the rows that change. Those must line up with the earlier ones, which a tabwriter forgets.
 type machineTable struct {
 	rows   map[string]row
 	widths [len(header)]int
@@ -32,7 +36,7 @@ type machineTable struct {
 	showProvider bool
 }
 
-func rowOf(m *Machine) row {
+func rowOf(m *report.Machine) row {
 	var (
 		peers    string
 		warnings []string
@@ -49,7 +53,7 @@ func rowOf(m *Machine) row {
 	return row{string(m.Provider), m.ID, m.Pool, join(m.Endpoints), string(m.State), string(m.Link), string(m.Reason), peers, strings.Join(warnings, ",")}
 }
 
-func (t *machineTable) write(page *page, machines []Machine) {
+func (t *machineTable) write(page *page, machines []report.Machine) {
 	var changed []row
 
 	before, widths := t.rows, t.widths
@@ -95,30 +99,27 @@ func (t *machineTable) writeRow(page *page, cells row) {
 			continue
 		}
 
-		cell = cmp.Or(cell, "-")
-		padding := strings.Repeat(" ", max(t.widths[i]-utf8.RuneCountInString(cell), 0)+3)
-
-		if i == stateColumn {
-			cell = page.paint(cell)
+		if width := t.widths[i] + gap; i == stateColumn {
+			line.WriteString(page.paintCell(cell, width))
+		} else {
+			fmt.Fprintf(&line, "%-*s", width, cmp.Or(cell, "-"))
 		}
-
-		line.WriteString(cell + padding)
 	}
 
 	page.line("%s", line.String())
 }
 
 // causes explains each reason in the table once, by the first machine that has it.
-func (p *page) causes(machines []Machine) {
+func (p *page) causes(machines []report.Machine) {
 	type group struct {
 		state    string
-		example  Warning
+		example  report.Warning
 		machines []string
 	}
 
 	var groups []*group
 
-	add := func(m *Machine, state string, warning Warning) {
+	add := func(m *report.Machine, state string, warning report.Warning) {
 		at := slices.IndexFunc(groups, func(g *group) bool { return g.example.Reason == warning.Reason && g.example.Patch == warning.Patch })
 		if at < 0 {
 			at, groups = len(groups), append(groups, &group{state: state, example: warning})
@@ -131,7 +132,7 @@ func (p *page) causes(machines []Machine) {
 		m := &machines[i]
 
 		if m.Link != "" {
-			add(m, string(m.State), Warning{Condition: m.link(m.Link).Condition})
+			add(m, string(m.State), report.Warning{Condition: m.LinkNamed(m.Link).Condition})
 		}
 
 		for _, warning := range m.Warnings {
@@ -149,13 +150,13 @@ func (p *page) causes(machines []Machine) {
 	}
 }
 
-func (p *page) notices(notices []Notice) {
+func (p *page) notices(notices []report.Notice) {
 	for _, notice := range notices {
 		p.explain(p.paintAs("warning", string(notice.Reason))+": the cluster of "+output.Some(notice.MachineSets), notice.Warning)
 	}
 }
 
-func (p *page) explain(title string, warning Warning) {
+func (p *page) explain(title string, warning report.Warning) {
 	p.line("\n%s", title)
 	p.line("  Cause: %s", warning.Message)
 

@@ -5,96 +5,111 @@
 package status
 
 import (
+	"context"
+	"errors"
 	"fmt"
-	"slices"
-	"strings"
+	"os"
+	"time"
 
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/flags"
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/output"
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/report"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
-// ParseLink finds a link by its name, in any letter case and with or without separators: PatchWritten, patch-written.
-func ParseLink(text string) (resources.LinkName, error) {
-	bare := strings.NewReplacer("-", "", "_", "", " ", "").Replace(text)
+const (
+	exitTimedOut = 2
+	exitHidden   = 3
+)
 
-	var names []string
+// goal returns the link to wait for, if any.
+func (f *options) goal(machine string) (resources.LinkName, error) {
+	if f.wait == "" {
+		return "", nil
+	}
 
-	for _, name := range resources.Chain() {
-		if strings.EqualFold(bare, string(name)) {
-			return name, nil
+	if link, err := report.ParseLink(machine); err == nil {
+		return "", fmt.Errorf("%q would be taken for a machine: write --wait=%s", machine, link)
+	}
+
+	goal, err := report.ParseLink(f.wait)
+
+	switch {
+	case err != nil:
+		return "", fmt.Errorf("--wait: %w", err)
+	case f.watch:
+		return "", errors.New("--wait ends and --watch does not: leave one out")
+	case f.timeout < 0:
+		return "", errors.New("--timeout is negative: use 0 to wait for ever")
+	case goal == resources.LinkPeersUp && !f.peers:
+		return "", fmt.Errorf("--peers=false hides %s: write --wait=%s", goal, resources.LinkPatchApplied)
+	default:
+		return goal, nil
+	}
+}
+
+// waitFor shows its progress on the standard error, and prints the last report whichever way it ends.
+func (f *options) waitFor(ctx context.Context, goal resources.LinkName, query report.Query, reader *report.Reader, printer *printer) error {
+	waiting, cancel := context.WithCancel(ctx)
+	defer cancel()
+
+	if f.timeout > 0 {
+		// Not a deadline: gRPC would pass that on, and Omni might end the watches first, which looks like an outage.
+		defer time.AfterFunc(f.timeout, cancel).Stop()
+	}
+
+	var (
+		last     report.Report
+		progress report.Progress
+		line     = output.Progress{Out: os.Stderr}
+		outage   = errors.New("no answer from Omni")
+	)
+
+	for current, err := range reader.Follow(waiting) {
+		if outage = err; report.IsRefusal(err) {
+			break
 		}
 
-		names = append(names, string(name))
-	}
+		if err != nil {
+			line.Show("Waiting for Omni: %v", err)
 
-	return "", fmt.Errorf("%q is no link: the links are %s", text, strings.Join(names, ", "))
-}
-
-// Progress is how far machines have come toward a link.
-type Progress struct {
-	Goal resources.LinkName
-	// Waiting is the first machine that is not there, or the first that hides the goal, and Obstacle is its link.
-	Waiting  string
-	Obstacle Link
-	Reached  int
-	Total    int
-	// Hidden means that waiting is in vain: the goal cannot be seen for one of the machines.
-	Hidden bool
-}
-
-// Done reports whether there are machines, and all are there.
-func (p Progress) Done() bool {
-	return p.Total > 0 && p.Reached == p.Total
-}
-
-func (p Progress) String() string {
-	if p.Total == 0 {
-		return fmt.Sprintf("%s: no machine to wait for yet", p.Goal)
-	}
-
-	text := fmt.Sprintf("%s: %d of %d machines", p.Goal, p.Reached, p.Total)
-	if p.Done() {
-		return text
-	}
-
-	return fmt.Sprintf("%s; %s is at %s: %s", text, p.Waiting, p.Obstacle.Name, p.Obstacle.Reason)
-}
-
-// Toward measures a report against a goal. A machine is there when that link holds and none before it is broken.
-//
-// The machines that count are those that the query names, else those of the sets that have an exposure:
-// the controller may not have come to all of a set yet.
-func (q Query) Toward(goal resources.LinkName, report Report) Progress {
-	progress := Progress{Goal: goal}
-	exposedSets := map[string]bool{}
-
-	for _, m := range report.Machines {
-		if m.State != StateUnexposed && m.State != StateReleasing {
-			exposedSets[m.MachineSet] = true
-		}
-	}
-
-	for _, m := range report.Machines {
-		if m.State == StateReleasing || (!q.namesMachines() && !exposedSets[m.MachineSet]) {
 			continue
 		}
 
-		progress.Total++
+		last, progress = current, query.Toward(goal, current)
+		line.Show("Waiting for %s", progress)
 
-		links := m.Links[:slices.Index(resources.Chain(), goal)+1]
-		obstacle := *m.link(goal)
-		hidden := obstacle.State == resources.LinkUnknown && (obstacle.Reason == ReasonAccessDenied || obstacle.Reason == resources.ReasonNotVisible)
-
-		if at := slices.IndexFunc(links, func(link Link) bool { return link.State == resources.LinkBroken }); at >= 0 && !hidden {
-			obstacle = links[at]
-		}
-
-		switch {
-		case obstacle.State == resources.LinkOK || obstacle.State == resources.LinkUnused:
-			progress.Reached++
-		case progress.Waiting == "" || (hidden && !progress.Hidden):
-			progress.Waiting, progress.Obstacle, progress.Hidden = m.ID, obstacle, hidden
+		if progress.Done() || progress.Hidden {
+			break
 		}
 	}
 
-	return progress
+	line.Clear()
+
+	switch {
+	case report.IsRefusal(outage):
+		return outage
+	case ctx.Err() != nil:
+		return errors.New("interrupted")
+	case outage != nil:
+		return fmt.Errorf("timed out after %s: %w", f.timeout, outage)
+	}
+
+	if err := printer.print(last); err != nil {
+		return err
+	}
+
+	switch {
+	case progress.Done():
+		return nil
+	case progress.Hidden:
+		fmt.Fprintf(os.Stderr, "%s cannot be seen for %s: %s. %s Or wait for another link, such as with --wait=%s.\n",
+			goal, progress.Waiting, progress.Obstacle.Message, progress.Obstacle.Cure, resources.LinkPatchWritten)
+
+		return flags.ExitCodeError(exitHidden)
+	default:
+		fmt.Fprintf(os.Stderr, "Timed out after %s waiting for %s\n", f.timeout, progress)
+
+		return flags.ExitCodeError(exitTimedOut)
+	}
 }

@@ -1,8 +1,8 @@
 // This Source Code Form is subject to the terms of the Mozilla Public
-// License, v. 2.0. If a copy of the MPL was not distributed with this
+// License, s. 2.0. If a copy of the MPL was not distributed with this
 // file, You can obtain one at http://mozilla.org/MPL/2.0/.
 
-// Package snapshot reads, once, all that omni-kubespan holds for a provider in Omni and in Kubernetes. `check` and `cleanup` start from it.
+// Package snapshot joins all that omni-kubespan holds for a provider in Omni and in Kubernetes. It is what the commands start from, and it writes nothing.
 package snapshot
 
 import (
@@ -20,11 +20,12 @@ import (
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
-// Inventory is what one provider has.
-type Inventory struct {
+// Snapshot is what one provider has.
+type Snapshot struct {
+	Provider resources.Provider
+
 	machines   map[resource.ID]*Machine
 	apiServers map[string]*APIServer
-	provider   resources.Provider
 }
 
 // Objects are a Service of ours and its EndpointSlices.
@@ -134,13 +135,13 @@ func (m *Machine) UUID() string {
 }
 
 // Machines returns the machines by ID, those for which we hold nothing included.
-func (v *Inventory) Machines() []*Machine {
-	return sortedValues(v.machines)
+func (s *Snapshot) Machines() []*Machine {
+	return sortedValues(s.machines)
 }
 
 // APIServers returns the API server endpoints by machine set.
-func (v *Inventory) APIServers() []*APIServer {
-	return sortedValues(v.apiServers)
+func (s *Snapshot) APIServers() []*APIServer {
+	return sortedValues(s.apiServers)
 }
 
 func sortedValues[T any](byID map[string]T) []T {
@@ -153,12 +154,12 @@ func sortedValues[T any](byID map[string]T) []T {
 	return values
 }
 
-func (v *Inventory) machine(id resource.ID) *Machine {
-	if v.machines[id] == nil {
-		v.machines[id] = &Machine{ID: id}
+func (s *Snapshot) machine(id resource.ID) *Machine {
+	if s.machines[id] == nil {
+		s.machines[id] = &Machine{ID: id}
 	}
 
-	return v.machines[id]
+	return s.machines[id]
 }
 
 // Label returns the value of a resource's label, or nothing.
@@ -168,10 +169,10 @@ func Label(res resource.Resource, key string) string {
 	return value
 }
 
-func (v *Inventory) apiServer(machineSet string) *APIServer {
-	if v.apiServers[machineSet] == nil {
-		v.apiServers[machineSet] = &APIServer{MachineSet: machineSet}
+func (s *Snapshot) apiServer(machineSet string) *APIServer {
+	if s.apiServers[machineSet] == nil {
+		s.apiServers[machineSet] = &APIServer{MachineSet: machineSet}
 	}
 
-	return v.apiServers[machineSet]
+	return s.apiServers[machineSet]
 }

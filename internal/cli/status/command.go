@@ -2,7 +2,8 @@
 // License, v. 2.0. If a copy of the MPL was not distributed with this
 // file, You can obtain one at http://mozilla.org/MPL/2.0/.
 
-package cli
+// Package status is the command that prints a report, watches it, or waits for a link in it.
+package status
 
 import (
 	"context"
@@ -16,11 +17,11 @@ import (
 
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/flags"
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/output"
-	"github.com/omni-kubespan/omni-kubespan/internal/cli/status"
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/report"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
-type statusFlags struct {
+type options struct {
 	omni       flags.Omni
 	context    flags.Context
 	machineSet string
@@ -31,8 +32,9 @@ type statusFlags struct {
 	peers      bool
 }
 
-func newStatusCommand() *cobra.Command {
-	var f statusFlags
+// Command returns `status`.
+func Command() *cobra.Command {
+	var f options
 
 	cmd := &cobra.Command{
 		Use:   "status [MACHINE]",
@@ -74,7 +76,7 @@ With --wait it exits with 0 once the link holds, 2 after --timeout, and 3 if the
 	return cmd
 }
 
-func (f *statusFlags) run(ctx context.Context, machine string) error {
+func (f *options) run(ctx context.Context, machine string) error {
 	format, err := output.ParseFormat(f.output)
 	if err != nil {
 		return fmt.Errorf("--output: %w", err)
@@ -92,59 +94,59 @@ func (f *statusFlags) run(ctx context.Context, machine string) error {
 
 	defer omni.Close() //nolint:errcheck // nothing was written
 
-	query := status.Query{
+	query := report.Query{
 		Provider: provider, Machine: machine, MachineSet: strings.TrimSpace(f.machineSet),
 		SkipPeers: !f.peers || (goal != "" && goal != resources.LinkPeersUp),
 	}
-	reader := status.NewReader(omni, query)
-	printer := &status.Printer{
-		Out: os.Stdout, Format: format, Detail: machine != "", Stream: f.watch,
-		Colour: output.TakesColour(os.Stdout),
+	reader := report.NewReader(omni, query)
+	printer := &printer{
+		out: os.Stdout, format: format, detail: machine != "", stream: f.watch,
+		colour: output.TakesColour(os.Stdout),
 	}
 
 	switch {
 	case goal != "":
 		return f.waitFor(ctx, goal, query, reader, printer)
 	case f.watch:
-		return watchStatus(ctx, reader, printer)
+		return watch(ctx, reader, printer)
 	}
 
-	report, err := reader.Read(ctx)
+	current, err := reader.Read(ctx)
 
 	switch {
 	case err != nil:
 		return err
-	case len(report.Machines) == 0 && machine != "":
+	case len(current.Machines) == 0 && machine != "":
 		return fmt.Errorf("no machine %q: `omni-kubespan status` lists them", machine)
-	case len(report.Machines) == 0 && query.MachineSet != "":
+	case len(current.Machines) == 0 && query.MachineSet != "":
 		return fmt.Errorf("no machine in a set %q: a cluster's control planes are in <cluster>-control-planes", query.MachineSet)
 	default:
-		return printer.Print(report)
+		return printer.print(current)
 	}
 }
 
-func watchStatus(ctx context.Context, reader *status.Reader, printer *status.Printer) error {
+// watch ends with a signal.
+func watch(ctx context.Context, reader *report.Reader, printer *printer) error {
 	away := false
 
-	err := reader.Follow(ctx, func(report status.Report) error {
-		if away {
-			fmt.Fprintln(os.Stderr, "Omni answers again.")
+	for current, err := range reader.Follow(ctx) {
+		switch {
+		case report.IsRefusal(err):
+			return err
+		case err != nil && !away:
+			output.Line(os.Stderr, "Omni does not answer, so what is shown may be old; trying again: %v", err)
+		case err == nil && away:
+			output.Line(os.Stderr, "Omni answers again.")
 		}
 
-		away = false
-
-		return printer.Print(report)
-	}, func(err error) {
-		if !away {
-			fmt.Fprintf(os.Stderr, "Omni does not answer, so what is shown may be old; trying again: %v\n", err)
+		if away = err != nil; away {
+			continue
 		}
 
-		away = true
-	})
-
-	if ctx.Err() != nil {
-		return nil //nolint:nilerr // a signal is how a watch ends
+		if err = printer.print(current); err != nil {
+			return err
+		}
 	}
 
-	return err
+	return nil
 }

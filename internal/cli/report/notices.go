@@ -2,9 +2,10 @@
 // License, v. 2.0. If a copy of the MPL was not distributed with this
 // file, You can obtain one at http://mozilla.org/MPL/2.0/.
 
-package status
+package report
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/output"
@@ -65,26 +66,21 @@ func (s *subject) clusterWarning() (Warning, bool) {
 		return Warning{}, false
 	}
 
-	forms := map[resources.Form]bool{s.exposure.Form: true}
+	forms := talosconfig.FormsOf(s.exposure.Form)
 	seen := s.cluster != nil && s.cluster.on+len(s.cluster.off) > 0
 
 	if seen {
-		for form := range s.cluster.forms {
-			forms[form] = true
-		}
+		forms = forms.Union(s.cluster.forms)
 	}
 
 	// Where the cluster has neither, the legacy form is the one that every version of Talos takes.
-	form := resources.FormLegacy
-	if forms[resources.FormDocument] {
-		form = resources.FormDocument
-	}
+	form := cmp.Or(forms.Only(), resources.FormLegacy)
 
 	switch {
 	case seen && len(s.cluster.off) == 0:
 		return Warning{Condition: because(ReasonOtherFormConflicts, "each machine's own patch enables KubeSpan, in the %s form", s.exposure.Form)},
 			s.exposure.EnabledBy == resources.EnabledByMachine
-	case forms[resources.FormLegacy] && forms[resources.FormDocument]:
+	case forms.Both():
 		return Warning{Condition: because(ReasonMixedForms, "the cluster has both forms of KubeSpan's configuration, so no one patch fits all its machines")}, true
 	}
 

@@ -2,8 +2,8 @@
 // License, v. 2.0. If a copy of the MPL was not distributed with this
 // file, You can obtain one at http://mozilla.org/MPL/2.0/.
 
-// Package status explains each machine's chain: the links that the controller recorded, and those that only a user's key can see.
-package status
+// Package report explains each machine's chain: the links that the controller recorded, and those that only a user's key can see.
+package report
 
 import (
 	"net/netip"
@@ -102,8 +102,8 @@ type Peer struct {
 	LastHandshake time.Time      `json:"lastHandshake,omitzero"`
 }
 
-// link returns one link of the chain.
-func (m *Machine) link(name resources.LinkName) *Link {
+// LinkNamed returns one link of the chain.
+func (m *Machine) LinkNamed(name resources.LinkName) *Link {
 	return &m.Links[slices.Index(resources.Chain(), name)]
 }
 

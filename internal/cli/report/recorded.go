@@ -2,71 +2,31 @@
 // License, v. 2.0. If a copy of the MPL was not distributed with this
 // file, You can obtain one at http://mozilla.org/MPL/2.0/.
 
-package status
+package report
 
 import (
 	"cmp"
-	"context"
-	"maps"
 	"net/netip"
 	"slices"
 	"time"
 
 	"github.com/cosi-project/runtime/pkg/resource"
-	"github.com/siderolabs/omni/client/pkg/omni/resources/infra"
-	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
 
+	"github.com/omni-kubespan/omni-kubespan/internal/snapshot"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
-func label(res resource.Resource, key string) string {
-	value, _ := res.Metadata().Labels().Get(key)
-
-	return value
-}
-
-func (r *Reader) providers(requests map[resource.ID]*infra.MachineRequest) []resources.Provider {
-	if r.query.Provider != "" {
-		return []resources.Provider{r.query.Provider}
-	}
-
-	found := map[resources.Provider]struct{}{}
-
-	for _, request := range requests {
-		if id := label(request, omni.LabelInfraProviderID); id != "" {
-			found[resources.Provider(id)] = struct{}{}
-		}
-	}
-
-	return slices.Collect(maps.Keys(found))
-}
-
-// loadRecorded returns the providers' exposures, and their requests that have none, in the order of a report.
-func loadRecorded(ctx context.Context, from view, providers []resources.Provider, requests map[resource.ID]*infra.MachineRequest) ([]*subject, error) {
-	statuses, err := loadAll(ctx, from, infra.NewMachineRequestStatus(""), "", "")
-	if err != nil {
-		return nil, err
-	}
-
+// recorded returns the providers' exposures, and their requests that have none, in the order of a report.
+func recorded(snapshots []*snapshot.Snapshot) []*subject {
 	var all []*subject
 
-	for _, provider := range providers {
-		if err = provider.Register(); err != nil {
-			return nil, err
-		}
-
-		exposures, err := loadAll(ctx, from, resources.NewKubeSpanExposure(provider, ""), "", "")
-		if err != nil {
-			return nil, err
-		}
-
-		for _, exposure := range exposures {
-			all = append(all, exposed(provider, exposure))
-		}
-
-		for id, request := range requests {
-			if exposures[id] == nil && label(request, omni.LabelInfraProviderID) == string(provider) && request.Metadata().Phase() == resource.PhaseRunning {
-				all = append(all, unexposed(provider, request, statuses[id]))
+	for _, taken := range snapshots {
+		for _, machine := range taken.Machines() {
+			switch {
+			case machine.Exposure != nil:
+				all = append(all, exposed(taken.Provider, machine.Exposure))
+			case machine.Live():
+				all = append(all, unexposed(taken.Provider, machine))
 			}
 		}
 	}
@@ -75,7 +35,7 @@ func loadRecorded(ctx context.Context, from view, providers []resources.Provider
 		return cmp.Or(cmp.Compare(a.Provider, b.Provider), cmp.Compare(a.MachineSet, b.MachineSet), cmp.Compare(a.ID, b.ID))
 	})
 
-	return all, nil
+	return all
 }
 
 func newSubject(provider resources.Provider, id resource.ID) *subject {
@@ -89,18 +49,17 @@ func newSubject(provider resources.Provider, id resource.ID) *subject {
 	return s
 }
 
-func unexposed(provider resources.Provider, request *infra.MachineRequest, status *infra.MachineRequestStatus) *subject {
-	s := newSubject(provider, request.Metadata().ID())
-	s.MachineSet = label(request, omni.LabelMachineRequestSet)
+func unexposed(provider resources.Provider, machine *snapshot.Machine) *subject {
+	s := newSubject(provider, machine.ID)
+	s.MachineSet, s.UUID = machine.MachineSet(), machine.UUID()
 
-	if status == nil {
-		s.link(resources.LinkSelected).breaks(because(ReasonWaitingForProvider, "the infra provider %s has not taken up this machine request", provider))
+	if machine.Status == nil {
+		s.LinkNamed(resources.LinkSelected).breaks(because(ReasonWaitingForProvider, "the infra provider %s has not taken up this machine request", provider))
 
 		return s
 	}
 
-	s.UUID = status.TypedSpec().Value.Id
-	s.link(resources.LinkSelected).breaks(because(ReasonNotSelected, "not selected, or the controller is not running"))
+	s.LinkNamed(resources.LinkSelected).breaks(because(ReasonNotSelected, "not selected, or the controller is not running"))
 
 	return s
 }
@@ -149,7 +108,7 @@ func (s *subject) sumUp() {
 		s.State = StateReleasing
 	case isBroken:
 		s.State, s.Link, s.Reason = StateBroken, broken.Name, broken.Reason
-	case s.link(resources.LinkPeersUp).State == resources.LinkOK:
+	case s.LinkNamed(resources.LinkPeersUp).State == resources.LinkOK:
 		s.State = StateReady
 	default:
 		s.State, s.Link, s.Reason = StateUnknown, unknown.Name, unknown.Reason

@@ -2,7 +2,7 @@
 // License, v. 2.0. If a copy of the MPL was not distributed with this
 // file, You can obtain one at http://mozilla.org/MPL/2.0/.
 
-package status_test
+package report_test
 
 import (
 	"math/rand/v2"
@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/omni-kubespan/omni-kubespan/internal/cli/status"
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/report"
 	"github.com/omni-kubespan/omni-kubespan/internal/talosconfig"
 )
 
@@ -43,7 +43,7 @@ func TestSubnetOverlap(t *testing.T) {
 			config, err := talosconfig.Parse([]byte(test.config))
 			require.NoError(t, err)
 
-			warning, overlap := status.SubnetOverlap([]netip.Addr{netip.MustParseAddr(test.host)}, config.Subnets)
+			warning, overlap := report.SubnetOverlap([]netip.Addr{netip.MustParseAddr(test.host)}, config.Subnets)
 			assert.Equal(t, test.patch != "", overlap)
 			assert.Equal(t, test.patch, warning.Patch)
 
@@ -68,7 +68,7 @@ func TestTheCureLeavesNoOverlap(t *testing.T) {
 		hosts := []netip.Addr{address(), address(), address()}
 		guest := talosconfig.Subnets{Pods: []netip.Prefix{netip.PrefixFrom(hosts[0], 16).Masked()}, Services: []netip.Prefix{netip.PrefixFrom(address(), 16).Masked()}}
 
-		warning, overlap := status.SubnetOverlap(hosts, guest)
+		warning, overlap := report.SubnetOverlap(hosts, guest)
 		require.True(t, overlap)
 
 		cured, err := talosconfig.Parse([]byte(warning.Patch))
@@ -78,7 +78,7 @@ func TestTheCureLeavesNoOverlap(t *testing.T) {
 			cured.Subnets.Services = guest.Services
 		}
 
-		_, overlap = status.SubnetOverlap(hosts, cured.Subnets)
+		_, overlap = report.SubnetOverlap(hosts, cured.Subnets)
 		require.False(t, overlap, "%v in %v", hosts, cured.Subnets)
 		require.False(t, cured.Subnets.Pods[0].Overlaps(cured.Subnets.Services[0]), cured.Subnets)
 	}

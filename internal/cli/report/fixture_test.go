@@ -2,12 +2,12 @@
 // License, v. 2.0. If a copy of the MPL was not distributed with this
 // file, You can obtain one at http://mozilla.org/MPL/2.0/.
 
-package status_test
+package report_test
 
 import (
-	"context"
 	"fmt"
 	"net/netip"
+	"sync"
 	"testing"
 
 	"github.com/cosi-project/runtime/pkg/safe"
@@ -16,7 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/omni-kubespan/omni-kubespan/integration-test/harness"
-	"github.com/omni-kubespan/omni-kubespan/internal/cli/status"
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/report"
 	"github.com/omni-kubespan/omni-kubespan/internal/testing/guests"
 	"github.com/omni-kubespan/omni-kubespan/internal/testing/sandbox"
 	"github.com/omni-kubespan/omni-kubespan/resources"
@@ -119,42 +119,41 @@ func (f *fixture) join(machines ...guests.Machine) {
 	require.NoError(f.t, f.guests.Set(f.t.Context(), machines...))
 }
 
-func (f *fixture) read(query status.Query) status.Report {
+func (f *fixture) read(query report.Query) report.Report {
 	f.t.Helper()
 
-	report, err := status.NewReader(f.ClientAs(f.reader), query).Read(f.t.Context())
+	got, err := report.NewReader(f.ClientAs(f.reader), query).Read(f.t.Context())
 	require.NoError(f.t, err)
 
-	return report
+	return got
 }
 
-func (f *fixture) machine(id string) status.Machine {
+func (f *fixture) machine(id string) report.Machine {
 	f.t.Helper()
 
-	report := f.read(status.Query{Machine: id})
-	require.Len(f.t, report.Machines, 1)
+	got := f.read(report.Query{Machine: id})
+	require.Len(f.t, got.Machines, 1)
 
-	return report.Machines[0]
+	return got.Machines[0]
 }
 
 // follow returns the reports and the outages of a watch that lasts as long as the test.
-func (f *fixture) follow(query status.Query) (reports <-chan status.Report, outages <-chan error) {
-	ctx, cancel := context.WithCancel(f.t.Context())
-	reportCh, outageCh, ended := make(chan status.Report, 1000), make(chan error, 1000), make(chan error)
-	reader := status.NewReader(f.ClientAs(f.reader), query)
+func (f *fixture) follow(query report.Query) (reports <-chan report.Report, outages <-chan error) {
+	var following sync.WaitGroup
 
-	go func() {
-		ended <- reader.Follow(ctx, func(report status.Report) error {
-			reportCh <- report
+	reportCh, outageCh := make(chan report.Report, 1000), make(chan error, 1000)
+	reader := report.NewReader(f.ClientAs(f.reader), query)
 
-			return nil
-		}, func(err error) { outageCh <- err })
-	}()
-
-	f.t.Cleanup(func() {
-		cancel()
-		assert.ErrorIs(f.t, <-ended, context.Canceled)
+	following.Go(func() {
+		for got, err := range reader.Follow(f.t.Context()) {
+			if err != nil {
+				outageCh <- err
+			} else {
+				reportCh <- got
+			}
+		}
 	})
+	f.t.Cleanup(following.Wait)
 
 	return reportCh, outageCh
 }

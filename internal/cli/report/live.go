@@ -2,7 +2,7 @@
 // License, v. 2.0. If a copy of the MPL was not distributed with this
 // file, You can obtain one at http://mozilla.org/MPL/2.0/.
 
-package status
+package report
 
 import (
 	"context"
@@ -12,14 +12,15 @@ import (
 	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
 	grpcstatus "google.golang.org/grpc/status"
 
+	"github.com/omni-kubespan/omni-kubespan/internal/snapshot"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
 // addLive adds to the chosen machines what the controller cannot see.
-func (r *Reader) addLive(ctx context.Context, from view, all, chosen []*subject) error {
-	patches, err := loadAll(ctx, from, omni.NewConfigPatch(""), omni.LabelMachineRequest, "")
+func (r *Reader) addLive(ctx context.Context, from *snapshot.Mirror, all, chosen []*subject) error {
+	patches, err := snapshot.ReadConfigPatches(ctx, from)
 	if err == nil {
-		err = r.joinClusters(ctx, from, all, chosen)
+		err = r.query.joinClusters(ctx, from, all, chosen)
 	}
 
 	if err != nil && !isDenied(err) {
@@ -32,13 +33,13 @@ func (r *Reader) addLive(ctx context.Context, from view, all, chosen []*subject)
 		switch {
 		case !s.announced():
 		case err != nil:
-			s.link(resources.LinkPatchApplied).hide(because(ReasonAccessDenied, "this key may not read config patches and machine configs"))
-			s.link(resources.LinkPeersUp).hide(because(ReasonAccessDenied, "this key may not read from machines"))
+			s.LinkNamed(resources.LinkPatchApplied).hide(because(ReasonAccessDenied, "this key may not read config patches and machine configs"))
+			s.LinkNamed(resources.LinkPeersUp).hide(because(ReasonAccessDenied, "this key may not read from machines"))
 		default:
 			s.judgePatch(patches[s.Provider.PatchID(s.ID)])
 		}
 
-		if s.link(resources.LinkPatchApplied).State == resources.LinkOK {
+		if s.LinkNamed(resources.LinkPatchApplied).State == resources.LinkOK {
 			applied = append(applied, s)
 		}
 
@@ -52,7 +53,7 @@ func (r *Reader) addLive(ctx context.Context, from view, all, chosen []*subject)
 
 // judgePatch decides whether the machine runs with our patch, and with KubeSpan on.
 func (s *subject) judgePatch(patch *omni.ConfigPatch) {
-	link := s.link(resources.LinkPatchApplied)
+	link := s.LinkNamed(resources.LinkPatchApplied)
 
 	if patch == nil || patch.Metadata().Phase() == resource.PhaseTearingDown {
 		link.breaks(because(ReasonConfigPatchMissing, "Omni has no ConfigPatch %s", s.Provider.PatchID(s.ID)))
@@ -66,9 +67,9 @@ func (s *subject) judgePatch(patch *omni.ConfigPatch) {
 		return
 	}
 
-	status := s.member.status.TypedSpec().Value
-	_, locked := s.member.status.Metadata().Annotations().Get(omni.MachineLocked)
-	config, hasConfig := s.member.runs()
+	status := s.member.Status.TypedSpec().Value
+	_, locked := s.member.Status.Metadata().Annotations().Get(omni.MachineLocked)
+	config, hasConfig := s.member.Runs()
 	announces := hasConfig
 
 	for _, endpoint := range s.Endpoints {
@@ -79,8 +80,8 @@ func (s *subject) judgePatch(patch *omni.ConfigPatch) {
 	case announces && config.Enable:
 		// Whatever else waits or fails, the machine runs with this patch.
 		link.hold()
-	case s.member.config != nil && s.member.config.err != nil:
-		link.hide(because(ReasonConfigUnreadable, "the config of machine %s cannot be read: %v", s.UUID, s.member.config.err))
+	case s.member.Config != nil && s.member.Config.Err != nil:
+		link.hide(because(ReasonConfigUnreadable, "the config of machine %s cannot be read: %v", s.UUID, s.member.Config.Err))
 	case status.LastConfigError != "":
 		link.breaks(because(ReasonConfigRejected, "the machine's new config was refused: %s", status.LastConfigError))
 	case announces && status.ConfigUpToDate:
@@ -96,7 +97,7 @@ func (s *subject) judgePatch(patch *omni.ConfigPatch) {
 
 // judgeConfig adds the warnings that follow from the machine's config, and drops one that it refutes.
 func (s *subject) judgeConfig() {
-	config, ok := s.member.runs()
+	config, ok := s.member.Runs()
 	if !ok || !s.live() {
 		return
 	}

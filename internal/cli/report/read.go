@@ -2,7 +2,7 @@
 // License, v. 2.0. If a copy of the MPL was not distributed with this
 // file, You can obtain one at http://mozilla.org/MPL/2.0/.
 
-package status
+package report
 
 import (
 	"context"
@@ -15,12 +15,13 @@ import (
 	"github.com/cosi-project/runtime/pkg/resource"
 	"github.com/cosi-project/runtime/pkg/state"
 	stateclient "github.com/cosi-project/runtime/pkg/state/protobuf/client"
+	"github.com/siderolabs/gen/xslices"
 	"github.com/siderolabs/omni/client/pkg/client"
-	"github.com/siderolabs/omni/client/pkg/omni/resources/infra"
 	"github.com/siderolabs/omni/client/pkg/omni/resources/system"
 	"google.golang.org/grpc/codes"
 	grpcstatus "google.golang.org/grpc/status"
 
+	"github.com/omni-kubespan/omni-kubespan/internal/snapshot"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
@@ -51,11 +52,10 @@ func (q Query) matches(m *Machine) bool {
 
 // Reader answers a query with the rights of one client. It is not safe for concurrent use.
 type Reader struct {
-	client  *client.Client
-	state   state.CoreState
-	configs configCache
-	peers   map[resource.ID]peerAnswer
-	query   Query
+	client *client.Client
+	state  state.CoreState
+	peers  map[resource.ID]peerAnswer
+	query  Query
 }
 
 // NewReader returns a reader.
@@ -70,14 +70,14 @@ func NewReader(omni *client.Client, query Query) *Reader {
 
 // Read reports once.
 func (r *Reader) Read(ctx context.Context) (Report, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+
 	if err := r.signIn(ctx); err != nil {
 		return Report{}, err
 	}
 
-	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
-	defer cancel()
-
-	return r.report(ctx, listView{state: r.state})
+	return r.report(ctx, snapshot.NewMirror(ctx, r.state))
 }
 
 var errSignIn = errors.New("failed to sign in")
@@ -102,38 +102,32 @@ type subject struct {
 	// exposure is nil for a request that has none.
 	exposure *resources.KubeSpanExposureSpec
 	// member and cluster are nil unless the machine is seen to be in a cluster.
-	member  *member
+	member  *snapshot.Member
 	cluster *cluster
 	Machine
 }
 
-func (r *Reader) report(ctx context.Context, from view) (Report, error) {
-	requests, err := loadAll(ctx, from, infra.NewMachineRequest(""), "", "")
+func (r *Reader) report(ctx context.Context, from *snapshot.Mirror) (Report, error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, answerTimeout, errors.New("no answer from Omni"))
+	defer cancel()
+
+	snapshots, err := r.query.snapshots(ctx, from)
 	if err != nil {
 		return Report{}, err
 	}
 
-	all, err := loadRecorded(ctx, from, r.providers(requests), requests)
-	if err != nil {
-		return Report{}, err
-	}
-
-	var chosen []*subject
-
-	for _, s := range all {
-		if r.query.matches(&s.Machine) {
-			chosen = append(chosen, s)
-		}
-	}
+	all := recorded(snapshots)
+	chosen := xslices.Filter(all, func(s *subject) bool { return r.query.matches(&s.Machine) })
 
 	if err = r.addLive(ctx, from, all, chosen); err != nil {
 		return Report{}, err
 	}
 
-	report := Report{Version: reportVersion, Machines: make([]Machine, 0, len(chosen)), Notices: notices(chosen)}
-
-	if report.APIServers, err = r.loadAPIServers(ctx, from, r.providers(requests), chosen); err != nil {
-		return Report{}, err
+	report := Report{
+		Version:    reportVersion,
+		Machines:   make([]Machine, 0, len(chosen)),
+		Notices:    notices(chosen),
+		APIServers: r.query.apiServers(snapshots, chosen),
 	}
 
 	for _, s := range chosen {
@@ -142,4 +136,27 @@ func (r *Reader) report(ctx context.Context, from view) (Report, error) {
 	}
 
 	return report, ctx.Err()
+}
+
+// snapshots returns one for each provider that the query is about, in order.
+func (q Query) snapshots(ctx context.Context, from *snapshot.Mirror) ([]*snapshot.Snapshot, error) {
+	var err error
+
+	providers := []resources.Provider{q.Provider}
+
+	if q.Provider == "" {
+		if providers, err = snapshot.Providers(ctx, from); err != nil {
+			return nil, err
+		}
+	}
+
+	snapshots := make([]*snapshot.Snapshot, len(providers))
+
+	for i, provider := range providers {
+		if snapshots[i], err = snapshot.Read(ctx, from, provider); err != nil {
+			return nil, err
+		}
+	}
+
+	return snapshots, nil
 }

@@ -2,7 +2,7 @@
 // License, v. 2.0. If a copy of the MPL was not distributed with this
 // file, You can obtain one at http://mozilla.org/MPL/2.0/.
 
-package status_test
+package report_test
 
 import (
 	"context"
@@ -20,7 +20,7 @@ import (
 	"google.golang.org/grpc/codes"
 	grpcstatus "google.golang.org/grpc/status"
 
-	"github.com/omni-kubespan/omni-kubespan/internal/cli/status"
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/report"
 	"github.com/omni-kubespan/omni-kubespan/internal/testing/guests"
 	"github.com/omni-kubespan/omni-kubespan/internal/testing/sandbox"
 	"github.com/omni-kubespan/omni-kubespan/resources"
@@ -38,45 +38,45 @@ func TestLiveLinks(t *testing.T) {
 
 	for name, test := range map[string]struct {
 		arrange func(f *fixture, cp, peer guests.Machine)
-		state   status.State
+		state   report.State
 		link    resources.LinkName
 		reason  resources.Reason
 	}{
-		"all well": {func(f *fixture, cp, peer guests.Machine) { f.join(cp, peer) }, status.StateReady, "", ""},
+		"all well": {func(f *fixture, cp, peer guests.Machine) { f.join(cp, peer) }, report.StateReady, "", ""},
 		"no ConfigPatch": {func(f *fixture, _, _ guests.Machine) {
 			require.NoError(f.t, f.State.Destroy(f.t.Context(), omni.NewConfigPatch(f.Provider.PatchID("cp")).Metadata()))
-		}, status.StateBroken, resources.LinkPatchApplied, status.ReasonConfigPatchMissing},
+		}, report.StateBroken, resources.LinkPatchApplied, report.ReasonConfigPatchMissing},
 		"no first config": {func(f *fixture, cp, _ guests.Machine) {
 			cp.Queued = true
 			f.join(cp)
-		}, status.StateBroken, resources.LinkPatchApplied, status.ReasonUpdatePending},
+		}, report.StateBroken, resources.LinkPatchApplied, report.ReasonUpdatePending},
 		"a lock that holds back only another's patch": {func(f *fixture, cp, peer guests.Machine) {
 			cp.Locked = true
 			f.join(cp, peer)
 			f.patch("400-other", "machine:\n  sysctls:\n    a.b: c\n", omni.LabelCluster, "prod")
 			f.join(cp)
-		}, status.StateReady, "", ""},
+		}, report.StateReady, "", ""},
 		"an Omni that keeps no applied config": {func(f *fixture, cp, peer guests.Machine) {
 			f.join(cp, peer)
 			editApplied(f, cp, "")
-		}, status.StateReady, "", ""},
+		}, report.StateReady, "", ""},
 		"a config that is no YAML": {func(f *fixture, cp, peer guests.Machine) {
 			f.join(cp, peer)
 			editApplied(f, cp, "machine: [")
-		}, status.StateUnknown, resources.LinkPatchApplied, status.ReasonConfigUnreadable},
-		"alone": {func(f *fixture, cp, _ guests.Machine) { f.join(cp) }, status.StateBroken, resources.LinkPeersUp, status.ReasonNoPeers},
+		}, report.StateUnknown, resources.LinkPatchApplied, report.ReasonConfigUnreadable},
+		"alone": {func(f *fixture, cp, _ guests.Machine) { f.join(cp) }, report.StateBroken, resources.LinkPeersUp, report.ReasonNoPeers},
 		"a peer that discovery lacks": {func(f *fixture, cp, peer guests.Machine) {
 			peer.Undiscovered = true
 			f.join(cp, peer)
-		}, status.StateBroken, resources.LinkPeersUp, status.ReasonPeersUndiscovered},
+		}, report.StateBroken, resources.LinkPeersUp, report.ReasonPeersUndiscovered},
 		"disconnected": {func(f *fixture, cp, peer guests.Machine) {
 			cp.Disconnected = true
 			f.join(cp, peer)
-		}, status.StateUnknown, resources.LinkPeersUp, status.ReasonMachineUnreachable},
+		}, report.StateUnknown, resources.LinkPeersUp, report.ReasonMachineUnreachable},
 		"all peers up, but a worker is none": {func(f *fixture, cp, peer guests.Machine) {
 			f.join(cp, peer, worker("prod", "worker"))
-		}, status.StateBroken, resources.LinkPeersUp, status.ReasonPeersWithoutKubeSpan},
-		"another cluster's worker": {func(f *fixture, cp, peer guests.Machine) { f.join(cp, peer, worker("test", "worker")) }, status.StateReady, "", ""},
+		}, report.StateBroken, resources.LinkPeersUp, report.ReasonPeersWithoutKubeSpan},
+		"another cluster's worker": {func(f *fixture, cp, peer guests.Machine) { f.join(cp, peer, worker("test", "worker")) }, report.StateReady, "", ""},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -86,7 +86,7 @@ func TestLiveLinks(t *testing.T) {
 
 			m := f.machine("cp")
 			assert.Equal(t, []any{test.state, test.link, test.reason}, []any{m.State, m.Link, m.Reason})
-			assert.Equal(t, m, f.read(status.Query{}).Machines[0], "alone and in the list")
+			assert.Equal(t, m, f.read(report.Query{}).Machines[0], "alone and in the list")
 
 			for _, link := range m.Links {
 				if link.State != resources.LinkOK {
@@ -112,7 +112,7 @@ func TestWhichMachinesAreShown(t *testing.T) {
 	untaken.Metadata().Labels().Set(omni.LabelInfraProviderID, "metal")
 	require.NoError(t, f.State.Create(t.Context(), untaken))
 
-	rows := func(query status.Query) (rows []string) {
+	rows := func(query report.Query) (rows []string) {
 		for _, m := range f.read(query).Machines {
 			rows = append(rows, strings.TrimSpace(fmt.Sprintln(m.Provider, m.ID, m.State, m.Reason)))
 		}
@@ -121,11 +121,11 @@ func TestWhichMachinesAreShown(t *testing.T) {
 	}
 
 	all := []string{"kubevirt leaving releasing", "kubevirt cp broken NotInCluster", "metal untaken unexposed WaitingForProvider", "metal plain unexposed NotSelected"}
-	assert.Equal(t, all, rows(status.Query{}))
-	assert.Equal(t, all[2:], rows(status.Query{Provider: "metal"}))
-	assert.Equal(t, all[3:], rows(status.Query{MachineSet: "workers"}))
-	assert.Equal(t, all[1:2], rows(status.Query{Machine: strings.ToUpper(cp.UUID)}))
-	assert.Empty(t, rows(status.Query{Machine: "c"}))
+	assert.Equal(t, all, rows(report.Query{}))
+	assert.Equal(t, all[2:], rows(report.Query{Provider: "metal"}))
+	assert.Equal(t, all[3:], rows(report.Query{MachineSet: "workers"}))
+	assert.Equal(t, all[1:2], rows(report.Query{Machine: strings.ToUpper(cp.UUID)}))
+	assert.Empty(t, rows(report.Query{Machine: "c"}))
 }
 
 func TestAFailedReadIsAnErrorAndNoVerdict(t *testing.T) {
@@ -141,7 +141,7 @@ func TestAFailedReadIsAnErrorAndNoVerdict(t *testing.T) {
 		return next()
 	})
 
-	_, err := status.NewReader(f.ClientAs(f.reader), status.Query{}).Read(t.Context())
+	_, err := report.NewReader(f.ClientAs(f.reader), report.Query{}).Read(t.Context())
 	require.ErrorContains(t, err, "etcd is slow")
 }
 
@@ -154,10 +154,10 @@ func TestThePrintedClusterPatchFitsTheCluster(t *testing.T) {
 		reason          resources.Reason
 		patch           string
 	}{
-		"legacy in the machine's patch": {func(*resources.KubeSpanExposureSpec) {}, "", status.ReasonClusterPatchNeeded, legacyOn},
-		"no form yet":                   {onlyAnnounces, "", status.ReasonClusterPatchNeeded, legacyOn},
-		"a worker has the document":     {onlyAnnounces, documentOn, status.ReasonClusterPatchNeeded, documentOn},
-		"both forms":                    {func(*resources.KubeSpanExposureSpec) {}, documentOn, status.ReasonMixedForms, ""},
+		"legacy in the machine's patch": {func(*resources.KubeSpanExposureSpec) {}, "", report.ReasonClusterPatchNeeded, legacyOn},
+		"no form yet":                   {onlyAnnounces, "", report.ReasonClusterPatchNeeded, legacyOn},
+		"a worker has the document":     {onlyAnnounces, documentOn, report.ReasonClusterPatchNeeded, documentOn},
+		"both forms":                    {func(*resources.KubeSpanExposureSpec) {}, documentOn, report.ReasonMixedForms, ""},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -171,7 +171,7 @@ func TestThePrintedClusterPatchFitsTheCluster(t *testing.T) {
 
 			f.join(machines...)
 
-			notices := f.read(status.Query{}).Notices
+			notices := f.read(report.Query{}).Notices
 			require.Len(t, notices, 1)
 			assert.Equal(t, test.reason, notices[0].Reason)
 			assert.Equal(t, test.patch, notices[0].Patch)
@@ -186,7 +186,7 @@ func TestThePrintedClusterPatchFitsTheCluster(t *testing.T) {
 			f.join(machines...)
 
 			m := f.machine("cp")
-			assert.Equal(t, status.StateReady, m.State)
+			assert.Equal(t, report.StateReady, m.State)
 			assert.Empty(t, m.Warnings, "KubeSpan is seen to be on")
 		})
 	}
@@ -197,7 +197,7 @@ func TestOurOwnClusterPatchNeedsNoNotice(t *testing.T) {
 
 	f := newFixture(t)
 	f.expose("prod", "cp", func(spec *resources.KubeSpanExposureSpec) { spec.EnabledBy = resources.EnabledByCluster })
-	assert.Empty(t, f.read(status.Query{}).Notices)
+	assert.Empty(t, f.read(report.Query{}).Notices)
 }
 
 func TestOnePatchCuresTheOverlapOfAWholeCluster(t *testing.T) {
@@ -218,8 +218,8 @@ func TestOnePatchCuresTheOverlapOfAWholeCluster(t *testing.T) {
 	f.patch("400-subnets", warnings[0].Patch, omni.LabelCluster, "prod")
 	f.join(machines...)
 
-	for _, m := range f.read(status.Query{}).Machines {
-		assert.Equal(t, status.StateReady, m.State)
+	for _, m := range f.read(report.Query{}).Machines {
+		assert.Equal(t, report.StateReady, m.State)
 		assert.Empty(t, m.Warnings)
 	}
 }
@@ -230,7 +230,7 @@ func TestCallsToOmniDoNotGrowWithTheMachines(t *testing.T) {
 	f := newFixture(t)
 	calls := func() int {
 		before := len(f.StandIn.Calls(f.reader))
-		f.read(status.Query{})
+		f.read(report.Query{})
 
 		return len(f.StandIn.Calls(f.reader)) - before
 	}
@@ -250,9 +250,9 @@ func TestFollowSaysWhenOmniIsLostAndCatchesUp(t *testing.T) {
 	t.Parallel()
 
 	f := newFixture(t)
-	reports, outages := f.follow(status.Query{})
-	waitFor := func(states ...status.State) {
-		var seen []status.State
+	reports, outages := f.follow(report.Query{})
+	waitFor := func(states ...report.State) {
+		var seen []report.State
 
 		f.WaitTrue(fmt.Sprint("machines in ", states), func() bool {
 			for len(reports) > 0 {
@@ -268,31 +268,33 @@ func TestFollowSaysWhenOmniIsLostAndCatchesUp(t *testing.T) {
 	}
 
 	cp := f.expose("prod", "cp")
-	waitFor(status.StateBroken)
+	waitFor(report.StateBroken)
 
 	f.StandIn.Stop()
 	f.WaitTrue("word of the outage", func() bool { return len(outages) > 0 })
+	assert.False(t, report.IsRefusal(<-outages))
 
 	peer := f.expose("prod", "peer")
 	f.join(cp, peer)
 	f.StandIn.Resume()
-	waitFor(status.StateReady, status.StateReady)
+	waitFor(report.StateReady, report.StateReady)
 
 	// No resource in Omni changes with this.
 	peer.Firewalled = true
 	f.join(peer)
-	waitFor(status.StateBroken, status.StateBroken)
+	waitFor(report.StateBroken, report.StateBroken)
 }
 
-func TestFollowEndsOnARefusedKey(t *testing.T) {
+func TestFollowTellsARefusedKey(t *testing.T) {
 	t.Parallel()
 
 	f := newFixture(t)
 	f.StandIn.RevokeKey(f.reader)
 
-	err := status.NewReader(f.ClientAs(f.reader), status.Query{}).Follow(t.Context(),
-		func(status.Report) error { return assert.AnError }, func(err error) { t.Fatal("it would try again after", err) })
+	_, outages := f.follow(report.Query{})
+	err := <-outages
 	require.ErrorContains(t, err, "has not expired")
+	assert.True(t, report.IsRefusal(err))
 }
 
 // BenchmarkRead reads clusters of five machines: with their peers, without, and as a provider key does, which sees no config.
@@ -310,18 +312,18 @@ func BenchmarkRead(b *testing.B) {
 	for _, run := range []struct {
 		name  string
 		key   sandbox.Key
-		query status.Query
+		query report.Query
 	}{
-		{"recorded", f.ProviderKey, status.Query{}},
-		{"applied", f.reader, status.Query{SkipPeers: true}},
-		{"peers", f.reader, status.Query{}},
-		{"one", f.reader, status.Query{Machine: "cp-1"}},
+		{"recorded", f.ProviderKey, report.Query{}},
+		{"applied", f.reader, report.Query{SkipPeers: true}},
+		{"peers", f.reader, report.Query{}},
+		{"one", f.reader, report.Query{Machine: "cp-1"}},
 	} {
 		b.Run(run.name, func(b *testing.B) {
 			client := f.ClientAs(run.key)
 
 			for b.Loop() {
-				_, err := status.NewReader(client, run.query).Read(b.Context())
+				_, err := report.NewReader(client, run.query).Read(b.Context())
 				require.NoError(b, err)
 			}
 		})

@@ -2,12 +2,9 @@
 // License, v. 2.0. If a copy of the MPL was not distributed with this
 // file, You can obtain one at http://mozilla.org/MPL/2.0/.
 
-package status
+package report
 
 import (
-	"fmt"
-	"strings"
-
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/output"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
@@ -40,14 +37,4 @@ func (s *subject) printable() Machine {
 	}
 
 	return m
-}
-
-func join[T fmt.Stringer](values []T) string {
-	texts := make([]string, len(values))
-
-	for i, value := range values {
-		texts[i] = output.Printable(value.String()) // an IPv6 zone is free text
-	}
-
-	return strings.Join(texts, ",")
 }

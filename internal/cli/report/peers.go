@@ -2,7 +2,7 @@
 // License, v. 2.0. If a copy of the MPL was not distributed with this
 // file, You can obtain one at http://mozilla.org/MPL/2.0/.
 
-package status
+package report
 
 import (
 	"cmp"
@@ -123,7 +123,7 @@ func (r *Reader) askPeers(ctx context.Context, cluster, machine string) (Peers, 
 
 // judgePeers decides whether the machine has a tunnel to every other machine of its cluster.
 func (s *subject) judgePeers(answer peerAnswer) {
-	link, peers := s.link(resources.LinkPeersUp), answer.peers
+	link, peers := s.LinkNamed(resources.LinkPeersUp), answer.peers
 
 	if !answer.at.IsZero() && answer.err == nil {
 		s.Peers = &peers

@@ -1,0 +1,155 @@
+// This Source Code Form is subject to the terms of the Mozilla Public
+// License, v. 2.0. If a copy of the MPL was not distributed with this
+// file, You can obtain one at http://mozilla.org/MPL/2.0/.
+
+package snapshot
+
+import (
+	"cmp"
+	"context"
+	"runtime"
+
+	"github.com/cosi-project/runtime/pkg/resource"
+	"github.com/siderolabs/omni/client/api/omni/specs"
+	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/omni-kubespan/omni-kubespan/internal/talosconfig"
+)
+
+// Member is one machine of a cluster, whether exposed or not.
+type Member struct {
+	Status *omni.ClusterMachineStatus
+	// Config is the one that the machine runs. It is nil before its first, and before ReadConfigs.
+	Config *Config
+}
+
+// Config is a machine's config, or why it cannot be read.
+type Config struct {
+	talosconfig.Config
+
+	Err    error
+	source Compressed
+}
+
+// Cluster returns the name of the machine's cluster.
+func (m *Member) Cluster() string {
+	return Label(m.Status, omni.LabelCluster)
+}
+
+// Name returns the machine's host name, or else its UUID.
+func (m *Member) Name() string {
+	return cmp.Or(Label(m.Status, omni.LabelHostname), m.Status.Metadata().ID())
+}
+
+// Runs returns the config of a machine, which may be nil, if it has one and that can be read.
+func (m *Member) Runs() (talosconfig.Config, bool) {
+	if m == nil || m.Config == nil || m.Config.Err != nil {
+		return talosconfig.Config{}, false
+	}
+
+	return m.Config.Config, true
+}
+
+// ReadMembers returns the machines of all clusters, by UUID. It takes a Reader's key.
+func ReadMembers(ctx context.Context, from *Mirror) (map[resource.ID]*Member, error) {
+	statuses, err := load(ctx, from, omni.NewClusterMachineStatus(""), filter{})
+	members := make(map[resource.ID]*Member, len(statuses))
+
+	for uuid, status := range statuses {
+		members[uuid] = &Member{Status: status}
+	}
+
+	return members, err
+}
+
+// ReadConfigs gives members their Config. Configs are large: name a cluster, and only its are loaded. Calls on one mirror must not overlap.
+func ReadConfigs(ctx context.Context, from *Mirror, members map[resource.ID]*Member, cluster string) error {
+	sources, err := runningConfigs(ctx, from, members, filter{cluster: cluster})
+	if err != nil {
+		return err
+	}
+
+	var parsers errgroup.Group
+
+	parsers.SetLimit(runtime.GOMAXPROCS(0))
+
+	previous := from.configs
+	from.configs = make(map[resource.ID]*Config, len(sources))
+
+	for uuid, source := range sources {
+		config := previous[uuid]
+
+		// A mirror hands out the same resource until it changes.
+		if config == nil || config.source != source {
+			config = &Config{source: source}
+
+			parsers.Go(func() error {
+				config.Config, config.Err = ParseConfig(source)
+
+				return nil
+			})
+		}
+
+		members[uuid].Config, from.configs[uuid] = config, config
+	}
+
+	return parsers.Wait()
+}
+
+func runningConfigs(ctx context.Context, from *Mirror, members map[resource.ID]*Member, only filter) (map[resource.ID]Compressed, error) {
+	applied, err := load(ctx, from, omni.NewClusterMachineConfigStatus(""), only)
+	if err != nil {
+		return nil, err
+	}
+
+	var generated map[resource.ID]*omni.RedactedClusterMachineConfig
+
+	sources := make(map[resource.ID]Compressed, len(members))
+
+	for uuid, member := range members {
+		if status := applied[uuid]; status != nil && hasConfig(status.TypedSpec().Value) {
+			sources[uuid] = status.TypedSpec().Value
+
+			continue
+		}
+
+		if !member.Status.TypedSpec().Value.ConfigUpToDate {
+			continue
+		}
+
+		// Omni has not always kept a copy of what it applied. A machine that is up to date runs what was generated for it.
+		if generated == nil {
+			if generated, err = load(ctx, from, omni.NewRedactedClusterMachineConfig(""), only); err != nil {
+				return nil, err
+			}
+		}
+
+		if config := generated[uuid]; config != nil {
+			sources[uuid] = config.TypedSpec().Value
+		}
+	}
+
+	return sources, nil
+}
+
+func hasConfig(status *specs.ClusterMachineConfigStatusSpec) bool {
+	return status.RedactedCurrentMachineConfig != "" || len(status.CompressedRedactedMachineConfig) > 0 //nolint:staticcheck // no need to unpack it
+}
+
+// Compressed is the spec of a resource that holds a config.
+type Compressed interface {
+	GetUncompressedData(...specs.CompressionOption) (specs.Buffer, error)
+}
+
+// ParseConfig reads the config in a resource.
+func ParseConfig(spec Compressed) (talosconfig.Config, error) {
+	buffer, err := spec.GetUncompressedData()
+	if err != nil {
+		return talosconfig.Config{}, err
+	}
+
+	defer buffer.Free()
+
+	return talosconfig.Parse(buffer.Data())
+}
