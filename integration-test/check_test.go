@@ -199,7 +199,7 @@ backend: {addresses: [192.0.2.7]}
 	checkSays(t, none, "FAIL", "rbac", "may not watch services", "a Role in the namespace "+env.Namespace)
 	checkSays(t, none, "FAIL", "rbac", "may not patch services")
 	checkSays(t, none, "FAIL", "rbac", "may not get, create, patch, delete endpointslices.discovery.k8s.io", "backend.addresses")
-	checkSays(t, none, "FAIL", "rbac", "may not list, watch events")
+	checkSays(t, none, "warn", "rbac", "may not list, watch events")
 	checkSays(t, none, "FAIL", "rbac", "may not list, watch nodes", "a ClusterRole")
 	checkSays(t, none, "FAIL", "rbac", "leases.coordination.k8s.io", "--leader-elect")
 

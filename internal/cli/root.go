@@ -16,6 +16,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/check"
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/cleanup"
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/flags"
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/gateway"
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/omnictl"
@@ -61,8 +63,8 @@ func newRootCommand() *cobra.Command {
 	root.AddCommand(omnictl.Command())
 	root.AddCommand(gateway.Command())
 	root.AddCommand(plan.Command())
-	root.AddCommand(newCheckCommand())
-	root.AddCommand(newCleanupCommand())
+	root.AddCommand(check.Command())
+	root.AddCommand(cleanup.Command())
 	root.AddCommand(newVersionCommand())
 
 	addCompletion(root)

@@ -16,7 +16,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/omni-kubespan/omni-kubespan/internal/kube"
 	"github.com/omni-kubespan/omni-kubespan/internal/service"
+	"github.com/omni-kubespan/omni-kubespan/internal/snapshot"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
@@ -51,23 +53,23 @@ func (h hostAddresses) add(s subject, addrs []netip.Addr) {
 }
 
 // checkBackends matches each selector against the pods. `run` has no right to those, so with its credentials the EndpointSlices stand in.
-func (c *checker) checkBackends(ctx context.Context) hostAddresses {
+func (c *checker) checkBackends(ctx context.Context, cluster *kube.Inspector, taken *snapshot.Snapshot) hostAddresses {
 	const name = "backends"
 
 	hosts := hostAddresses{sets: map[string]*hostedSet{}}
 
-	subjects, ok := c.subjects(name)
+	subjects, ok := c.subjects(name, taken)
 	if !ok {
 		return hosts
 	}
 
-	if c.cluster == nil {
+	if cluster == nil {
 		c.report(skipped, name, "it needs Kubernetes")
 
 		return hosts
 	}
 
-	running, err := c.cluster.RunningPods(ctx)
+	running, err := cluster.RunningPods(ctx)
 	if err != nil && !apierrors.IsForbidden(err) {
 		c.report(failed, name, "failed to list the pods: %v. Check the API server.", err)
 
@@ -88,7 +90,7 @@ func (c *checker) checkBackends(ctx context.Context) hostAddresses {
 		svc, endpointSlices := s.Service, s.Slices
 
 		if err == nil {
-			svc = &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: c.cluster.Namespace()}, Spec: corev1.ServiceSpec{Selector: s.claim.Settings.Selector}}
+			svc = &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: cluster.Namespace()}, Spec: corev1.ServiceSpec{Selector: s.claim.Settings.Selector}}
 			endpointSlices = pods.slices(s.claim.Settings.Selector)
 		} else if svc == nil || !maps.Equal(svc.Spec.Selector, s.claim.Settings.Selector) {
 			unseen++

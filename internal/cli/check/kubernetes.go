@@ -11,9 +11,10 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/omni-kubespan/omni-kubespan/internal/kube"
+	"github.com/omni-kubespan/omni-kubespan/internal/snapshot"
 )
 
-func (c *checker) checkKubernetes(ctx context.Context) {
+func (c *checker) checkKubernetes(ctx context.Context) *kube.Inspector {
 	const name = "kubernetes"
 
 	cluster := c.opts.Kubernetes.Value
@@ -21,18 +22,18 @@ func (c *checker) checkKubernetes(ctx context.Context) {
 	switch {
 	case c.opts.Kubernetes.Err != nil:
 		c.reportError(name, c.opts.Kubernetes.Err)
-
-		return
 	case cluster == nil && c.opts.Config.Err != nil:
 		c.report(skipped, name, "none is given")
-
-		return
 	case cluster == nil:
 		c.report(passed, name, "not needed, as all pools are Static")
-
-		return
+	default:
+		return c.reach(ctx, name, cluster)
 	}
 
+	return nil
+}
+
+func (c *checker) reach(ctx context.Context, name string, cluster *kube.Inspector) *kube.Inspector {
 	// Anybody who is signed in may ask this, so it tells bad credentials from missing permissions.
 	_, err := cluster.Allowed(ctx, kube.Permissions(kube.FeatureWatch)[0], "list", "")
 
@@ -44,19 +45,22 @@ func (c *checker) checkKubernetes(ctx context.Context) {
 	case cluster.NamespaceMissing(ctx):
 		c.report(failed, name, "%s has no namespace %s. Give --namespace the one that the infra provider puts its VMs in.", cluster.Host(), cluster.Namespace())
 	default:
-		c.cluster = cluster
-
 		c.report(passed, name, "%s answers; the namespace is %s", cluster.Host(), cluster.Namespace())
+
+		return cluster
 	}
+
+	return nil
 }
 
-func (c *checker) checkRBAC(ctx context.Context) {
+// checkRBAC returns the cluster, unless it has stopped answering. So does checkOrphans.
+func (c *checker) checkRBAC(ctx context.Context, cluster *kube.Inspector) *kube.Inspector {
 	const name = "rbac"
 
-	if c.cluster == nil || c.opts.Config.Err != nil {
+	if cluster == nil || c.opts.Config.Err != nil {
 		c.report(skipped, name, "it needs Kubernetes and the config")
 
-		return
+		return cluster
 	}
 
 	// Given a cluster, `run` follows its Services even if all pools are Static.
@@ -74,13 +78,11 @@ func (c *checker) checkRBAC(ctx context.Context) {
 				object = kube.LeaseName(c.opts.Provider)
 			}
 
-			allowed, err := c.cluster.Allowed(ctx, permission, verb, object)
+			allowed, err := cluster.Allowed(ctx, permission, verb, object)
 			if err != nil {
-				c.cluster = nil
-
 				c.report(failed, name, "Kubernetes has stopped answering: %v. Check the API server.", err)
 
-				return
+				return nil
 			}
 
 			if verbs++; !allowed {
@@ -92,53 +94,57 @@ func (c *checker) checkRBAC(ctx context.Context) {
 			continue
 		}
 
-		role := "a Role in the namespace " + c.cluster.Namespace()
+		role := "a Role in the namespace " + cluster.Namespace()
 		if permission.ClusterWide {
 			role = "a ClusterRole"
 		}
 
 		lacking = true
+		mayNot := "may not " + strings.Join(denied, ", ") + " " + strings.TrimSuffix(permission.Resource+"."+permission.Group, ".")
 
-		c.report(failed, name, "may not %s %s, which is needed for %s. Add that to %s.",
-			strings.Join(denied, ", "), strings.TrimSuffix(permission.Resource+"."+permission.Group, "."), permission.Feature, role)
+		if permission.Optional {
+			c.report(warned, name, "%s. All machines are served without that, but less is told of their Services. Add it to %s.", mayNot, role)
+		} else {
+			c.report(failed, name, "%s, which is needed for %s. Add that to %s.", mayNot, permission.Feature, role)
+		}
 	}
 
 	if !lacking {
 		c.report(passed, name, "all %d verbs that this config needs are allowed", verbs)
 	}
+
+	return cluster
 }
 
-func (c *checker) checkOrphans(ctx context.Context) {
+func (c *checker) checkOrphans(ctx context.Context, cluster *kube.Inspector, taken *snapshot.Snapshot) *kube.Inspector {
 	const name = "orphans"
 
-	if c.cluster == nil || c.inventory == nil {
+	if cluster == nil || taken == nil {
 		c.report(skipped, name, "it needs Omni and Kubernetes")
 
-		return
+		return cluster
 	}
 
-	switch err := c.inventory.ReadKubernetes(ctx, c.cluster); {
+	switch err := taken.ReadKubernetes(ctx, cluster); {
 	case apierrors.IsForbidden(err):
 		c.report(skipped, name, "these credentials may not list Services and EndpointSlices")
 
-		return
+		return cluster
 	case err != nil:
-		c.cluster = nil
-
 		c.report(failed, name, "%v. Check the API server.", err)
 
-		return
+		return nil
 	}
 
 	var orphans []string
 
-	for _, machine := range c.inventory.Machines() {
+	for _, machine := range taken.Machines() {
 		if machine.Orphaned() && machine.Service != nil {
 			orphans = append(orphans, machine.Service.Name)
 		}
 	}
 
-	for _, apiServer := range c.inventory.APIServers() {
+	for _, apiServer := range taken.APIServers() {
 		if apiServer.Orphaned && apiServer.Service != nil {
 			orphans = append(orphans, apiServer.Service.Name)
 		}
@@ -147,9 +153,11 @@ func (c *checker) checkOrphans(ctx context.Context) {
 	if len(orphans) == 0 {
 		c.report(passed, name, "this Omni accounts for all our Services")
 
-		return
+		return cluster
 	}
 
 	c.report(failed, name, "this Omni knows nothing of %s of ours, such as %s. Check the Omni endpoint and the provider ID; "+
 		"if both are right, delete them with kubectl.", count(len(orphans), "Service"), orphans[0])
+
+	return cluster
 }

@@ -6,10 +6,12 @@ package check
 
 import (
 	"cmp"
-	"context"
 	"maps"
 	"slices"
 
+	"github.com/siderolabs/gen/xslices"
+
+	"github.com/omni-kubespan/omni-kubespan/config"
 	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
 	"github.com/omni-kubespan/omni-kubespan/internal/snapshot"
 	"github.com/omni-kubespan/omni-kubespan/resources"
@@ -27,8 +29,8 @@ type subject struct {
 }
 
 // subjects decides as the controller does. It returns false, and says so under the name, if an earlier check has taken the ground away.
-func (c *checker) subjects(name string) ([]subject, bool) {
-	if c.inventory == nil || c.opts.Config.Err != nil {
+func (c *checker) subjects(name string, taken *snapshot.Snapshot) ([]subject, bool) {
+	if taken == nil || c.opts.Config.Err != nil {
 		c.report(skipped, name, "it needs Omni and the config")
 
 		return nil, false
@@ -39,7 +41,7 @@ func (c *checker) subjects(name string) ([]subject, bool) {
 		cfg = c.opts.Config.Value
 	)
 
-	for _, machine := range c.inventory.Machines() {
+	for _, machine := range taken.Machines() {
 		if !machine.Live() {
 			continue
 		}
@@ -68,15 +70,15 @@ func (c *checker) subjects(name string) ([]subject, bool) {
 	return all, true
 }
 
-func (c *checker) checkMachines(context.Context) {
+func (c *checker) checkMachines(taken *snapshot.Snapshot) {
 	const name = "machines"
 
-	subjects, ok := c.subjects(name)
+	subjects, ok := c.subjects(name, taken)
 	if !ok {
 		return
 	}
 
-	live := slices.DeleteFunc(c.inventory.Machines(), func(machine *snapshot.Machine) bool { return !machine.Live() })
+	live := slices.DeleteFunc(taken.Machines(), func(machine *snapshot.Machine) bool { return !machine.Live() })
 	troubled := slices.DeleteFunc(slices.Clone(subjects), func(s subject) bool { return s.problem.Reason == "" })
 
 	for _, s := range troubled {
@@ -93,50 +95,34 @@ func (c *checker) checkMachines(context.Context) {
 	}
 }
 
-// ledger plays the allocation through for the machines that have no port yet.
-type ledger struct {
-	taken        map[uint16]bool
-	reservations allocator.Reservations
-}
+func newLedger(cfg config.Config, taken *snapshot.Snapshot, subjects []subject) *allocator.Ledger {
+	ledger := allocator.NewOffline(cfg, xslices.Map(subjects, func(s subject) allocator.Machine { return s.facts })...)
 
-func (c *checker) newLedger(subjects []subject) ledger {
-	l := ledger{taken: map[uint16]bool{}, reservations: allocator.Reservations{Rules: c.opts.Config.Value.Expose}}
-
-	// Also those of machines that are gone, and of orphans: they are not free until they are released.
-	for _, machine := range c.inventory.Machines() {
+	// Also the ports of machines that are gone, and of orphans: they are not free until they are released.
+	for _, machine := range taken.Machines() {
 		if claim, ok := machine.Claim(); ok {
-			l.taken[claim.Port] = true
+			ledger.Hold(machine.ID, claim.Port)
 		}
 
 		for _, claim := range machine.Claims {
-			l.taken[claim.TypedSpec().Port] = true
+			ledger.Hold(machine.ID, claim.TypedSpec().Port)
 		}
 	}
 
-	for _, s := range subjects {
-		reservation := allocator.Reservation{MachineSet: s.facts.MachineSet, Ports: s.selection.Reserved}
-
-		if s.selection.OK() && !reservation.Ports.IsZero() && !slices.Contains(l.reservations.Requested, reservation) {
-			l.reservations.Requested = append(l.reservations.Requested, reservation)
-		}
-	}
-
-	return l
+	return ledger
 }
 
-func (c *checker) checkPools(context.Context) {
+// checkPools plays the allocation through for the machines that have no port yet.
+func (c *checker) checkPools(taken *snapshot.Snapshot) {
 	const name = "pools"
 
-	subjects, ok := c.subjects(name)
+	subjects, ok := c.subjects(name, taken)
 	if !ok {
 		return
 	}
 
-	cfg, l := c.opts.Config.Value, c.newLedger(subjects)
-	choose := func(s subject) (uint16, bool) {
-		return allocator.ChoosePort(allocator.Candidates(cfg, s.selection), s.facts.MachineSet, l.reservations, func(port uint16) bool { return l.taken[port] })
-	}
-
+	cfg := c.opts.Config.Value
+	ledger := newLedger(cfg, taken, subjects)
 	sets, waiting := map[string]subject{}, map[string]int{}
 
 	for _, s := range subjects {
@@ -150,9 +136,7 @@ func (c *checker) checkPools(context.Context) {
 			continue
 		}
 
-		if port, found := choose(s); found {
-			l.taken[port] = true
-		} else {
+		if _, found := ledger.Choose(s.facts, allocator.Candidates(cfg, s.selection), nil); !found {
 			waiting[s.facts.MachineSet]++
 		}
 	}
@@ -161,7 +145,7 @@ func (c *checker) checkPools(context.Context) {
 
 	for _, set := range slices.Sorted(maps.Keys(sets)) {
 		s := sets[set]
-		if _, room := choose(s); room {
+		if len(ledger.Available(set, allocator.Candidates(cfg, s.selection))) > 0 {
 			continue
 		}
 
@@ -177,12 +161,12 @@ func (c *checker) checkPools(context.Context) {
 
 	for _, pool := range slices.Sorted(maps.Keys(cfg.Pools)) {
 		if !troubled[pool] {
-			c.reportCapacity(name, pool, l)
+			c.reportCapacity(name, pool, ledger)
 		}
 	}
 }
 
-func (c *checker) reportCapacity(name, poolName string, l ledger) {
+func (c *checker) reportCapacity(name, poolName string, ledger *allocator.Ledger) {
 	pool := c.opts.Config.Value.Pools[poolName]
 	if pool.Ports.IsZero() {
 		picker := map[resources.PoolType]string{resources.PoolNodePort: "Kubernetes"}[pool.Type]
@@ -192,15 +176,7 @@ func (c *checker) reportCapacity(name, poolName string, l ledger) {
 		return
 	}
 
-	free := pool.Ports.Len()
-
-	for port := range l.taken {
-		if pool.Ports.Contains(port) {
-			free--
-		}
-	}
-
-	if free == 0 {
+	if free := ledger.Unheld(pool.Ports); free == 0 {
 		c.report(warned, name, "%s: all of the ports %s are taken. Widen `ports`.", poolName, pool.Ports)
 	} else {
 		c.report(passed, name, "%s: %d of the ports %s are free once every selected machine has one", poolName, free, pool.Ports)

@@ -9,11 +9,12 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
-	"strings"
 
 	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
 
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/output"
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/report"
+	"github.com/omni-kubespan/omni-kubespan/internal/omni/omniconn"
 	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
 	"github.com/omni-kubespan/omni-kubespan/internal/snapshot"
 	"github.com/omni-kubespan/omni-kubespan/internal/talosconfig"
@@ -22,7 +23,7 @@ import (
 const subnetsCheck = "subnets"
 
 // checkSubnets compares the VMs' addresses with their clusters' subnets, and with Talos's defaults where it cannot see those.
-func (c *checker) checkSubnets(ctx context.Context, hosts hostAddresses) {
+func (c *checker) checkSubnets(ctx context.Context, reader *omniconn.Conn, hosts hostAddresses) {
 	var (
 		unseen   []netip.Addr
 		compared int
@@ -36,7 +37,7 @@ func (c *checker) checkSubnets(ctx context.Context, hosts hostAddresses) {
 	for _, name := range slices.Sorted(maps.Keys(hosts.sets)) {
 		set := hosts.sets[name]
 
-		subnets, seen, err := c.guestSubnets(ctx, set.uuids)
+		subnets, seen, err := guestSubnets(ctx, reader, set.uuids)
 		if err != nil {
 			c.report(failed, subnetsCheck, "failed to read the machine config of %s: %v. Check again, with a longer --timeout if time ran out.", name, err)
 
@@ -63,7 +64,7 @@ func (c *checker) checkSubnets(ctx context.Context, hosts hostAddresses) {
 	}
 
 	why := "there is no machine config yet"
-	if c.reader == nil {
+	if reader == nil {
 		why = "only the operator key can see the clusters' subnets"
 	}
 
@@ -78,23 +79,19 @@ func (c *checker) checkSubnets(ctx context.Context, hosts hostAddresses) {
 }
 
 func (c *checker) reportOverlap(v verdict, subject string, warning report.Warning) {
-	if !c.reportCondition(v, subnetsCheck, subject, warning.Condition) {
-		return
-	}
-
-	for line := range strings.Lines(warning.Patch) {
-		c.print("%22s%s", "", strings.TrimRight(line, "\n"))
+	if c.reportCondition(v, subnetsCheck, subject, warning.Condition) {
+		output.Indent(c.out, 22, warning.Patch)
 	}
 }
 
 // guestSubnets reads the subnets from the first of the machines that has a config.
-func (c *checker) guestSubnets(ctx context.Context, uuids []string) (talosconfig.Subnets, bool, error) {
-	if c.reader == nil {
+func guestSubnets(ctx context.Context, reader *omniconn.Conn, uuids []string) (talosconfig.Subnets, bool, error) {
+	if reader == nil {
 		return talosconfig.Subnets{}, false, nil
 	}
 
 	for _, uuid := range uuids {
-		config, err := omnistate.Find(ctx, c.reader.State, omni.NewRedactedClusterMachineConfig(uuid))
+		config, err := omnistate.Find(ctx, reader.State, omni.NewRedactedClusterMachineConfig(uuid))
 		if err != nil {
 			return talosconfig.Subnets{}, false, err
 		}

@@ -4,30 +4,34 @@
 
 package cleanup
 
-func (s *surveyor) surveyAPIServers() {
-	for _, apiServer := range s.inventory.APIServers() {
-		if !s.coversSet(apiServer.MachineSet) {
+func (p *planner) apiServers() []*group {
+	var groups []*group
+
+	for _, apiServer := range p.snapshot.APIServers() {
+		if !p.coversSet(apiServer.MachineSet) {
 			continue
 		}
 
 		g := &group{title: "API server endpoint of " + apiServer.MachineSet}
 
 		for _, patch := range apiServer.Patches {
-			g.add("delete", "ConfigPatchRequest", patch.Metadata().ID(), tearDown(s.opts.State, patch))
-			s.warn(nil, "the API servers of %s restart, as their certificates lose the endpoint's names.", apiServer.MachineSet)
+			g.add("delete", "ConfigPatchRequest", patch.Metadata().ID(), p.asProvider.tearDown(patch))
+			g.warn(nil, "the API servers of %s restart, as their certificates lose the endpoint's names.", apiServer.MachineSet)
 		}
 
 		if apiServer.Orphaned {
-			s.addGroup(stageAPIServers, s.orphan(g.title, apiServer.Objects))
+			groups = append(groups, p.orphan(g.title, apiServer.Objects))
 		} else {
-			s.removeObjects(g, apiServer.Objects)
+			p.removeObjects(g, apiServer.Objects)
 		}
 
 		if apiServer.Endpoint != nil {
-			s.expectService(apiServer.Endpoint.TypedSpec().Service, apiServer.Objects, len(apiServer.Patches) > 0)
-			g.add("delete", "APIServerEndpoint", apiServer.MachineSet, remove(s.opts.State, apiServer.Endpoint))
+			p.expectService(g, apiServer.Endpoint.TypedSpec().Service, apiServer.Objects, len(apiServer.Patches) > 0)
+			g.add("delete", "APIServerEndpoint", apiServer.MachineSet, p.asProvider.remove(apiServer.Endpoint))
 		}
 
-		s.addGroup(stageAPIServers, g)
+		groups = append(groups, g)
 	}
+
+	return groups
 }

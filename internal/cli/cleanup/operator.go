@@ -24,60 +24,57 @@ import (
 // leftBehind is what the Omni UI says of a patch that we leave.
 const leftBehind = "Keeps KubeSpan on. Left by omni-kubespan cleanup, and yours to edit or delete."
 
-func (s *surveyor) surveyClusters() {
-	for _, id := range slices.Sorted(maps.Keys(s.operator.Patches)) {
-		patch := s.operator.Patches[id]
+func (p *planner) clusters() []*group {
+	var groups []*group
+
+	for _, id := range slices.Sorted(maps.Keys(p.operator.Patches)) {
+		patch := p.operator.Patches[id]
 		name := snapshot.Label(patch, omni.LabelCluster)
 
-		if patch.Metadata().Owner() != s.opts.Provider.ClusterPatchOwner() || !s.coversCluster(name) {
+		if patch.Metadata().Owner() != p.opts.provider.ClusterPatchOwner() || !p.coversCluster(name) {
 			continue
 		}
 
 		g := &group{title: "cluster " + name}
+		cluster := p.operator.Clusters[name]
 
-		switch cluster := s.operator.Clusters[name]; {
+		switch set, stays := p.setThatStays(name); {
+		case stays:
+			g.warn(nil, "the patch of the cluster %s stays and keeps KubeSpan on, as its set %s is still exposed.", name, set)
 		case cluster == nil || cluster.Metadata().Phase() != resource.PhaseRunning || patch.Metadata().Phase() != resource.PhaseRunning:
-			g.add("delete", "ConfigPatch", id, tearDown(s.opts.Operator, patch))
-		case s.opts.DisableKubeSpan:
-			g.add("delete", "ConfigPatch", id, tearDown(s.opts.Operator, patch))
-			s.warn(nil, "KubeSpan goes off in the whole cluster %s, unless another patch enables it.", name)
+			g.add("delete", "ConfigPatch", id, p.asOperator.tearDown(patch))
+		case p.opts.disableKubeSpan:
+			g.add("delete", "ConfigPatch", id, p.asOperator.tearDown(patch))
+			g.warn(nil, "KubeSpan goes off in the whole cluster %s, unless another patch enables it.", name)
 		default:
-			g.add("disown", "ConfigPatch", id, disown(s.opts.Operator, patch))
-			s.warn(omnistate.PatchData(patch), "the patch %s stays, without an owner, and keeps KubeSpan on in the cluster %s. "+
+			g.add("disown", "ConfigPatch", id, disown(p.opts.operator, patch))
+			g.warn(omnistate.PatchData(patch), "the patch %s stays, without an owner, and keeps KubeSpan on in the cluster %s. "+
 				"The next `omnictl cluster template sync` deletes it, unless you add it to the cluster's patches in the template:", id, name)
 		}
 
-		s.addGroup(stageClusters, g)
+		groups = append(groups, g)
 	}
+
+	return groups
 }
 
-// coversCluster reports whether the cluster's patch is to be given up, which it is not while machines that stay depend on it.
-func (s *surveyor) coversCluster(name string) bool {
-	if s.opts.Cluster != "" && s.opts.Cluster != name {
-		return false
-	}
+func (p *planner) coversCluster(name string) bool {
+	return (p.opts.cluster == "" || p.opts.cluster == name) && (p.opts.machineSet == "" || slices.Contains(p.clustersOf(p.opts.machineSet), name))
+}
 
-	if s.opts.MachineSet == "" {
-		return true
-	}
-
-	if !slices.Contains(s.clustersOf(s.opts.MachineSet), name) {
-		return false
-	}
-
-	for _, machine := range s.inventory.Machines() {
-		if set := machine.MachineSet(); machine.Recorded() && set != s.opts.MachineSet && s.clusterOf(machine) == name {
-			s.warn(nil, "the patch of the cluster %s stays and keeps KubeSpan on, as its set %s is still exposed.", name, set)
-
-			return false
+// setThatStays returns a set whose machines go on depending on the cluster's patch.
+func (p *planner) setThatStays(cluster string) (string, bool) {
+	for _, machine := range p.snapshot.Machines() {
+		if machine.Recorded() && p.clusterOf(machine) == cluster && !p.covers(machine) {
+			return machine.MachineSet(), true
 		}
 	}
 
-	return true
+	return "", false
 }
 
 // disown takes the owner off in one write, so that there is no moment without the patch.
-func disown(st state.State, patch *omni.ConfigPatch) func(context.Context) error {
+func disown(st state.State, patch *omni.ConfigPatch) action {
 	return func(ctx context.Context) error {
 		md := patch.Metadata().Copy()
 
@@ -99,9 +96,9 @@ func disown(st state.State, patch *omni.ConfigPatch) func(context.Context) error
 
 // keepKubeSpan leaves the machine an unowned patch with what its own said of KubeSpan.
 // It is for that machine alone: one for the cluster would reach machines that may have the other form.
-func (s *surveyor) keepKubeSpan(g *group, m *snapshot.Machine, own talosconfig.Patch) {
+func (p *planner) keepKubeSpan(g *group, m *snapshot.Machine, own talosconfig.Patch) {
 	kept := talosconfig.Patch{Form: own.Form, Enable: true, MTU: own.MTU}
-	patch := omni.NewConfigPatch("100-kubespan-machine-" + m.ID)
+	patch := omni.NewConfigPatch(resources.ClusterPatchID("machine-" + m.ID))
 
 	var data []byte
 
@@ -119,7 +116,7 @@ func (s *surveyor) keepKubeSpan(g *group, m *snapshot.Machine, own talosconfig.P
 		err = patch.TypedSpec().Value.SetUncompressedData(data)
 	}
 
-	existing := s.operator.Patches[patch.Metadata().ID()]
+	existing := p.operator.Patches[patch.Metadata().ID()]
 
 	switch {
 	case err != nil:
@@ -130,51 +127,31 @@ func (s *surveyor) keepKubeSpan(g *group, m *snapshot.Machine, own talosconfig.P
 		patch.Metadata().Annotations().Set(omni.ConfigPatchName, "KubeSpan")
 		patch.Metadata().Annotations().Set(omni.ConfigPatchDescription, leftBehind)
 
-		g.add("create", "ConfigPatch", patch.Metadata().ID(), func(ctx context.Context) error { return s.opts.Operator.Create(ctx, patch) })
+		g.add("create", "ConfigPatch", patch.Metadata().ID(), func(ctx context.Context) error { return p.opts.operator.Create(ctx, patch) })
 	case !kept.Matches(omnistate.PatchData(existing)) || snapshot.Label(existing, omni.LabelMachine) != m.UUID() ||
 		existing.Metadata().Phase() != resource.PhaseRunning:
 		err = fmt.Errorf("the ConfigPatch %s is in the way", patch.Metadata().ID())
 	}
 
 	if err != nil {
-		s.refuse("no patch can be left that keeps KubeSpan on for %s: %v. Enable it in a patch of yours, then give --disable-kubespan.", m.ID, err)
+		g.refuse("no patch can be left that keeps KubeSpan on for %s: %v. Enable it in a patch of yours, then give --disable-kubespan.", m.ID, err)
 
 		return
 	}
 
-	s.warn(data, "each machine of %s is left a patch of its own that keeps KubeSpan on. "+
+	g.warn(data, "each machine of %s is left a patch of its own that keeps KubeSpan on. "+
 		"A machine that replaces one gets none, unless you add this to the cluster's patches:", m.MachineSet())
 }
 
 // removeLabels leaves the users' labels in the same resource alone.
-func (s *surveyor) removeLabels(g *group, uuid resource.ID) {
-	labels := s.operator.Labels[uuid]
-	if labels == nil {
-		return
-	}
-
-	delete(s.operator.Labels, uuid)
-
+func (p *planner) removeLabels(g *group, labels *omni.MachineLabels) {
+	uuid := labels.Metadata().ID()
 	without := labels.DeepCopy()
 
-	switch changed, empty := s.opts.Provider.RemoveMachineLabels(without.Metadata()); {
+	switch changed, empty := p.opts.provider.RemoveMachineLabels(without.Metadata()); {
 	case empty:
-		g.add("delete", "MachineLabels", uuid, tearDown(s.opts.Operator, labels))
+		g.add("delete", "MachineLabels", uuid, p.asOperator.tearDown(labels))
 	case changed && labels.Metadata().Phase() == resource.PhaseRunning:
-		g.add("unlabel", "MachineLabels", uuid, func(ctx context.Context) error { return ignoreNotFound(s.opts.Operator.Update(ctx, without)) })
-	}
-}
-
-// surveyStrayLabels covers the machines that nothing else leads to any more.
-func (s *surveyor) surveyStrayLabels() {
-	if s.opts.narrowed() {
-		return
-	}
-
-	for _, uuid := range slices.Sorted(maps.Keys(s.operator.Labels)) {
-		g := &group{title: "machine " + uuid + " (only its labels are left)"}
-
-		s.removeLabels(g, uuid)
-		s.addGroup(stageMachines, g)
+		g.add("unlabel", "MachineLabels", uuid, func(ctx context.Context) error { return ignoreNotFound(p.opts.operator.Update(ctx, without)) })
 	}
 }

@@ -18,42 +18,88 @@ import (
 	"github.com/omni-kubespan/omni-kubespan/internal/kube"
 	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
 	"github.com/omni-kubespan/omni-kubespan/internal/service"
+	"github.com/omni-kubespan/omni-kubespan/internal/snapshot"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
-// remove returns the step that removes a resource which only we write.
-func remove(st state.State, res resource.Resource) func(context.Context) error {
-	return func(ctx context.Context) error { return destroy(ctx, st, res.Metadata(), res.Metadata().Owner()) }
+var errCameBack = errors.New("it has come back, so a controller is running: stop it")
+
+// remover removes, with one key, what its mirror has shown.
+type remover struct {
+	state  state.State
+	mirror *snapshot.Mirror
 }
 
-// tearDown returns the step that removes one of Omni's resources, if it is still the version that was judged safe to remove.
-// Destroy checks no version, and COSI's Teardown would take whichever Omni's lagging cache has.
-func tearDown(st state.State, res resource.Resource) func(context.Context) error {
+func newRemover(ctx context.Context, st state.State) remover {
+	return remover{state: st, mirror: snapshot.NewMirror(ctx, st)}
+}
+
+// remove is for a resource which only we write. Only the answer to a Destroy tells that it is gone: Omni's reads lag.
+func (r remover) remove(res resource.Resource) action {
 	return func(ctx context.Context) error {
+		return retry(ctx, func() error {
+			err := ignoreNotFound(r.state.Destroy(ctx, res.Metadata(), state.WithDestroyOwner(res.Metadata().Owner())))
+			if omnistate.IsRace(err) {
+				return waitingError{fmt.Errorf("it is still held by Omni: %w", err)}
+			}
+
+			return err
+		})
+	}
+}
+
+// tearDown removes one of Omni's resources, if it is still the version that was judged safe to remove.
+// Destroy checks no version, and COSI's Teardown would take whichever Omni's lagging cache has.
+func (r remover) tearDown(listed resource.Resource) action {
+	return func(ctx context.Context) error {
+		res := listed.DeepCopy()
+
 		if md := res.Metadata(); md.Phase() == resource.PhaseRunning {
 			md.SetPhase(resource.PhaseTearingDown)
 
-			if err := ignoreNotFound(st.Update(ctx, res, state.WithUpdateOwner(md.Owner()))); omnistate.IsRace(err) {
+			if err := ignoreNotFound(r.state.Update(ctx, res, state.WithUpdateOwner(md.Owner()))); omnistate.IsRace(err) {
 				return fmt.Errorf("it has changed since it was listed; if a controller is running, stop it: %w", err)
 			} else if err != nil {
 				return err
 			}
 		}
 
-		return remove(st, res)(ctx)
+		if err := r.awaitFinalizers(ctx, res.Metadata()); err != nil {
+			return err
+		}
+
+		return r.remove(res)(ctx)
 	}
 }
 
-// destroy tries until the finalizers are gone. Only its answer tells that a resource is gone: Omni's reads lag.
-func destroy(ctx context.Context, st state.State, ptr resource.Pointer, owner string) error {
-	return retry(ctx, func() error {
-		err := ignoreNotFound(st.Destroy(ctx, ptr, state.WithDestroyOwner(owner)))
-		if omnistate.IsRace(err) {
-			return waitingError{fmt.Errorf("it is still held by Omni: %w", err)}
+// awaitFinalizers spares Omni the calls that it would refuse.
+func (r remover) awaitFinalizers(ctx context.Context, ptr resource.Pointer) error {
+	for {
+		changed := r.mirror.Changed()
+
+		latest, err := r.mirror.Latest(ptr)
+		if err != nil || latest == nil || latest.Metadata().Finalizers().Empty() {
+			return err
+		}
+
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return fmt.Errorf("it is still held by Omni: its finalizers are %v", *latest.Metadata().Finalizers())
+		}
+	}
+}
+
+// proveNoPatchRequest precedes freeing the port of a machine that had none when it was listed.
+func (r remover) proveNoPatchRequest(id resource.ID) action {
+	return func(ctx context.Context) error {
+		exists, err := snapshot.HasPatchRequest(ctx, r.state, id)
+		if exists {
+			return errCameBack
 		}
 
 		return err
-	})
+	}
 }
 
 type objects[T metav1.Object] interface {
@@ -61,11 +107,11 @@ type objects[T metav1.Object] interface {
 	Delete(context.Context, T) (bool, error)
 }
 
-// removeObject returns the step that deletes a Kubernetes object for as long as it is ours, and ends once it is gone.
+// removeObject deletes a Kubernetes object for as long as it is ours, and ends once it is gone.
 func removeObject[T interface {
 	metav1.Object
 	comparable
-}](api objects[T], provider resources.Provider, listed T) func(context.Context) error {
+}](api objects[T], provider resources.Provider, listed T) action {
 	return func(ctx context.Context) error {
 		return retry(ctx, func() error {
 			var none T
@@ -76,7 +122,7 @@ func removeObject[T interface {
 			case err != nil || current == none:
 				return err
 			case current.GetUID() != listed.GetUID():
-				return errors.New("it has come back, so a controller is running: stop it")
+				return errCameBack
 			case !service.Owns(provider, current):
 				return nil
 			}

@@ -23,38 +23,42 @@ import (
 // A running controller would expose each machine again, perhaps on another port. Three things give one away:
 // its Lease, its undoing of a harmless edit, and what comes back after the removal.
 
-func (s *surveyor) surveyLease(ctx context.Context) error {
-	cluster, name := s.opts.Kubernetes, kube.LeaseName(s.opts.Provider)
+func planLease(ctx context.Context, opts options) (*group, error) {
+	g := &group{title: "leader election"}
+
+	cluster, name := opts.kubernetes, kube.LeaseName(opts.provider)
+	if cluster == nil {
+		return g, nil
+	}
 
 	// Credentials that were made for a controller without --leader-elect may not read Leases, and then it has none.
 	lease, err := cluster.Leases.Get(ctx, name)
 
 	switch {
 	case apierrors.IsForbidden(err) || (err == nil && lease == nil):
-		return nil
+		return g, nil
 	case err != nil:
-		return fmt.Errorf("failed to read the Lease %s: %w", name, err)
+		return nil, fmt.Errorf("failed to read the Lease %s: %w", name, err)
 	case isHeld(lease):
-		s.refuse("a controller is running: %s holds the Lease %s. Stop all its replicas; after a crash, wait %d seconds.",
+		g.refuse("a controller is running: %s holds the Lease %s. Stop all its replicas; after a crash, wait %d seconds.",
 			*lease.Spec.HolderIdentity, name, *lease.Spec.LeaseDurationSeconds)
 	}
 
-	if s.opts.narrowed() {
-		return nil
+	if opts.narrowed() {
+		return g, nil
 	}
 
 	allowed, err := cluster.Allowed(ctx, kube.Permissions(kube.FeatureLease)[0], "delete", name)
 	if err != nil {
-		return fmt.Errorf("failed to ask whether the Lease %s may be deleted: %w", name, err)
+		return nil, fmt.Errorf("failed to ask whether the Lease %s may be deleted: %w", name, err)
 	}
 
 	if !allowed {
-		s.warn(nil, "these credentials may not delete the Lease: run `kubectl delete lease --namespace %s %s`.", cluster.Namespace(), name)
+		g.warn(nil, "these credentials may not delete the Lease: run `kubectl delete lease --namespace %s %s`.", cluster.Namespace(), name)
 
-		return nil
+		return g, nil
 	}
 
-	g := &group{title: "leader election"}
 	g.add("delete", "Lease", name, func(ctx context.Context) error {
 		_, err := cluster.Leases.Delete(ctx, lease)
 		if kube.IsRace(err) {
@@ -64,9 +68,7 @@ func (s *surveyor) surveyLease(ctx context.Context) error {
 		return err
 	})
 
-	s.addGroup(stageLease, g)
-
-	return nil
+	return g, nil
 }
 
 func isHeld(lease *coordinationv1.Lease) bool {
@@ -79,29 +81,30 @@ func isHeld(lease *coordinationv1.Lease) bool {
 var errRunning = errors.New("a controller is running, so nothing was removed: stop it first")
 
 // probe adds a warning to one exposure, which a running controller takes off again. No other controller acts on a warning.
-func (p *Plan) probe(ctx context.Context) error {
-	if p.canary == nil {
+func probe(ctx context.Context, opts options, listed *resources.KubeSpanExposure) error {
+	if listed == nil {
 		return nil
 	}
 
-	ctx, cancel := context.WithTimeout(ctx, p.opts.Timeout+p.opts.QuietPeriod)
+	ctx, cancel := context.WithTimeout(ctx, opts.timeout+opts.quietPeriod)
 	defer cancel()
 
 	mark := resources.ReasonNoLongerSelected.Because("`omni-kubespan cleanup` has begun; a running controller takes this warning off")
-	spec, md := p.canary.TypedSpec(), p.canary.Metadata()
+	canary := listed.DeepCopy().(*resources.KubeSpanExposure) //nolint:errcheck,forcetypeassert // a copy has the same type
+	spec, md := canary.TypedSpec(), canary.Metadata()
 	spec.Warnings = append(slices.DeleteFunc(spec.Warnings, func(warning resources.Condition) bool { return warning.Message == mark.Message }), mark)
 
-	if err := p.writeCanary(ctx); err != nil {
+	if err := writeCanary(ctx, opts.omni, canary); err != nil {
 		return err
 	}
 
 	events := make(chan state.Event)
 
-	if err := p.opts.State.Watch(ctx, md, events); err != nil {
+	if err := opts.omni.Watch(ctx, md, events); err != nil {
 		return fmt.Errorf("failed to watch the exposure %s, so nothing was removed: %w", md.ID(), err)
 	}
 
-	for quiet := time.After(p.opts.QuietPeriod); ; {
+	for quiet := time.After(opts.quietPeriod); ; {
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
@@ -109,7 +112,7 @@ func (p *Plan) probe(ctx context.Context) error {
 			// The exposure may be one that stays.
 			spec.Warnings = spec.Warnings[:len(spec.Warnings)-1]
 
-			return p.writeCanary(ctx)
+			return writeCanary(ctx, opts.omni, canary)
 		case event := <-events:
 			if event.Type == state.Errored {
 				return fmt.Errorf("failed to watch the exposure %s, so nothing was removed: %w", md.ID(), event.Error)
@@ -123,10 +126,10 @@ func (p *Plan) probe(ctx context.Context) error {
 	}
 }
 
-func (p *Plan) writeCanary(ctx context.Context) error {
-	md := p.canary.Metadata()
+func writeCanary(ctx context.Context, st state.State, canary *resources.KubeSpanExposure) error {
+	md := canary.Metadata()
 
-	switch err := p.opts.State.Update(ctx, p.canary, state.WithUpdateOwner(md.Owner())); {
+	switch err := st.Update(ctx, canary, state.WithUpdateOwner(md.Owner())); {
 	case omnistate.IsRace(err):
 		return errRunning
 	case err != nil:
@@ -137,23 +140,21 @@ func (p *Plan) writeCanary(ctx context.Context) error {
 }
 
 // verify looks again, for a controller that was slow or has only just started.
-func (p *Plan) verify(ctx context.Context) error {
+func verify(ctx context.Context, opts options) error {
 	select {
 	case <-ctx.Done():
 		return ctx.Err()
-	case <-time.After(p.opts.QuietPeriod):
+	case <-time.After(opts.quietPeriod):
 	}
 
-	again, err := Survey(ctx, p.opts)
+	again, err := newPlan(ctx, opts)
 	if err != nil {
 		return fmt.Errorf("all was removed, but the check that it stays so failed: %w", err)
 	}
 
-	for _, stage := range again.stages {
-		for _, g := range stage {
-			if g.changes() > 0 {
-				return fmt.Errorf("%s has come back, so a controller is running: stop it, and run the same command again", g.title)
-			}
+	for _, g := range again.groups() {
+		if g.changes() > 0 {
+			return fmt.Errorf("%s has come back, so a controller is running: stop it, and run the same command again", g.title)
 		}
 	}
 

@@ -2,7 +2,7 @@
 // License, v. 2.0. If a copy of the MPL was not distributed with this
 // file, You can obtain one at http://mozilla.org/MPL/2.0/.
 
-package cleanup_test
+package cleanup
 
 import (
 	"strings"
@@ -18,7 +18,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/omni-kubespan/omni-kubespan/internal/cli/cleanup"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
@@ -73,17 +72,17 @@ func (f fixture) machine(id, set, cluster, text string) {
 	}
 }
 
-// survey returns the listing of a plan that is not refused, with single spaces.
-func (f fixture) survey(opts cleanup.Options) string {
-	opts.State, opts.Operator, opts.Provider, opts.Timeout = f.state, f.state, provider, time.Minute
+// list returns the listing of a plan that is not refused, with single spaces.
+func (f fixture) list(opts options) string {
+	opts.omni, opts.operator, opts.provider, opts.timeout = f.state, f.state, provider, time.Minute
 
-	plan, err := cleanup.Survey(f.t.Context(), opts)
+	plan, err := newPlan(f.t.Context(), opts)
 	require.NoError(f.t, err)
 
 	var out strings.Builder
 
-	plan.Print(&out)
-	require.False(f.t, plan.Refused(), out.String())
+	plan.print(&out)
+	require.Empty(f.t, plan.refusals, out.String())
 
 	return strings.Join(strings.Fields(out.String()), " ")
 }
@@ -94,7 +93,7 @@ func TestKubeSpanIsKeptEvenWhereTheClustersPatchEnablesIt(t *testing.T) {
 	f := newFixture(t)
 	f.machine("a", "prod-control-planes", "prod", legacyOn)
 
-	assert.Contains(t, f.survey(cleanup.Options{}), "create ConfigPatch 100-kubespan-machine-a delete ConfigPatchRequest")
+	assert.Contains(t, f.list(options{}), "create ConfigPatch 100-kubespan-machine-a delete ConfigPatchRequest")
 }
 
 func TestKubeSpanIsKeptOnAnUpgradedMachine(t *testing.T) {
@@ -103,7 +102,7 @@ func TestKubeSpanIsKeptOnAnUpgradedMachine(t *testing.T) {
 	f := newFixture(t)
 	f.machine("a", "prod-control-planes", "prod", documentOn)
 
-	out := f.survey(cleanup.Options{})
+	out := f.list(options{})
 	assert.Contains(t, out, "create ConfigPatch 100-kubespan-machine-a")
 	assert.Contains(t, out, "kind: KubeSpanConfig")
 }
@@ -118,7 +117,7 @@ func TestMachinesOfAHandMadeSetCountAsTheirClusters(t *testing.T) {
 	f.machine("d", "shared", "dev", "")
 	f.create(resources.NewAPIServerEndpoint(provider, "shared"), "", nil)
 
-	out := f.survey(cleanup.Options{Cluster: "prod"})
+	out := f.list(options{cluster: "prod"})
 
 	for _, id := range []string{"a", "b", "c"} {
 		assert.Contains(t, out, "delete KubeSpanExposure "+id)
@@ -128,7 +127,7 @@ func TestMachinesOfAHandMadeSetCountAsTheirClusters(t *testing.T) {
 	assert.NotContains(t, out, "APIServerEndpoint", "it also serves dev")
 
 	for _, set := range []string{"prod-control-planes", "spares"} {
-		out = f.survey(cleanup.Options{MachineSet: set, DisableKubeSpan: true})
+		out = f.list(options{machineSet: set, disableKubeSpan: true})
 		assert.Contains(t, out, "is still exposed", set)
 		assert.NotContains(t, out, resources.ClusterPatchID("prod"), set)
 	}

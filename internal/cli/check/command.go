@@ -2,7 +2,8 @@
 // License, v. 2.0. If a copy of the MPL was not distributed with this
 // file, You can obtain one at http://mozilla.org/MPL/2.0/.
 
-package cli
+// Package check is the command that finds, before or beside a running controller, what would keep it from working. It writes nothing.
+package check
 
 import (
 	"errors"
@@ -11,21 +12,21 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
-	"github.com/omni-kubespan/omni-kubespan/internal/cli/check"
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/flags"
 	"github.com/omni-kubespan/omni-kubespan/internal/kube"
 	"github.com/omni-kubespan/omni-kubespan/internal/omni/omniconn"
 )
 
-type checkFlags struct {
+type command struct {
 	omni   flags.Omni
 	kube   flags.Kube
 	config flags.Config
-	opts   check.Options
+	opts   options
 }
 
-func newCheckCommand() *cobra.Command {
-	var f checkFlags
+// Command returns `check`.
+func Command() *cobra.Command {
+	var f command
 
 	cmd := &cobra.Command{
 		Use:   "check",
@@ -54,7 +55,7 @@ A cluster's subnets can be seen only with the operator key; without it, Talos's 
 	return cmd
 }
 
-func (f *checkFlags) run(cmd *cobra.Command) error {
+func (f *command) run(cmd *cobra.Command) error {
 	opts := f.opts
 	if opts.Timeout <= 0 {
 		return errors.New("--timeout must be above zero, such as 30s")
@@ -63,7 +64,7 @@ func (f *checkFlags) run(cmd *cobra.Command) error {
 	opts.Config.Value, opts.Config.Err = f.config.Load()
 
 	omni, err := f.omni.Options()
-	opts.Endpoint = check.Loaded[string]{Value: omni.Endpoint, Err: err}
+	opts.Endpoint = loaded[string]{Value: omni.Endpoint, Err: err}
 
 	key, err := f.omni.LoadKey()
 	opts.Provider, opts.Omni.Err = f.omni.Provider(key)
@@ -88,7 +89,7 @@ func (f *checkFlags) run(cmd *cobra.Command) error {
 		opts.Kubernetes.Value, opts.Kubernetes.Err = kube.NewInspector(cluster, f.kube.Namespace)
 	}
 
-	if !check.Run(cmd.Context(), opts, cmd.OutOrStdout()) {
+	if !runChecks(cmd.Context(), opts, cmd.OutOrStdout()) {
 		return flags.ExitCodeError(1)
 	}
 

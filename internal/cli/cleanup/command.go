@@ -2,7 +2,11 @@
 // License, v. 2.0. If a copy of the MPL was not distributed with this
 // file, You can obtain one at http://mozilla.org/MPL/2.0/.
 
-package cli
+// Package cleanup is the command that removes what omni-kubespan has made, for machines that may well be alive.
+//
+// It keeps no record of its own. Each run works out its steps from what is left, and what leads to the rest goes last,
+// so a run that was cut short is finished by the next.
+package cleanup
 
 import (
 	"cmp"
@@ -14,22 +18,22 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/omni-kubespan/omni-kubespan/internal/cli/check"
-	"github.com/omni-kubespan/omni-kubespan/internal/cli/cleanup"
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/flags"
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/output"
 	"github.com/omni-kubespan/omni-kubespan/internal/omni/omniconn"
+	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
 )
 
-type cleanupFlags struct {
+type command struct {
 	omni flags.Omni
 	kube flags.Kube
-	opts cleanup.Options
+	opts options
 	yes  bool
 }
 
-func newCleanupCommand() *cobra.Command {
-	var f cleanupFlags
+// Command returns `cleanup`.
+func Command() *cobra.Command {
+	var f command
 
 	cmd := &cobra.Command{
 		Use:   "cleanup",
@@ -53,38 +57,38 @@ remove a patch that enables KubeSpan. The Services of an External pool are never
 	f.omni.RegisterOperator(set)
 	f.kube.Register(set)
 	set.BoolVar(&f.yes, "yes", false, "remove what is listed")
-	set.StringVar(&f.opts.MachineSet, "machine-set", "", "only this machine set, by its exact `name`")
-	set.StringVar(&f.opts.Cluster, "cluster", "", "only this cluster, by its exact `name`; needs the operator key")
-	set.BoolVar(&f.opts.APIServersOnly, "api-server", false, "only the API server endpoints, so that the machines keep their KubeSpan endpoints")
-	set.BoolVar(&f.opts.DisableKubeSpan, "disable-kubespan", false, "also remove our patches that enable KubeSpan, and leave none in their place")
-	set.BoolVar(&f.opts.DeleteOrphans, "delete-orphans", false,
+	set.StringVar(&f.opts.machineSet, "machine-set", "", "only this machine set, by its exact `name`")
+	set.StringVar(&f.opts.cluster, "cluster", "", "only this cluster, by its exact `name`; needs the operator key")
+	set.BoolVar(&f.opts.apiServersOnly, "api-server", false, "only the API server endpoints, so that the machines keep their KubeSpan endpoints")
+	set.BoolVar(&f.opts.disableKubeSpan, "disable-kubespan", false, "also remove our patches that enable KubeSpan, and leave none in their place")
+	set.BoolVar(&f.opts.deleteOrphans, "delete-orphans", false,
 		"also delete our Services of which this Omni knows nothing; with the wrong Omni, that is all of them")
-	set.DurationVar(&f.opts.Timeout, "timeout", time.Minute, "how long to wait for each step")
-	set.DurationVar(&f.opts.QuietPeriod, "quiet-period", 5*time.Second, "how long to watch for a running controller, before and after the removal")
+	set.DurationVar(&f.opts.timeout, "timeout", time.Minute, "how long to wait for each step")
+	set.DurationVar(&f.opts.quietPeriod, "quiet-period", 5*time.Second, "how long to watch for a running controller, before and after the removal")
 
 	return cmd
 }
 
-func (f *cleanupFlags) validate(cmd *cobra.Command) error {
+func (f *command) validate(cmd *cobra.Command) error {
 	// An unset shell variable must not widen the removal to everything.
-	for name, value := range map[string]*string{"machine-set": &f.opts.MachineSet, "cluster": &f.opts.Cluster} {
+	for name, value := range map[string]*string{"machine-set": &f.opts.machineSet, "cluster": &f.opts.cluster} {
 		if *value = strings.TrimSpace(*value); *value == "" && cmd.Flags().Changed(name) {
 			return fmt.Errorf("--%s is empty: give a name, or leave the flag out to mean all", name)
 		}
 	}
 
-	if f.opts.APIServersOnly && f.opts.DisableKubeSpan {
+	if f.opts.apiServersOnly && f.opts.disableKubeSpan {
 		return errors.New("--api-server leaves KubeSpan alone, and --disable-kubespan does not: leave one out")
 	}
 
-	if f.opts.Timeout <= 0 || f.opts.QuietPeriod <= 0 {
+	if f.opts.timeout <= 0 || f.opts.quietPeriod <= 0 {
 		return errors.New("--timeout and --quiet-period must be above zero, such as 30s")
 	}
 
 	return nil
 }
 
-func (f *cleanupFlags) run(cmd *cobra.Command) error {
+func (f *command) run(cmd *cobra.Command) error {
 	err := f.validate(cmd)
 	if err != nil {
 		return err
@@ -97,15 +101,15 @@ func (f *cleanupFlags) run(cmd *cobra.Command) error {
 
 	defer conn.Close()
 
-	if f.opts.Provider, err = f.omni.Provider(conn.Key()); err != nil {
+	if f.opts.provider, err = f.omni.Provider(conn.Key()); err != nil {
 		return err
 	}
 
-	f.opts.State = conn.State
+	f.opts.omni = conn.State
 
 	if _, isProviderKey := conn.Key().ProviderID(); !isProviderKey && f.yes {
 		return fmt.Errorf("the key of %s can list, but only an infra provider's can remove: "+
-			"have an Admin run `omnictl serviceaccount renew infra-provider:%s`", conn.Key().Name, f.opts.Provider)
+			"have an Admin run `omnictl serviceaccount renew infra-provider:%s`", conn.Key().Name, f.opts.provider)
 	}
 
 	operator, err := f.omni.DialOperator()
@@ -121,7 +125,7 @@ func (f *cleanupFlags) run(cmd *cobra.Command) error {
 		}
 	}
 
-	if f.opts.Kubernetes, err = f.kube.Inspector(false); err != nil {
+	if f.opts.kubernetes, err = f.kube.Inspector(false); err != nil {
 		return err
 	}
 
@@ -129,18 +133,18 @@ func (f *cleanupFlags) run(cmd *cobra.Command) error {
 }
 
 // useOperator finds a key that is too weak before anything is removed, and not half-way.
-func (f *cleanupFlags) useOperator(ctx context.Context, operator *omniconn.Conn) error {
-	f.opts.Operator = operator.State
+func (f *command) useOperator(ctx context.Context, operator *omniconn.Conn) error {
+	f.opts.operator = operator.State
 
 	if !f.yes {
 		return nil
 	}
 
-	ctx, cancel := context.WithTimeout(ctx, f.opts.Timeout)
+	ctx, cancel := context.WithTimeout(ctx, f.opts.timeout)
 	defer cancel()
 
-	role, err := check.Role(ctx, operator.State)
-	if err == nil && !check.CanOperate(role) {
+	role, err := omnistate.ReadRole(ctx, operator.State)
+	if err == nil && !role.CanOperate() {
 		err = fmt.Errorf("its role is %s, and it needs Operator", role)
 	}
 
@@ -151,42 +155,42 @@ func (f *cleanupFlags) useOperator(ctx context.Context, operator *omniconn.Conn)
 	return nil
 }
 
-func (f *cleanupFlags) clean(cmd *cobra.Command, endpoint string) error {
+func (f *command) clean(cmd *cobra.Command, endpoint string) error {
 	out := cmd.OutOrStdout()
-	say := func(format string, args ...any) { fmt.Fprintln(out, output.Printable(fmt.Sprintf(format, args...))) } //nolint:errcheck
+	say := func(format string, args ...any) { output.Line(out, format, args...) }
 
-	say("Omni:       %s, provider %s", endpoint, f.opts.Provider)
+	say("Omni:       %s, provider %s", endpoint, f.opts.provider)
 
-	if cluster := f.opts.Kubernetes; cluster != nil {
+	if cluster := f.opts.kubernetes; cluster != nil {
 		say("Kubernetes: %s, namespace %s", cluster.Host(), cluster.Namespace())
 	} else {
 		say("Kubernetes: none given, so no Service is looked for")
 	}
 
-	plan, err := cleanup.Survey(cmd.Context(), f.opts)
+	plan, err := newPlan(cmd.Context(), f.opts)
 	if err != nil {
 		return err
 	}
 
-	plan.Print(out)
+	plan.print(out)
 
-	switch narrowedTo := cmp.Or(f.opts.MachineSet, f.opts.Cluster); {
-	case plan.Refused() && !f.yes:
+	switch narrowedTo := cmp.Or(f.opts.machineSet, f.opts.cluster); {
+	case len(plan.refusals) > 0 && !f.yes:
 		say("Nothing was changed, and with --yes it would be refused.")
-	case plan.Refused():
-		return plan.Execute(cmd.Context(), out)
-	case plan.Changes() == 0 && narrowedTo != "":
+	case len(plan.refusals) > 0:
+		return errors.New("refused, so nothing was removed")
+	case plan.changes() == 0 && narrowedTo != "":
 		say("Nothing to remove for %q. The name must be exact: list without it to see all.", narrowedTo)
-	case plan.Changes() == 0:
+	case plan.changes() == 0:
 		say("Nothing to remove.")
 	case !f.yes:
-		say("Nothing was changed. Add --yes to make these %d changes.", plan.Changes())
+		say("Nothing was changed. Add --yes to make these %d changes.", plan.changes())
 	default:
-		if err = plan.Execute(cmd.Context(), out); err != nil {
+		if err = plan.execute(cmd.Context(), f.opts, out, cmd.ErrOrStderr()); err != nil {
 			return err
 		}
 
-		say("Made %d changes.", plan.Changes())
+		say("Made %d changes.", plan.changes())
 	}
 
 	return nil
