@@ -5,31 +5,37 @@
 package controllers
 
 import (
+	"cmp"
 	"context"
-	"fmt"
+	"errors"
 	"time"
 
 	"github.com/cosi-project/runtime/pkg/controller"
 	"github.com/cosi-project/runtime/pkg/resource"
+	"github.com/cosi-project/runtime/pkg/safe"
 	"github.com/cosi-project/runtime/pkg/state"
-	"github.com/cosi-project/runtime/pkg/state/owned"
 	"github.com/siderolabs/gen/optional"
 	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
 	"go.uber.org/zap"
 
+	"github.com/omni-kubespan/omni-kubespan/config"
 	"github.com/omni-kubespan/omni-kubespan/internal/kubespan"
 	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
-	"github.com/omni-kubespan/omni-kubespan/internal/wake"
+	"github.com/omni-kubespan/omni-kubespan/internal/throttle"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
 // clusterPatchController keeps the one patch that enables KubeSpan in a whole cluster: workers outside need it as much as our machines.
 // The patch is owned, so that a template sync leaves it alone. So does the cluster's deletion, after which we remove it.
 type clusterPatchController struct {
-	*environment
-
-	view  *kubespan.View
-	waker *wake.Waker
+	provider resources.Provider
+	cfg      config.KubeSpan
+	logger   *zap.Logger
+	// clusters is asked whether a cluster is really gone.
+	clusters omnistate.Reader
+	// patches writes ConfigPatches, through limiter. Their owner names the provider, so they are no output of the runtime's.
+	patches omnistate.Writer
+	limiter *throttle.Limiter
 }
 
 // Name implements controller.QController.
@@ -37,129 +43,118 @@ func (c *clusterPatchController) Name() string {
 	return "omni-kubespan.ClusterPatchController"
 }
 
-// Settings implements controller.QController. The patch's owner names the provider, so it is not written through the runtime.
+// Settings implements controller.QController.
 func (c *clusterPatchController) Settings() controller.QSettings {
-	kind := omni.NewCluster("").Metadata()
-
 	return controller.QSettings{
-		Inputs:      []controller.Input{{Namespace: kind.Namespace(), Type: kind.Type(), Kind: controller.InputQPrimary}, c.waker.Input()},
+		Inputs:      []controller.Input{{Namespace: kubespan.LocalNamespace, Type: kubespan.ClusterSummaryType, Kind: controller.InputQPrimary}},
+		Outputs:     []controller.Output{{Type: kubespan.PatchStatusType, Kind: controller.OutputExclusive}},
 		Concurrency: optional.Some[uint](operatorWorkers),
 	}
 }
 
-// MapInput implements controller.QController.
-func (c *clusterPatchController) MapInput(
-	_ context.Context, _ *zap.Logger, _ controller.QRuntime, md controller.ReducedResourceMetadata,
-) ([]resource.Pointer, error) {
-	return []resource.Pointer{omni.NewCluster(md.ID()).Metadata()}, nil
+// MapInput implements controller.QController. No input is mapped.
+func (c *clusterPatchController) MapInput(context.Context, *zap.Logger, controller.QRuntime, controller.ReducedResourceMetadata) ([]resource.Pointer, error) {
+	return nil, nil
 }
 
 // Reconcile implements controller.QController.
-func (c *clusterPatchController) Reconcile(ctx context.Context, _ *zap.Logger, _ controller.QRuntime, ptr resource.Pointer) error {
-	change, needed := c.view.BeginChange(ptr.ID())
-	if !needed {
-		c.view.EndChange(ptr.ID(), nil)
-
-		return nil
+func (c *clusterPatchController) Reconcile(ctx context.Context, _ *zap.Logger, r controller.QRuntime, ptr resource.Pointer) error {
+	cluster, err := kubespan.SpecOf(ctx, r, kubespan.NewClusterSummary(ptr.ID()))
+	if err != nil {
+		return err
 	}
 
-	written, err := c.write(ctx, ptr.ID(), change)
-
-	if omnistate.IsRace(err) || (err == nil && !written) {
-		c.view.EndChange(ptr.ID(), nil)
-
-		return controller.NewRequeueInterval(time.Second)
+	status, err := kubespan.SpecOf(ctx, r, kubespan.NewPatchStatus(ptr.ID()))
+	if err != nil || status.Changing(cluster) {
+		return err
 	}
 
-	// Until the view has seen the write, machines would decide on a patch that is no more.
-	if err == nil {
-		c.logger.Info("cluster patch changed", zap.String("cluster", ptr.ID()),
-			zap.Bool("exists", !change.Desired.IsEmpty()), zap.String("form", string(change.Desired.Form)))
-
-		select {
-		case <-change.Seen:
-		case <-ctx.Done():
+	write, err := kubespan.ClusterPatchWrite(c.provider, cluster, c.cfg)
+	if err == nil && write.Resource != nil {
+		// After a write the status stands until the summary shows it, and that brings us back.
+		if err = c.write(ctx, r, cluster, status, write); err == nil {
+			return nil
 		}
 	}
 
-	c.view.EndChange(ptr.ID(), err)
+	failure, result := c.outcome(ptr.ID(), status.Failure, err)
 
-	return err
+	return cmp.Or(setPatchStatus(ctx, r, ptr.ID(), kubespan.PatchStatusSpec{Failure: failure}), result)
 }
 
-// write reports false if it has to wait for Omni.
-func (c *clusterPatchController) write(ctx context.Context, cluster resource.ID, change kubespan.Change) (bool, error) {
-	if change.Stored != nil && (change.Desired.IsEmpty() || change.Stored.Metadata().Phase() == resource.PhaseTearingDown) {
-		return c.remove(ctx, cluster, change)
-	}
-
-	data, err := change.Desired.Encode(change.Lowest)
-	if err != nil {
-		return false, err
-	}
-
-	patch := omni.NewConfigPatch(resources.ClusterPatchID(cluster))
-	if change.Stored != nil {
-		*patch.Metadata() = change.Stored.Metadata().Copy()
-	}
-
-	patch.Metadata().Labels().Set(omni.LabelCluster, cluster)
-	patch.Metadata().Labels().Set(resources.LabelOwner, resources.LabelValue(string(c.provider)))
-	patch.Metadata().Annotations().Set(omni.ConfigPatchName, "KubeSpan")
-	patch.Metadata().Annotations().Set(omni.ConfigPatchDescription,
-		fmt.Sprintf("Managed by omni-kubespan, read-only. Enables KubeSpan for the machines of %s and their peers; your own patches win.", c.provider))
-
-	if err = patch.TypedSpec().Value.SetUncompressedData(data); err != nil {
-		return false, err
-	}
-
-	if change.Stored == nil {
-		err = c.writer().Create(ctx, patch)
-	} else {
-		err = c.writer().Update(ctx, patch)
-	}
-
-	if err != nil {
-		return false, fmt.Errorf("failed to write the patch %s: %w", patch.Metadata().ID(), err)
-	}
-
-	return true, nil
-}
-
-func (c *clusterPatchController) remove(ctx context.Context, cluster resource.ID, change kubespan.Change) (bool, error) {
+// write makes the cluster's machines stand still, and then writes, unless one of them has moved first.
+// In that case it returns a requeue.
+func (c *clusterPatchController) write(
+	ctx context.Context, r controller.QRuntime, cluster kubespan.Cluster, status kubespan.PatchStatusSpec, write kubespan.Write,
+) error {
 	// Our watch of clusters may be behind that of patches, if another replica has just served a new cluster.
-	if change.ClusterAbsent {
-		if found, err := omnistate.Find(ctx, c.operator, omni.NewCluster(cluster)); err != nil || found != nil {
-			return false, err
+	if cluster.Phase == kubespan.ClusterAbsent {
+		if found, err := omnistate.Find(ctx, c.clusters, omni.NewCluster(cluster.ID)); err != nil || found != nil {
+			return cmp.Or[error](err, controller.NewRequeueInterval(time.Second))
 		}
 	}
 
-	var err error
+	status.Replacing = cluster.Revision
 
-	switch md := change.Stored.Metadata(); {
-	case md.Finalizers().Empty():
-		err = c.writer().Destroy(ctx, md)
-	case md.Phase() == resource.PhaseRunning:
-		err = startTeardown(ctx, c.operator, change.Stored, state.WithUpdateOwner(md.Owner()))
-	default:
-		return false, nil
+	if err := setPatchStatus(ctx, r, cluster.ID, status); err != nil {
+		return err
 	}
 
-	if err != nil {
-		return false, fmt.Errorf("failed to remove the patch %s: %w", change.Stored.Metadata().ID(), err)
+	if now, err := kubespan.SpecOf(ctx, r, kubespan.NewClusterSummary(cluster.ID)); err != nil || now != cluster {
+		return cmp.Or[error](err, controller.NewRequeueInterval(time.Second))
 	}
 
-	return true, nil
+	if err := apply(ctx, c.patches, write); err != nil {
+		return err
+	}
+
+	desired := kubespan.ClusterPatch(cluster, c.cfg)
+	c.logger.Info("cluster patch changed", zap.String("cluster", cluster.ID), zap.Bool("exists", !desired.IsEmpty()), zap.String("form", string(desired.Form)))
+
+	return nil
 }
 
-func (c *clusterPatchController) writer() *owned.State {
-	return owned.New(c.operator, c.provider.ClusterPatchOwner())
+// outcome returns what the cluster's machines are told of an attempt that wrote nothing, and what the runtime is.
+func (c *clusterPatchController) outcome(cluster resource.ID, before resources.Condition, err error) (resources.Condition, error) {
+	refusal, throttled := errors.AsType[*throttle.Error](err)
+	if err == nil {
+		// The reason stays between two rounds of a fight, or every exposure would be rewritten in each.
+		refusal = c.limiter.Engaged(omnistate.Describe(omni.NewConfigPatch(resources.ClusterPatchID(cluster)).Metadata()))
+		throttled = refusal != nil
+	}
+
+	_, requeued := errors.AsType[*controller.RequeueError](err)
+
+	switch {
+	case throttled:
+		failure := resources.ReasonClusterPatchFailed.Because("%v", refusal)
+		failure.Cure = resources.ReasonBackingOff.Because("").Cure
+
+		return failure, controller.NewRequeueInterval(refusal.Wait)
+	case err == nil:
+		return resources.Condition{}, nil
+	case requeued || omnistate.IsRace(err):
+		return before, controller.NewRequeueInterval(time.Second)
+	default: // the text may differ on each try
+		return cmp.Or(before, resources.ReasonClusterPatchFailed.Because("%v", err)), err
+	}
 }
 
-// startTeardown tears down exactly this version of a resource. COSI's Teardown would take whichever Omni's lagging cache has.
-func startTeardown(ctx context.Context, st state.State, res resource.Resource, opts ...state.UpdateOption) error {
-	res = res.DeepCopy()
-	res.Metadata().SetPhase(resource.PhaseTearingDown)
+// setPatchStatus works after a reconcile's time is up too: the machines must not stand still for a write that has failed.
+func setPatchStatus(ctx context.Context, r controller.QRuntime, cluster resource.ID, spec kubespan.PatchStatusSpec) error {
+	ctx = context.WithoutCancel(ctx)
 
-	return st.Update(ctx, res, opts...)
+	if spec != (kubespan.PatchStatusSpec{}) {
+		return safe.WriterModify(ctx, r, kubespan.NewPatchStatus(cluster), func(status *kubespan.PatchStatus) error {
+			*status.TypedSpec() = spec
+
+			return nil
+		})
+	}
+
+	if err := r.Destroy(ctx, kubespan.NewPatchStatus(cluster).Metadata()); !state.IsNotFoundError(err) {
+		return err
+	}
+
+	return nil
 }

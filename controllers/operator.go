@@ -8,44 +8,48 @@ import (
 	"context"
 	"fmt"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/cosi-project/runtime/pkg/resource"
 	"github.com/cosi-project/runtime/pkg/state"
+	"github.com/cosi-project/runtime/pkg/state/owned"
 	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/omni-kubespan/omni-kubespan/internal/kubespan"
 	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
+	"github.com/omni-kubespan/omni-kubespan/internal/throttle"
 	"github.com/omni-kubespan/omni-kubespan/internal/wake"
-	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
 const (
-	// firstSightTimeout bounds how long machines wait at start for the view of their clusters. Without it they stand as they are.
-	firstSightTimeout = 5 * time.Second
-	operatorWorkers   = 8
+	// firstListTimeout bounds how long machines wait at start for the summaries of their clusters. Without them they stay as they are.
+	firstListTimeout = 5 * time.Second
+	operatorWorkers  = 8
 )
 
-// operator runs what needs the Operator key. It has a runtime of its own, so that a bad key holds up no endpoint.
+// operator runs what needs the operator key. It has a runtime of its own, so that a bad key holds up no endpoint.
 type operator struct {
-	*environment
-
+	env         *environment
+	chooser     *kubespan.OperatorChooser
 	wakeMachine func(resource.ID)
-	// waiting has the requests that were decided without a view.
-	waiting sync.Map
-	// view is nil unless it is complete and follows Omni.
-	view atomic.Pointer[kubespan.View]
+	// The limiters outlive a runtime.
+	patchLimiter, labelsLimiter *throttle.Limiter
 }
 
-// startOperator returns once the clusters can be seen, the first try has failed, or its time is up.
+// startOperator returns once the clusters are listed, the first try has failed, or its time is up.
 func startOperator(ctx context.Context, wg *sync.WaitGroup, env *environment, wakeMachine func(resource.ID)) kubespan.Chooser {
-	o := &operator{environment: env, wakeMachine: wakeMachine}
+	o := operator{
+		env:           env,
+		chooser:       kubespan.WithOperator(env.cfg.KubeSpan),
+		wakeMachine:   wakeMachine,
+		patchLimiter:  throttle.New(throttle.ObjectBurst),
+		labelsLimiter: throttle.New(throttle.StatusBurst),
+	}
 
 	env.health.set(sourceOperator, errNotListed)
 
-	firstTry, tried := context.WithTimeout(ctx, firstSightTimeout)
+	firstTry, tried := context.WithTimeout(ctx, firstListTimeout)
 
 	wg.Go(func() {
 		env.keepRunning(ctx, sourceOperator, func(ctx context.Context) error {
@@ -57,68 +61,72 @@ func startOperator(ctx context.Context, wg *sync.WaitGroup, env *environment, wa
 
 	<-firstTry.Done()
 
-	return o
+	return o.chooser
 }
 
-// run runs the cluster patch and machine labels controllers until a watch breaks.
-func (o *operator) run(ctx context.Context, onSight func()) error {
+// run fills the indexes, and then runs the cluster patch and machine labels controllers until a watch breaks.
+// The indexes watch past the runtime, whose cache would keep every user's patch and every machine's status.
+func (o operator) run(ctx context.Context, onListed func()) error {
 	var (
-		clusterWaker = wake.New("clusters")
-		view         = kubespan.New(o.provider, o.cfg.KubeSpan, o.wakeMachine, clusterWaker.Wake)
-		labels       = newLabelsController(o.environment)
-		listed       = make(chan struct{})
+		env         = o.env
+		index       = kubespan.NewIndex(env.provider, env.cfg.KubeSpan.Enable, o.wakeMachine)
+		labelsWaker = wake.New("labels")
+		labelIndex  = kubespan.NewLabelIndex(labelsWaker.Wake)
+		st          = labelsWaker.Wrap(omnistate.Tap(index.Wrap(env.operator), func(state.Event) {}))
 	)
+
+	clusterPatch := &clusterPatchController{
+		provider: env.provider,
+		cfg:      env.cfg.KubeSpan,
+		logger:   env.logger,
+		clusters: env.operator,
+		patches:  omnistate.Throttle(owned.New(env.operator, env.provider.ClusterPatchOwner()), o.patchLimiter),
+		limiter:  o.patchLimiter,
+	}
+
+	machineLabels := &machineLabelsController{
+		provider:    env.provider,
+		wanted:      labelIndex,
+		wantedInput: labelsWaker.Input(),
+		labels:      omnistate.Throttle(owned.New(env.operator, ""), o.labelsLimiter),
+	}
+
+	observe := func(event state.Event) {
+		index.Observe(event)
+		labelIndex.Observe(event)
+	}
 
 	group, ctx := errgroup.WithContext(ctx)
 
 	group.Go(func() error {
-		defer o.view.Store(nil)
+		defer o.chooser.Disconnect()
 
-		err := omnistate.Follow(ctx, o.operator, kubespan.Kinds(o.provider), func(event state.Event) {
-			view.Observe(event)
-			labels.observe(event)
-		}, func() {
-			o.view.Store(view)
+		return fmt.Errorf("the operator key %w", omnistate.Follow(ctx, st, index.Kinds(), observe, func() {
+			o.chooser.Connect(index)
+			env.health.set(sourceOperator, nil)
+			onListed()
 
-			for request := range o.waiting.Range {
-				o.waiting.Delete(request)
-				o.wakeMachine(fmt.Sprint(request))
-			}
-
-			view.WakeExposed()
-			o.health.set(sourceOperator, nil)
-			onSight()
-			close(listed)
-		})
-
-		return fmt.Errorf("the operator key %w", err)
-	})
-
-	group.Go(func() error {
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-listed:
-		}
-
-		cached := []resource.Kind{omni.NewMachineLabels("").Metadata(), omni.NewCluster("").Metadata()}
-
-		return o.runControllers(ctx, labels.waker.Wrap(clusterWaker.Wrap(o.operator)), cached,
-			labels, &clusterPatchController{environment: o.environment, view: view, waker: clusterWaker})
+			group.Go(func() error {
+				return env.runControllers(ctx, st, []resource.Kind{omni.NewMachineLabels("").Metadata()}, clusterPatch, machineLabels)
+			})
+		}))
 	})
 
 	return group.Wait()
 }
 
-// Choose implements kubespan.Chooser.
-func (o *operator) Choose(machine kubespan.Machine) (kubespan.Setup, []resources.Condition) {
-	if o.view.Load() == nil {
-		o.waiting.Store(machine.RequestID, nil)
+func apply(ctx context.Context, writer omnistate.Writer, write kubespan.Write) error {
+	if write.Resource == nil {
+		return nil
 	}
 
-	if view := o.view.Load(); view != nil {
-		return view.Choose(machine)
+	if !write.Destroy {
+		return omnistate.Save(ctx, writer, write.Resource)
 	}
 
-	return kubespan.ChooseWhileDisconnected(machine, o.cfg.KubeSpan)
+	if err := writer.Destroy(ctx, write.Resource.Metadata()); err != nil {
+		return fmt.Errorf("failed to remove %s: %w", omnistate.Describe(write.Resource.Metadata()), err)
+	}
+
+	return nil
 }

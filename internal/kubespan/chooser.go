@@ -6,6 +6,7 @@ package kubespan
 
 import (
 	"slices"
+	"sync/atomic"
 
 	"github.com/omni-kubespan/omni-kubespan/config"
 	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
@@ -44,60 +45,60 @@ type withoutOperator struct {
 }
 
 func (w withoutOperator) Choose(m Machine) (Setup, []resources.Condition) {
-	return chooseWithoutCluster(m, w.cfg, SetupInput{Enable: w.cfg.Enable})
+	return chooseWithoutCluster(m, w.cfg, operatorHint{})
 }
 
-// ChooseWhileDisconnected decides for a machine while the operator key shows nothing.
-func ChooseWhileDisconnected(m Machine, cfg config.KubeSpan) (Setup, []resources.Condition) {
-	if m.HasPatch {
-		return keepCurrent(m, cfg)
-	}
-
-	// A form that the config names could be the wrong one, and the key may be back in a moment.
-	enable := config.EnableAuto
-	if cfg.Enable == config.EnableNever {
-		enable = config.EnableNever
-	}
-
-	return chooseWithoutCluster(m, cfg, SetupInput{Enable: enable, AwaitsView: true})
+// OperatorChooser is the Chooser for the operator key.
+type OperatorChooser struct {
+	// index is nil unless it is complete and follows Omni.
+	index atomic.Pointer[Index]
+	cfg   config.KubeSpan
 }
 
-// Choose implements Chooser.
-func (v *View) Choose(m Machine) (setup Setup, warnings []resources.Condition) {
-	v.Machine(m.Machine, func(sight Sight) resources.Form {
-		switch {
-		case sight.Changing:
-			setup, warnings = keepCurrent(m, v.cfg)
-		case sight.Plan.Cluster == "" && !sight.Applying.Forms.Any():
-			setup, warnings = chooseWithoutCluster(m, v.cfg, SetupInput{Enable: v.cfg.Enable, Running: sight.Talos})
-		default:
-			setup, warnings = SetupInSight(sight, m.Patch, v.cfg.Enable)
+// WithOperator returns a chooser that is disconnected.
+func WithOperator(cfg config.KubeSpan) *OperatorChooser {
+	return &OperatorChooser{cfg: cfg}
+}
+
+// Connect has all further choices made on an index whose kinds are listed, and wakes the machines.
+func (o *OperatorChooser) Connect(index *Index) {
+	o.index.Store(index)
+	index.wakeAll()
+}
+
+// Disconnect says that the index no longer follows Omni.
+func (o *OperatorChooser) Disconnect() {
+	o.index.Store(nil)
+}
+
+// Choose implements Chooser. A choice holds if no write to the cluster's patch began before its form was reserved.
+func (o *OperatorChooser) Choose(m Machine) (Setup, []resources.Condition) {
+	index := o.index.Load()
+	if index == nil {
+		return chooseWithoutCluster(m, o.cfg, operatorHint{disconnected: true})
+	}
+
+	for {
+		before := index.stateFor(m)
+		setup, warnings := chooseInCluster(m, o.cfg, before)
+
+		index.reserve(m, setup.Form)
+
+		if after := index.stateFor(m); after.Changing == before.Changing && after.Revision == before.Revision {
+			return setup, warnings
 		}
-
-		return setup.Form
-	})
-
-	return setup, warnings
+	}
 }
 
-// chooseWithoutCluster adds what the provider key shows to in, and decides. It does not overrule what was decided on more.
-func chooseWithoutCluster(m Machine, cfg config.KubeSpan, in SetupInput) (Setup, []resources.Condition) {
-	in.Talos, in.Set = PatchVersion(m.TalosVersion, m.Recorded), m.SetSetup
-
+func chooseInCluster(m Machine, cfg config.KubeSpan, around ClusterState) (Setup, []resources.Condition) {
 	switch {
-	case m.Recorded.Cluster != "":
+	case around.Changing:
 		return keepCurrent(m, cfg)
-	case !m.HasPatch && !m.Announced:
-		in.Inherits = true
-	case m.Recorded.Form != resources.FormUnknown:
-		in.Recorded = m.Recorded
-	case m.Patch.Enable: // the exposure may be lost, or a write behind the patch
-		in.Recorded = Setup{Form: m.Patch.Form, EnabledBy: resources.EnabledByMachine}
+	case around.Plan.Cluster == "" && !around.Applying.Forms.Any():
+		return chooseWithoutCluster(m, cfg, operatorHint{running: around.Talos})
 	default:
-		in.Recorded.Form = m.Patch.Form
+		return setupInCluster(around, m.Patch, cfg.Enable)
 	}
-
-	return ChooseSetup(in)
 }
 
 // keepCurrent leaves the patch as it is, and the warnings too, so that nothing flaps with the operator key's connection.
@@ -106,7 +107,7 @@ func keepCurrent(m Machine, cfg config.KubeSpan) (Setup, []resources.Condition) 
 		return !slices.Contains(setupReasons, warning.Reason)
 	})
 
-	return StandingSetup(m.Recorded, m.Patch, cfg, m.Settings), warnings
+	return currentSetup(m.Recorded, m.Patch, cfg, m.Settings), warnings
 }
 
 var setupReasons = []resources.Reason{
@@ -115,9 +116,8 @@ var setupReasons = []resources.Reason{
 }
 
 // PatchVersion returns the Talos version for which a machine's patch is encoded.
-// That is the zero version, which knows no document, if the requested one cannot be read.
 func PatchVersion(requested string, setup Setup) talosconfig.Version {
-	version, _ := talosconfig.ParseVersion(requested) //nolint:errcheck // selection reports it
+	version := versionOf(requested)
 
 	// A request keeps its version for life. This form was chosen for the one to which the operator key saw the machine upgraded.
 	if setup.Cluster != "" && !version.Knows(setup.Form) {

@@ -8,6 +8,7 @@ import (
 	"cmp"
 
 	"github.com/cosi-project/runtime/pkg/resource"
+	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
 
 	"github.com/omni-kubespan/omni-kubespan/config"
 	"github.com/omni-kubespan/omni-kubespan/internal/talosconfig"
@@ -93,9 +94,13 @@ func patchName(id resource.ID) string {
 	return "the patch " + id
 }
 
-// Cluster is what the Operator key sees of a cluster.
+// Cluster is what the operator key shows of a cluster.
 type Cluster struct {
 	ID resource.ID
+	// Stored is our patch for the cluster, or nil. It is read-only.
+	Stored *omni.ConfigPatch
+	// Revision changes with each event on the patch that has that ID, whoever holds it.
+	Revision int
 	// PatchForm is the form of the cluster's KubeSpan patch, if we or a peer hold it.
 	PatchForm resources.Form
 	// Anywhere are the users' patches of all scopes, and Everywhere those of the whole cluster.
@@ -108,6 +113,8 @@ type Cluster struct {
 	Phase       ClusterPhase
 	// Exposed means that one of the cluster's machines is ours to expose.
 	Exposed bool
+	// Relied means that some machine has KubeSpan by the cluster's patch alone.
+	Relied bool
 }
 
 // pinned reports whether a user's patch deletes what the cluster's patch adds, and so fails if that goes or changes its form.
@@ -195,8 +202,7 @@ func defaultForm(enable config.Enable, version talosconfig.Version) resources.Fo
 }
 
 // ClusterPatch returns what our patch for a cluster should say now. If that is nothing, there should be none.
-// relied tells whether some machine has KubeSpan by that patch alone. It looks at every machine, so it is asked only if that matters.
-func ClusterPatch(c Cluster, cfg config.KubeSpan, relied func() bool) talosconfig.Patch {
+func ClusterPatch(c Cluster, cfg config.KubeSpan) talosconfig.Patch {
 	form, disabled := PlanCluster(c, cfg.Enable).Form, c.Everywhere.Enabled == talosconfig.Off
 
 	// Where a user's patch gives every machine the form, ours adds it to none.
@@ -214,7 +220,7 @@ func ClusterPatch(c Cluster, cfg config.KubeSpan, relied func() bool) talosconfi
 	case disabled && c.Everywhere.EnabledBy < resources.ClusterPatchID(c.ID):
 		// Ours would be applied later, and overrule the user.
 		form = resources.FormUnknown
-	case form == resources.FormUnknown && !c.Everywhere.Forms.Has(c.PatchForm) && !relied():
+	case form == resources.FormUnknown && !c.Everywhere.Forms.Has(c.PatchForm) && !c.Relied:
 		// Where the users give every machine the form of ours, removing it cures nothing and loses the MTU. Otherwise:
 		// no form suits all, and nobody is cut off without ours. A config that is invalid, by contrast, leaves its machine running as it is.
 	case !safe:

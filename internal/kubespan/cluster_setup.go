@@ -12,33 +12,35 @@ import (
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
-// Sight is what the Operator key sees around one machine.
-type Sight struct {
+// ClusterState is what the Operator key shows around one machine.
+type ClusterState struct {
 	// Plan is zero for a machine that is in no cluster.
 	Plan ClusterPlan
 	// Applying are the users' patches that reach the machine.
 	Applying Foreign
 	// Talos is the version that the machine runs, else the one that was requested.
 	Talos talosconfig.Version
+	// Revision is that of the cluster's patch.
+	Revision int
 	// Changing means that a write to the cluster's patch is under way, so that Plan may be out of date.
 	Changing bool
 }
 
-// SetupInSight decides how a machine's KubeSpan is configured, given its cluster and what its patch says now.
+// setupInCluster decides how a machine's KubeSpan is configured, given its cluster and what its patch says now.
 // It adds no form to a config that has the other, and gives up `enabled` only where a patch for the whole cluster has it.
-func SetupInSight(sight Sight, stored talosconfig.Patch, enable config.Enable) (Setup, []resources.Condition) {
-	plan, users := sight.Plan, sight.Applying
+func setupInCluster(around ClusterState, stored talosconfig.Patch, enable config.Enable) (Setup, []resources.Condition) {
+	plan, users := around.Plan, around.Applying
 
 	// Where the users' own patches make the config invalid, nothing that we write can mend it.
 	switch {
 	case users.Forms.Both():
 		return setupOf(stored, plan.Cluster), []resources.Condition{users.conflict()}
-	case !sight.Talos.Knows(users.Forms.Only()):
-		return setupOf(stored, plan.Cluster), []resources.Condition{users.tooNew(sight.Talos)}
+	case !around.Talos.Knows(users.Forms.Only()):
+		return setupOf(stored, plan.Cluster), []resources.Condition{users.tooNew(around.Talos)}
 	}
 
-	setup := Setup{Cluster: plan.Cluster, Form: cmp.Or(users.Forms.Only(), plan.Form, plan.PatchForm, stored.Form, defaultForm(enable, sight.Talos))}
-	if !sight.Talos.Knows(setup.Form) {
+	setup := Setup{Cluster: plan.Cluster, Form: cmp.Or(users.Forms.Only(), plan.Form, plan.PatchForm, stored.Form, defaultForm(enable, around.Talos))}
+	if !around.Talos.Knows(setup.Form) {
 		setup.Form = resources.FormLegacy
 	}
 
@@ -50,13 +52,13 @@ func SetupInSight(sight Sight, stored talosconfig.Patch, enable config.Enable) (
 			setup.EnabledBy = resources.EnabledByCluster
 		}
 	} else {
-		setup.EnabledBy = sight.enabler(setup.Form, stored.Enable, enable)
+		setup.EnabledBy = around.enabler(setup.Form, stored.Enable, enable)
 	}
 
-	return setup, sight.warnings(setup, enable)
+	return setup, around.warnings(setup, enable)
 }
 
-func (s Sight) enabler(form resources.Form, enablesItself bool, enable config.Enable) resources.EnabledBy {
+func (s ClusterState) enabler(form resources.Form, enablesItself bool, enable config.Enable) resources.EnabledBy {
 	var (
 		off = s.Applying.Enabled == talosconfig.Off
 		// The cluster's patch is here to stay, in this form or on its way to it.
@@ -76,7 +78,7 @@ func (s Sight) enabler(form resources.Form, enablesItself bool, enable config.En
 	}
 }
 
-func (s Sight) warnings(setup Setup, enable config.Enable) []resources.Condition {
+func (s ClusterState) warnings(setup Setup, enable config.Enable) []resources.Condition {
 	var warnings []resources.Condition
 
 	if s.Plan.Problem.Reason != "" {
@@ -114,9 +116,9 @@ func setupOf(stored talosconfig.Patch, cluster string) Setup {
 	return setup
 }
 
-// StandingSetup returns the setup of a machine whose cluster cannot be seen now. It neither adds, drops nor changes a form.
+// currentSetup returns the setup of a machine whose cluster cannot be seen now. It neither adds, drops nor changes a form.
 // A crash can leave the record a write before or behind the patch, and then the patch counts.
-func StandingSetup(recorded Setup, stored talosconfig.Patch, cfg config.KubeSpan, settings resources.Settings) Setup {
+func currentSetup(recorded Setup, stored talosconfig.Patch, cfg config.KubeSpan, settings resources.Settings) Setup {
 	if stored.IsEmpty() {
 		return recorded
 	}

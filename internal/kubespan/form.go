@@ -16,7 +16,7 @@ import (
 type Setup struct {
 	Form      resources.Form
 	EnabledBy resources.EnabledBy
-	// Cluster is set if the setup was chosen in sight of the cluster's patches.
+	// Cluster is set if the setup was chosen with knowledge of the cluster's patches.
 	Cluster string
 }
 
@@ -30,64 +30,74 @@ func (s Setup) fixed() bool {
 	return s.Form != resources.FormUnknown && (s.EnabledBy != resources.EnabledByMachine || s.Cluster != "")
 }
 
-// SetupInput is what can be seen of a machine's KubeSpan configuration without its cluster.
-type SetupInput struct {
-	// Recorded is the machine's setup so far.
-	Recorded Setup
-	// Set is that of the machines of its set.
-	Set    Setup
-	Enable config.Enable
-	// Talos is the request's version, which an upgrade does not change. Running is the machine's, if the operator key shows it.
-	Talos, Running talosconfig.Version
-	// Inherits means that the machine has no patch yet, and so takes the setup of its set.
-	Inherits bool
-	// AwaitsView means that there is an operator key, and that it shows nothing now.
-	AwaitsView bool
+// soFar returns a machine's setup so far. A new machine takes that of its set.
+func (m Machine) soFar(enable config.Enable, talos talosconfig.Version) Setup {
+	switch {
+	case !m.HasPatch && !m.Announced:
+		return onlyIf(enable != config.EnableNever && talos.Knows(m.SetSetup.Form), m.SetSetup)
+	case m.Recorded.Form != resources.FormUnknown:
+		return m.Recorded
+	default: // the exposure may be lost, or a write behind the patch
+		return Setup{Form: m.Patch.Form, EnabledBy: onlyIf(m.Patch.Enable, resources.EnabledByMachine)}
+	}
 }
 
-// ChooseSetup decides how a machine's KubeSpan is configured, without a view of its cluster.
-// It never turns KubeSpan off. It takes the request's version for the machine's only where nothing speaks against it, and no view is to come.
-func ChooseSetup(in SetupInput) (Setup, []resources.Condition) {
-	known := in.Recorded
-	if known.Form == resources.FormUnknown && in.Inherits && in.Enable != config.EnableNever && in.Talos.Knows(in.Set.Form) {
-		known = in.Set
+// operatorHint is the little that the operator key tells of a machine whose cluster is not known.
+type operatorHint struct {
+	// running is the machine's version. An upgrade does not change the request's.
+	running talosconfig.Version
+	// disconnected means that there is an operator key, and that it shows nothing now.
+	disconnected bool
+}
+
+// chooseWithoutCluster never turns KubeSpan off, and does not overrule what was decided with knowledge of the cluster.
+// It takes the request's version for the machine's only where nothing speaks against it, and no operator key is about to tell.
+func chooseWithoutCluster(m Machine, cfg config.KubeSpan, hint operatorHint) (Setup, []resources.Condition) {
+	if m.Recorded.Cluster != "" || (hint.disconnected && m.HasPatch) {
+		return keepCurrent(m, cfg)
 	}
 
-	wanted := resources.Form(in.Enable)
+	enable, talos := cfg.Enable, versionOf(m.TalosVersion)
+
+	// A form that the config names could be the wrong one, and the key may be back in a moment.
+	if hint.disconnected && enable != config.EnableNever {
+		enable = config.EnableAuto
+	}
+
+	known := m.soFar(enable, talos)
+	wanted := resources.Form(enable)
+
+	// An old request would get the legacy form in a set that keeps the document, which it cannot inherit.
+	legacyConflictsWithSet := !talos.Knows(m.SetSetup.Form) && (enable == config.EnableAuto || (enable == config.EnableLegacy && m.SetSetup.fixed()))
 
 	switch {
 	case known.fixed():
 		return known, nil
-	case known.Form == resources.FormUnknown && in.legacyConflictsWithSet():
-		return onlyAnnounce("the other machines of the set have KubeSpanConfig, which the requested Talos %s does not know", in.Talos)
-	case (in.Enable == config.EnableLegacy || in.Enable == config.EnableDocument) && in.Talos.Knows(wanted):
+	case known.Form == resources.FormUnknown && legacyConflictsWithSet:
+		return onlyAnnounce("the other machines of the set have KubeSpanConfig, which the requested Talos %s does not know", talos)
+	case (enable == config.EnableLegacy || enable == config.EnableDocument) && talos.Knows(wanted):
 		return Setup{Form: wanted, EnabledBy: resources.EnabledByMachine}, nil
-	case known.Form != resources.FormUnknown && in.Enable == config.EnableAuto:
+	case known.Form != resources.FormUnknown && enable == config.EnableAuto:
 		return known, nil
 	case known.Form != resources.FormUnknown:
 		return known, []resources.Condition{resources.ReasonKubeSpanKept.Because(
-			"kubespan.enable is %s, but this machine's patch keeps KubeSpan on in the %s form, as turning it off would cut the machine off", in.Enable, known.Form)}
-	case in.Enable == config.EnableNever:
+			"kubespan.enable is %s, but this machine's patch keeps KubeSpan on in the %s form, as turning it off would cut the machine off", enable, known.Form)}
+	case enable == config.EnableNever:
 		return Setup{}, nil
-	case in.Enable == config.EnableDocument:
-		return onlyAnnounce("Talos %s does not know KubeSpanConfig", in.Talos)
-	case in.Talos.Knows(resources.FormDocument):
-		return onlyAnnounce("Talos %s has two forms for enabling KubeSpan and the provider key cannot see which one the cluster uses", in.Talos)
-	case in.Running.Knows(resources.FormDocument):
-		return onlyAnnounce("the machine now runs Talos %s, which has two forms for enabling KubeSpan, and is in no cluster to take one from", in.Running)
-	case in.AwaitsView:
-		setup, warnings := onlyAnnounce("the operator key shows nothing now, and the machine may have been upgraded from the requested Talos %s", in.Talos)
+	case enable == config.EnableDocument:
+		return onlyAnnounce("Talos %s does not know KubeSpanConfig", talos)
+	case talos.Knows(resources.FormDocument):
+		return onlyAnnounce("Talos %s has two forms for enabling KubeSpan and the provider key cannot see which one the cluster uses", talos)
+	case hint.running.Knows(resources.FormDocument):
+		return onlyAnnounce("the machine now runs Talos %s, which has two forms for enabling KubeSpan, and is in no cluster to take one from", hint.running)
+	case hint.disconnected:
+		setup, warnings := onlyAnnounce("the operator key shows nothing now, and the machine may have been upgraded from the requested Talos %s", talos)
 		warnings[0].Cure = "If this lasts, see the controller's log for why the operator key fails, and replace the key."
 
 		return setup, warnings
 	default:
 		return Setup{Form: resources.FormLegacy, EnabledBy: resources.EnabledByMachine}, nil
 	}
-}
-
-// legacyConflictsWithSet reports whether an old request would get the legacy form in a set that keeps the document, which it cannot inherit.
-func (in SetupInput) legacyConflictsWithSet() bool {
-	return !in.Talos.Knows(in.Set.Form) && (in.Enable == config.EnableAuto || (in.Enable == config.EnableLegacy && in.Set.fixed()))
 }
 
 func onlyAnnounce(format string, version talosconfig.Version) (Setup, []resources.Condition) {

@@ -6,77 +6,268 @@ package kubespan
 
 import (
 	"cmp"
-	"slices"
+	"context"
 
 	"github.com/cosi-project/runtime/pkg/resource"
+	"github.com/cosi-project/runtime/pkg/safe"
+	"github.com/siderolabs/gen/ensure"
 
 	"github.com/omni-kubespan/omni-kubespan/internal/talosconfig"
+	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
-func (v *View) summary(id resource.ID, c *cluster) Cluster {
-	summary := Cluster{ID: id, Phase: c.phase, Holder: c.holder, PatchForm: c.patchForm}
-
-	n := v.tree.nodes[keyOf(levelCluster, id)]
-	if n == nil {
-		return summary
-	}
-
-	summary.Everywhere = foreign(n)
-
-	for _, total := range n.totals {
-		switch f := total.fact; f.kind {
-		case factUser:
-			summary.Anywhere.Add(f.patch, talosconfig.Summary{Forms: f.forms, Deletes: f.deletes})
-		case factPeer:
-			summary.Peers = summary.Peers.Union(f.forms)
-		case factOurs, factExposed:
-			summary.Ours, summary.Exposed = summary.Ours.Union(f.forms), summary.Exposed || f.kind == factExposed
-		case factVersion:
-			if summary.Lowest == (talosconfig.Version{}) || f.version.Before(summary.Lowest) {
-				summary.Lowest = f.version
-			}
-		}
-	}
-
-	return summary
+// member is what one machine or machine request adds to its cluster's summary.
+// Most of a set's are alike, so they are counted, and a summary costs no more for 10,000 machines than for ten.
+type member struct {
+	version talosconfig.Version
+	// users has the forms and the deletions of the users' patches for it alone.
+	users       talosconfig.Summary
+	ours, peers talosconfig.Forms
+	exposed     bool
+	// unswitched is a machine on which no patch for it alone sets `enabled`. A patch request does not count: Omni applies none.
+	unswitched bool
 }
 
-// foreign sums up the patches at these nodes that are not ours.
-func foreign(nodes ...*node) Foreign {
-	var (
-		patches []*entry
-		sum     Foreign
-	)
+// recount follows a change in a scope.
+func (x *Index) recount(at scope) {
+	switch {
+	case at.id == "":
+	case at.level == levelCluster:
+		x.stale[at.id] = struct{}{}
+	case at.level == levelSet:
+		x.recount(clusterScope(x.clusterOf.parent[at.id]))
+	case at.level == levelMachine:
+		set := x.setOfMachine(at.id)
+		x.count(at, set)
 
-	for _, n := range nodes {
-		if n != nil {
-			patches = append(patches, n.entries...)
+		for request := range x.machineOf.in(at.id) {
+			x.count(requestScope(request), set)
 		}
+	case x.machineOf.parent[at.id] != "":
+		x.recount(machineScope(x.machineOf.parent[at.id]))
+	default:
+		x.count(at, x.setOfRequest(at.id))
 	}
-
-	patches = slices.DeleteFunc(patches, func(e *entry) bool { return e.fact.kind != factUser && e.fact.kind != factPeer })
-	slices.SortFunc(patches, func(a, b *entry) int { return cmp.Or(cmp.Compare(a.order, b.order), cmp.Compare(a.from.id, b.from.id)) })
-
-	for _, e := range patches {
-		sum.Add(e.from.id, talosconfig.Summary{Forms: e.fact.forms, Deletes: e.fact.deletes, Enabled: e.enabled})
-	}
-
-	return sum
 }
 
-// relied reports whether the cluster has a machine on which no other patch sets `enabled`. A patch request does not count: Omni applies none.
-func (v *View) relied(id resource.ID) bool {
-	return !v.tree.nodes[keyOf(levelCluster, id)].walk(func(machine *node) bool {
-		if machine.key.level != levelMachine {
-			return true
+// setOfMachine presumes that a machine is for the set that asked for it, until Omni has put it in one.
+func (x *Index) setOfMachine(machine resource.ID) resource.ID {
+	var presumed resource.ID
+
+	for request := range x.machineOf.in(machine) {
+		presumed = max(presumed, x.setOfRequest(request))
+	}
+
+	return cmp.Or(x.assigned[machine], presumed)
+}
+
+func (x *Index) setOfRequest(request resource.ID) resource.ID {
+	return cmp.Or(x.requests[request].set, x.reserved[request].set)
+}
+
+// count moves a machine or a request from where it was counted to the set, as what it is now.
+func (x *Index) count(at scope, set resource.ID) {
+	old, now := x.members[at], onlyIf(set != "", x.memberAt(at))
+
+	if before := x.setOf.move(at, set); put(x.members, at, now) || before != set {
+		x.add(before, old, -1)
+		x.add(set, now, 1)
+	}
+}
+
+func (x *Index) add(set resource.ID, m member, delta int) {
+	if set == "" {
+		return
+	}
+
+	if x.counts[set] == nil {
+		x.counts[set] = map[member]int{}
+	}
+
+	if put(x.counts[set], m, x.counts[set][m]+delta); len(x.counts[set]) == 0 {
+		delete(x.counts, set)
+	}
+
+	x.recount(setScope(set))
+}
+
+func (x *Index) memberAt(at scope) member {
+	var m member
+
+	if at.level == levelMachine {
+		m.version, m.unswitched = x.versions[at.id], true
+	} else {
+		recorded, reserved := x.recorded[at.id], x.reserved[at.id]
+		m.ours, m.exposed = recorded.forms.Union(reserved.forms), recorded.exposed || reserved.exposed
+
+		// A request's version counts until its machine reports one, as the machine may be upgraded and the request is not.
+		_, reported := x.versions[x.machineOf.parent[at.id]]
+		m.version = onlyIf(!reported, x.requests[at.id].version)
+	}
+
+	for _, p := range x.patches.byScope[at] {
+		m.unswitched = m.unswitched && p.Enabled == talosconfig.Unset
+
+		switch p.author {
+		case byUser:
+			m.users.Forms, m.users.Deletes = m.users.Forms.Union(p.Forms), m.users.Deletes.Union(p.Deletes)
+		case byPeer:
+			m.peers = m.peers.Union(p.Forms)
+		case byUs:
+			m.ours = m.ours.Union(p.Forms)
+		}
+	}
+
+	return m
+}
+
+// summarize returns the zero summary for a cluster that nothing refers to.
+func (x *Index) summarize(id resource.ID) Cluster {
+	record, known := x.clusters[id]
+	if !known && len(x.clusterOf.children[id]) == 0 {
+		return Cluster{}
+	}
+
+	c := Cluster{
+		ID: id, Phase: record.phase, Lowest: record.version, Everywhere: x.patches.foreign(clusterScope(id)),
+		Holder: record.holder, PatchForm: record.patchForm, Stored: record.stored, Revision: record.revision,
+	}
+
+	switchedInCluster := x.addPatches(&c.Anywhere, clusterScope(id))
+
+	for set := range x.clusterOf.in(id) {
+		switchedInSet := x.addPatches(&c.Anywhere, setScope(set))
+
+		for m := range x.counts[set] {
+			c.Anywhere.Add("", m.users)
+			c.Ours, c.Peers = c.Ours.Union(m.ours), c.Peers.Union(m.peers)
+			c.Lowest = lower(c.Lowest, m.version)
+			c.Exposed = c.Exposed || m.exposed
+			c.Relied = c.Relied || (c.PatchForm != resources.FormUnknown && m.unswitched && !switchedInSet && !switchedInCluster)
+		}
+	}
+
+	return c
+}
+
+// addPatches adds the forms and the deletions of a scope's patches to the sum, and reports whether one of them sets `enabled`.
+func (x *Index) addPatches(sum *Foreign, at scope) (switched bool) {
+	for _, p := range x.patches.byScope[at] {
+		sum.Add(p.id, talosconfig.Summary{Forms: p.Forms, Deletes: p.Deletes})
+
+		switched = switched || p.Enabled != talosconfig.Unset
+	}
+
+	return switched
+}
+
+// lower returns the lower of two versions. The zero version is an unknown one.
+func lower(a, b talosconfig.Version) talosconfig.Version {
+	var unknown talosconfig.Version
+
+	if a == unknown || (b != unknown && b.Before(a)) {
+		return b
+	}
+
+	return a
+}
+
+// publish writes the summaries that have changed. It wakes a cluster's machines only if the plan has, which one machine's
+// coming or going hardly ever does. The writes cannot fail: the state is in memory, and nothing else writes summaries.
+func (x *Index) publish() {
+	ctx := context.Background()
+
+	for id := range x.stale {
+		old, now := x.published(id), x.summarize(id)
+
+		switch {
+		case old == now:
+		case now == Cluster{}:
+			ensure.NoError(x.local.Destroy(ctx, NewClusterSummary(id).Metadata()))
+		default:
+			ensure.NoError(safe.StateModify(ctx, x.local, NewClusterSummary(id), func(summary *ClusterSummary) error {
+				*summary.TypedSpec() = now
+
+				return nil
+			}))
 		}
 
-		for n := machine; n != nil; n = n.parent {
-			if slices.ContainsFunc(n.entries, func(e *entry) bool { return e.enabled != talosconfig.Unset }) {
-				return true
+		if PlanCluster(old, x.enable) != PlanCluster(now, x.enable) {
+			x.wake(clusterScope(id))
+		}
+	}
+
+	clear(x.stale)
+}
+
+func (x *Index) published(cluster resource.ID) Cluster {
+	return ensure.Value(SpecOf(context.Background(), x.local, NewClusterSummary(cluster)))
+}
+
+// wake wakes our requests in a scope.
+func (x *Index) wake(at scope) {
+	switch at.level {
+	case levelCluster:
+		for set := range x.clusterOf.in(at.id) {
+			x.wake(setScope(set))
+		}
+	case levelSet:
+		for member := range x.setOf.in(at.id) {
+			if member.level == levelRequest {
+				x.wake(member)
 			}
 		}
+	case levelMachine, levelClusterMachine:
+		for request := range x.machineOf.in(at.id) {
+			x.wake(requestScope(request))
+		}
+	case levelRequest:
+		if x.requests[at.id].ours {
+			x.wakeMachine(at.id)
+		}
+	}
+}
 
-		return false
-	})
+// wakeAll wakes all our requests.
+func (x *Index) wakeAll() {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+
+	for request := range x.requests {
+		x.wake(requestScope(request))
+	}
+}
+
+// stateFor returns what the operator key shows around a machine. The caller's watches may be ahead of ours, so it starts from what the caller knows.
+func (x *Index) stateFor(m Machine) ClusterState {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+
+	set := cmp.Or(x.setOfMachine(m.MachineID), m.MachineSet)
+	id := x.clusterOf.parent[set]
+	cluster, status := x.published(id), ensure.Value(SpecOf(context.Background(), x.local, NewPatchStatus(id)))
+
+	plan := onlyIf(id != "", PlanCluster(cluster, x.enable))
+	plan.Problem = cmp.Or(status.Failure, plan.Problem)
+
+	return ClusterState{
+		Plan:     plan,
+		Applying: x.patches.foreign(clusterScope(id), setScope(set), machineScope(m.MachineID), requestScope(m.RequestID)),
+		Talos:    cmp.Or(x.versions[m.MachineID], versionOf(m.TalosVersion)),
+		Revision: cluster.Revision,
+		Changing: status.Changing(cluster),
+	}
+}
+
+// reserve counts a form, and that of the machine's patch request, in the cluster's summary until the machine's next choice.
+func (x *Index) reserve(m Machine, form resources.Form) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+
+	forms := talosconfig.FormsOf(form).Union(talosconfig.FormsOf(m.Patch.Form))
+
+	if put(x.reserved, m.RequestID, formUse{set: m.MachineSet, forms: forms, exposed: true}) {
+		x.recount(requestScope(m.RequestID))
+		x.publish()
+	}
 }

@@ -130,7 +130,7 @@ func (p *planner) planMachine(i int) (Machine, error) {
 		machine.Endpoints = service.KnownEndpoints(claim)
 	}
 
-	setup, warnings := kubespan.ChooseSetup(kubespan.SetupInput{Enable: p.in.Config.KubeSpan.Enable, Talos: p.talos})
+	setup, warnings := kubespan.WithoutOperator(p.in.Config.KubeSpan).Choose(kubespan.Machine{Machine: allocator.Machine{TalosVersion: p.in.TalosVersion}})
 	patch, moreWarnings := kubespan.MachinePatch(p.in.Config.KubeSpan, setup, claim.Settings, machine.Endpoints)
 
 	p.warn(slices.Concat(warnings, moreWarnings)...)

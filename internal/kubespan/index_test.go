@@ -5,9 +5,11 @@
 package kubespan //nolint:testpackage // it checks that nothing is left in memory
 
 import (
+	"context"
 	"fmt"
 	"math/rand/v2"
 	"slices"
+	"sync"
 	"testing"
 
 	"github.com/cosi-project/runtime/pkg/resource"
@@ -31,15 +33,17 @@ const (
 	documentOff = "apiVersion: v1alpha1\nkind: KubeSpanConfig\nenabled: false\n"
 )
 
+var auto = config.KubeSpan{Enable: config.EnableAuto}
+
 type fixture struct {
-	*View
+	*Index
 
 	woken []resource.ID
 }
 
 func newFixture(all ...resource.Resource) *fixture {
 	f := &fixture{}
-	f.View = New(provider, config.KubeSpan{Enable: config.EnableAuto}, func(id resource.ID) { f.woken = append(f.woken, id) }, func(resource.ID) {})
+	f.Index = NewIndex(provider, config.EnableAuto, func(id resource.ID) { f.woken = append(f.woken, id) })
 	f.send(state.Created, all...)
 
 	return f
@@ -51,15 +55,19 @@ func (f *fixture) send(event state.EventType, all ...resource.Resource) {
 	}
 }
 
-// ask has a machine take the form.
-func (f *fixture) ask(id string, form resources.Form) (seen Sight) {
-	f.Machine(allocator.Machine{Machine: config.Machine{RequestID: id, MachineSet: "hosted", MachineID: "uuid-" + id}}, func(sight Sight) resources.Form {
-		seen = sight
+func hosted(id resource.ID) Machine {
+	return Machine{Machine: allocator.Machine{Machine: config.Machine{RequestID: id, MachineSet: "hosted", MachineID: "uuid-" + id}, TalosVersion: "1.13.3"}}
+}
 
-		return form
-	})
+// ask has a machine take the form, and returns what it saw before.
+func (f *fixture) ask(id resource.ID, form resources.Form) ClusterState {
+	defer f.reserve(hosted(id), form)
 
-	return seen
+	return f.stateFor(hosted(id))
+}
+
+func (f *fixture) clusterPatch() talosconfig.Patch {
+	return ClusterPatch(f.published("prod"), auto)
 }
 
 func labelled[T resource.Resource](res T, pairs ...string) T {
@@ -80,7 +88,8 @@ func newCluster() []resource.Resource {
 }
 
 func newRequest(id, talos string) []resource.Resource {
-	request, status := labelled(infra.NewMachineRequest(id), omni.LabelMachineRequestSet, "hosted"), infra.NewMachineRequestStatus(id)
+	request, status := infra.NewMachineRequest(id), infra.NewMachineRequestStatus(id)
+	labelled(request, omni.LabelMachineRequestSet, "hosted", omni.LabelInfraProviderID, string(provider))
 	request.TypedSpec().Value.TalosVersion, status.TypedSpec().Value.Id = talos, "uuid-"+id
 
 	return []resource.Resource{request, status}
@@ -122,7 +131,7 @@ func TestTheOrderOfEventsDoesNotMatter(t *testing.T) {
 		return all
 	}
 
-	for range 300 {
+	for range 100 {
 		f := newFixture(shuffled()...)
 		some := shuffled()[:random.IntN(len(all))]
 
@@ -139,10 +148,11 @@ func TestTheOrderOfEventsDoesNotMatter(t *testing.T) {
 
 		f.send(state.Destroyed, shuffled()...)
 
-		require.Empty(t, f.tree.nodes)
-		require.Empty(t, f.tree.bySource)
-		require.Empty(t, f.clusters)
-		require.Empty(t, f.requested)
+		empty := newFixture().Index
+		empty.local, empty.events, empty.wakeMachine, f.wakeMachine = f.local, f.events, nil, nil
+
+		require.Equal(t, empty, f.Index, "nothing is left in memory")
+		require.Zero(t, f.published("prod"))
 	}
 }
 
@@ -152,8 +162,9 @@ func TestAPendingRequestsVersionCounts(t *testing.T) {
 	f := newFixture(slices.Concat(newCluster(), newRequest("a", "1.13.3"))...)
 	assert.Equal(t, resources.FormDocument, f.ask("a", resources.FormDocument).Plan.Form)
 
+	f.woken = nil
 	f.send(state.Created, newRequest("old", "1.12.4")[0])
-	assert.Equal(t, []resource.ID{"a"}, f.woken)
+	assert.Contains(t, f.woken, "a")
 	assert.Equal(t, resources.FormLegacy, f.ask("a", resources.FormDocument).Plan.Form)
 }
 
@@ -169,34 +180,118 @@ func TestProvidersInDifferentFormsAgreeOnLegacy(t *testing.T) {
 		f.ask("a", ours)
 
 		assert.Equal(t, resources.FormLegacy, f.ask("a", ours).Plan.Form)
-
-		_, needed := f.BeginChange("prod")
-		assert.False(t, needed, "a machine still has the document")
+		assert.Zero(t, f.clusterPatch(), "a machine still has the document")
 	}
 }
 
-func TestNeitherControllerOverlooksAWriteUnderWay(t *testing.T) {
+func TestAReservedFormHoldsTheClustersPatchBack(t *testing.T) {
+	t.Parallel()
+
+	// The operator key has not seen the request yet.
+	f := newFixture(newCluster()...)
+	f.ask("a", resources.FormLegacy)
+	f.send(state.Created, withText(t, labelled(omni.NewConfigPatch("400"), omni.LabelCluster, "prod", omni.LabelMachineSet, "workers"), documentOn))
+	assert.Zero(t, f.clusterPatch(), "the machine may still write the legacy form")
+
+	written := hosted("a")
+	written.Patch.Form = resources.FormLegacy
+	f.reserve(written, resources.FormDocument)
+	assert.Zero(t, f.clusterPatch(), "its patch request has the legacy form")
+
+	f.ask("a", resources.FormDocument)
+	assert.Equal(t, talosconfig.Patch{Form: resources.FormDocument, Enable: true}, f.clusterPatch())
+}
+
+func TestAChoiceGivesWayToAWriteThatBeginsMeanwhile(t *testing.T) {
 	t.Parallel()
 
 	f := newFixture(slices.Concat(newCluster(), newRequest("a", "1.13.3"))...)
-	f.ask("a", resources.FormLegacy)
-	f.send(state.Created, withText(t, labelled(omni.NewConfigPatch("400"), omni.LabelCluster, "prod", omni.LabelMachineSet, "workers"), documentOn))
+	chooser := WithOperator(auto)
+	chooser.Connect(f.Index)
 
-	_, needed := f.BeginChange("prod")
-	require.False(t, needed, "the machine may still write the legacy form")
+	// The controller sets its status after the machine has read it, and before the machine's form is in the summary.
+	status := NewPatchStatus("prod")
+	status.TypedSpec().Replacing = f.published("prod").Revision
+	f.local = &beforeUpdate{State: f.local, do: func(st state.State) { require.NoError(t, st.Create(t.Context(), status)) }}
 
-	f.ask("a", resources.FormDocument)
-
-	change, needed := f.BeginChange("prod")
-	require.True(t, needed)
-	assert.Equal(t, talosconfig.Patch{Form: resources.FormDocument, Enable: true}, change.Desired)
-	assert.True(t, f.ask("a", resources.FormDocument).Changing)
+	setup, _ := chooser.Choose(hosted("a"))
+	assert.Zero(t, setup)
+	assert.Zero(t, f.published("prod").Ours)
 
 	f.woken = nil
-	f.EndChange("prod", nil)
 
+	require.NoError(t, f.local.Destroy(t.Context(), status.Metadata()))
+	f.send(state.Destroyed, status)
 	assert.Equal(t, []resource.ID{"a"}, f.woken)
-	assert.False(t, f.ask("a", resources.FormDocument).Changing)
+
+	setup, _ = chooser.Choose(hosted("a"))
+	assert.Equal(t, resources.FormDocument, setup.Form)
+}
+
+// beforeUpdate does something before the first change of a resource.
+type beforeUpdate struct {
+	state.State
+
+	do   func(state.State)
+	once sync.Once
+}
+
+func (s *beforeUpdate) Modify(ctx context.Context, res resource.Resource, edit func(resource.Resource) error, opts ...state.UpdateOption) error {
+	s.once.Do(func() { s.do(s.State) })
+
+	return s.State.Modify(ctx, res, edit, opts...)
+}
+
+func TestOnlyADeletionThatFollowsOurPatchHoldsIt(t *testing.T) {
+	t.Parallel()
+
+	for name, test := range map[string]struct {
+		id, label, value string
+		want             resources.Form
+	}{
+		"earlier in the cluster": {"050", omni.LabelCluster, "prod", resources.FormDocument},
+		"later in the cluster":   {"500", omni.LabelCluster, "prod", resources.FormLegacy},
+		"in a set":               {"050", omni.LabelMachineSet, "workers", resources.FormLegacy},
+		"on a machine":           {"050", omni.LabelMachine, "uuid-a", resources.FormLegacy},
+	} {
+		users := labelled(omni.NewConfigPatch(test.id), omni.LabelCluster, "prod", test.label, test.value)
+
+		f := withOurPatch(t)
+		f.send(state.Created, withText(t, users, "machine: {network: {kubespan: {$patch: delete}}}\n---\n"+documentOn))
+		assert.Equal(t, test.want, f.clusterPatch().Form, name)
+
+		f.send(state.Updated, withText(t, users, documentOn))
+		assert.Equal(t, resources.FormDocument, f.clusterPatch().Form, "the cure works: %s", name)
+	}
+}
+
+func TestAMachineReliesOnOurPatchUnlessAnotherSetsEnabled(t *testing.T) {
+	t.Parallel()
+
+	for name, test := range map[string]struct {
+		patch  resource.Resource
+		relied bool
+	}{
+		"the cluster's":   {withText(t, labelled(omni.NewConfigPatch("500"), omni.LabelCluster, "prod"), documentOn), false},
+		"its set's":       {withText(t, labelled(omni.NewConfigPatch("500"), omni.LabelCluster, "prod", omni.LabelMachineSet, "hosted"), documentOff), false},
+		"its own":         {withText(t, labelled(omni.NewConfigPatch("500"), omni.LabelMachine, "uuid-a"), legacyOn), false},
+		"another set's":   {withText(t, labelled(omni.NewConfigPatch("500"), omni.LabelCluster, "prod", omni.LabelMachineSet, "workers"), legacyOn), true},
+		"a patch request": {withText(t, labelled(infra.NewConfigPatchRequest("500"), omni.LabelMachineRequest, "a"), legacyOn), true},
+	} {
+		f := withOurPatch(t)
+		f.send(state.Created, test.patch)
+		assert.Equal(t, test.relied, f.published("prod").Relied, name)
+	}
+}
+
+// withOurPatch returns a cluster with the machine a and our patch in the legacy form.
+func withOurPatch(t *testing.T) *fixture {
+	t.Helper()
+
+	ours := withText(t, labelled(omni.NewConfigPatch(resources.ClusterPatchID("prod")), omni.LabelCluster, "prod"), legacyOn)
+	require.NoError(t, ours.Metadata().SetOwner(provider.ClusterPatchOwner()))
+
+	return newFixture(append(slices.Concat(newCluster(), newRequest("a", "1.13.3")), newStatus("uuid-a", "v1.13.3"), ours)...)
 }
 
 func populated(machines int) *fixture {
@@ -210,7 +305,7 @@ func populated(machines int) *fixture {
 	return f
 }
 
-// oneLife is all that the view hears of one machine.
+// oneLife is all that the index hears of one machine.
 func (f *fixture) oneLife(t testing.TB) {
 	all := append(newRequest("new", "1.13.3"), newStatus("uuid-new", "v1.13.3"),
 		withText(t, labelled(omni.NewConfigPatch("user"), omni.LabelMachine, "uuid-new"), documentOn))

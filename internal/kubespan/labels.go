@@ -1,0 +1,90 @@
+// This Source Code Form is subject to the terms of the Mozilla Public
+// License, v. 2.0. If a copy of the MPL was not distributed with this
+// file, You can obtain one at http://mozilla.org/MPL/2.0/.
+
+package kubespan
+
+import (
+	"net/netip"
+	"slices"
+	"sync"
+
+	"github.com/cosi-project/runtime/pkg/resource"
+	"github.com/cosi-project/runtime/pkg/state"
+
+	"github.com/omni-kubespan/omni-kubespan/resources"
+)
+
+// Labels are what the Omni UI shows of a machine's exposure. The zero value is none.
+type Labels struct {
+	Endpoint netip.AddrPort
+	State    string
+}
+
+// labelsOf leaves warnings out, so that filtering by the state Announced finds every machine whose links hold.
+func labelsOf(spec *resources.KubeSpanExposureSpec) Labels {
+	labels := Labels{State: string(spec.Phase)}
+
+	if i := slices.IndexFunc(spec.Links, func(link resources.Link) bool { return link.State == resources.LinkBroken }); i >= 0 {
+		labels.State = string(spec.Links[i].Condition.Reason)
+	}
+
+	if len(spec.Endpoints) > 0 {
+		labels.Endpoint = spec.Endpoints[0]
+	}
+
+	return labels
+}
+
+// LabelIndex finds the labels of a machine, whose exposure has another ID. It is safe for concurrent use.
+type LabelIndex struct {
+	wake func(machine resource.ID)
+
+	mu sync.Mutex
+	// Both are by request.
+	labels    map[resource.ID]Labels
+	machineOf relation[resource.ID]
+}
+
+// NewLabelIndex returns an empty index. It calls wake, which must not block, for a machine whose labels have changed.
+func NewLabelIndex(wake func(machine resource.ID)) *LabelIndex {
+	return &LabelIndex{wake: wake, labels: map[resource.ID]Labels{}, machineOf: newRelation[resource.ID]()}
+}
+
+// Observe takes in the events of exposures, and ignores all others.
+func (x *LabelIndex) Observe(event state.Event) {
+	exposure, ok := event.Resource.(*resources.KubeSpanExposure)
+	if !ok {
+		return
+	}
+
+	x.mu.Lock()
+	defer x.mu.Unlock()
+
+	request, spec := exposure.Metadata().ID(), exposure.TypedSpec()
+	machine := onlyIf(event.Type != state.Destroyed && spec.Phase != resources.PhaseReleasing, spec.MachineID)
+	before := x.machineOf.move(request, machine)
+
+	if !put(x.labels, request, onlyIf(machine != "", labelsOf(spec))) && before == machine {
+		return
+	}
+
+	for _, id := range []resource.ID{before, machine} {
+		if id != "" {
+			x.wake(id)
+		}
+	}
+}
+
+// Of returns a machine's labels. One that is reused has two requests for a moment, and the first counts.
+func (x *LabelIndex) Of(machine resource.ID) Labels {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+
+	requests := slices.Sorted(x.machineOf.in(machine))
+	if len(requests) == 0 {
+		return Labels{}
+	}
+
+	return x.labels[requests[0]]
+}
