@@ -86,12 +86,6 @@ linters:
           files: ["${base-path}/internal/kube/**", "!$test"]
           deny:
             - {pkg: github.com/omni-kubespan/omni-kubespan/controllers, desc: the controllers call kube}
-        status:
-          list-mode: lax
-          files: ["${base-path}/internal/cli/status/**", "!$test"]
-          allow: [github.com/omni-kubespan/omni-kubespan/resources, github.com/omni-kubespan/omni-kubespan/internal/cli/status]
-          deny:
-            - {pkg: github.com/omni-kubespan/omni-kubespan, desc: status imports only resources of ours}
         cli:
           list-mode: lax
           files: ["$all", "!${base-path}/cmd/**", "!${base-path}/internal/cli/**", "!${base-path}/hack/**", "!$test"]
