@@ -65,18 +65,18 @@ func (m *Mirror) Changed() <-chan struct{} {
 	return m.changed
 }
 
-// Latest returns the newest that is known of a resource that has been loaded, or nil if it is gone.
-func (m *Mirror) Latest(ptr resource.Pointer) (resource.Resource, error) {
+// Finalizers returns the newest that are known of a resource that has been loaded. One that is gone has none.
+func (m *Mirror) Finalizers(ptr resource.Pointer) (resource.Finalizers, error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 
 	for which, w := range m.watches {
 		if res := w.resources[ptr.ID()]; res != nil && which.resourceType == ptr.Type() {
-			return res, w.err
+			return *res.Metadata().Finalizers(), w.err
 		}
 	}
 
-	return nil, nil //nolint:nilnil // as omnistate.Find
+	return nil, nil
 }
 
 // load returns the resources of the same kind as like, by ID.

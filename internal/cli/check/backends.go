@@ -76,8 +76,7 @@ func (c *checker) checkBackends(ctx context.Context, cluster *kube.Inspector, ta
 		return hosts
 	}
 
-	pods := newPodIndex(running)
-	hosts.any = pods.addrs
+	hosts.any = podAddrs(running)
 	good, unseen, total := 0, 0, 0
 
 	for _, s := range subjects {
@@ -91,7 +90,7 @@ func (c *checker) checkBackends(ctx context.Context, cluster *kube.Inspector, ta
 
 		if err == nil {
 			svc = &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: cluster.Namespace()}, Spec: corev1.ServiceSpec{Selector: s.claim.Settings.Selector}}
-			endpointSlices = pods.slices(s.claim.Settings.Selector)
+			endpointSlices = slicesOf(running, s.claim.Settings.Selector)
 		} else if svc == nil || !maps.Equal(svc.Spec.Selector, s.claim.Settings.Selector) {
 			unseen++
 
@@ -125,41 +124,26 @@ func (c *checker) checkBackends(ctx context.Context, cluster *kube.Inspector, ta
 	return hosts
 }
 
-type podIndex struct {
-	byLabel map[[2]string][]*corev1.Pod
-	addrs   []netip.Addr
-}
-
-func newPodIndex(pods []*corev1.Pod) podIndex {
-	index := podIndex{byLabel: map[[2]string][]*corev1.Pod{}}
+func podAddrs(pods []*corev1.Pod) []netip.Addr {
+	var addrs []netip.Addr
 
 	for _, pod := range pods {
-		for key, value := range pod.Labels {
-			index.byLabel[[2]string{key, value}] = append(index.byLabel[[2]string{key, value}], pod)
-		}
-
 		for _, ip := range pod.Status.PodIPs {
 			if addr, err := netip.ParseAddr(ip.IP); err == nil && !pod.Spec.HostNetwork {
-				index.addrs = append(index.addrs, addr)
+				addrs = append(addrs, addr)
 			}
 		}
 	}
 
-	return index
+	return addrs
 }
 
-// slices returns what Kubernetes would make of a selector, so that the controller's own judgment applies.
-func (x podIndex) slices(selector map[string]string) []*discoveryv1.EndpointSlice {
-	var candidates [][]*corev1.Pod
+// slicesOf returns what Kubernetes would make of a selector, so that the controller's own judgment applies.
+func slicesOf(pods []*corev1.Pod, selector map[string]string) []*discoveryv1.EndpointSlice {
+	slice, wanted := &discoveryv1.EndpointSlice{}, labels.SelectorFromValidatedSet(selector)
 
-	for key, value := range selector {
-		candidates = append(candidates, x.byLabel[[2]string{key, value}])
-	}
-
-	slice := &discoveryv1.EndpointSlice{}
-
-	for _, pod := range slices.MinFunc(candidates, func(a, b []*corev1.Pod) int { return len(a) - len(b) }) {
-		if pod.DeletionTimestamp != nil || !labels.SelectorFromValidatedSet(selector).Matches(labels.Set(pod.Labels)) {
+	for _, pod := range pods {
+		if pod.DeletionTimestamp != nil || !wanted.Matches(labels.Set(pod.Labels)) {
 			continue
 		}
 

@@ -49,7 +49,7 @@ type checker struct {
 
 // runChecks prints a line for each check as it ends, and reports whether none has failed.
 func runChecks(ctx context.Context, opts options, out io.Writer) bool {
-	c := &checker{opts: opts, results: &results{out: out, counts: map[verdict]int{}, lines: map[string]int{}}}
+	c := &checker{opts: opts, results: newResults(out)}
 
 	var (
 		provider, operator access

@@ -33,6 +33,10 @@ type results struct {
 	lines  map[string]int
 }
 
+func newResults(out io.Writer) *results {
+	return &results{out: out, counts: map[verdict]int{}, lines: map[string]int{}}
+}
+
 // report prints one line, and says whether it was within the limit.
 func (r *results) report(v verdict, name, format string, args ...any) bool {
 	key := string(v) + name

@@ -10,10 +10,9 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/cenkalti/backoff/v4"
 	"github.com/cosi-project/runtime/pkg/resource"
 	"github.com/cosi-project/runtime/pkg/state"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/omni-kubespan/omni-kubespan/internal/kube"
 	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
@@ -21,6 +20,9 @@ import (
 	"github.com/omni-kubespan/omni-kubespan/internal/snapshot"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
+
+// pollInterval lies between two looks at a Kubernetes object that a finalizer holds.
+const pollInterval = 100 * time.Millisecond
 
 var errCameBack = errors.New("it has come back, so a controller is running: stop it")
 
@@ -34,17 +36,29 @@ func newRemover(ctx context.Context, st state.State) remover {
 	return remover{state: st, mirror: snapshot.NewMirror(ctx, st)}
 }
 
-// remove is for a resource which only we write. Only the answer to a Destroy tells that it is gone: Omni's reads lag.
-func (r remover) remove(res resource.Resource) action {
+// remove sends its Destroy once no finalizer is left. Only the answer to that tells that the resource is gone: Omni's reads lag.
+func (r remover) remove(listed resource.Resource) action {
 	return func(ctx context.Context) error {
-		return retry(ctx, func() error {
-			err := ignoreNotFound(r.state.Destroy(ctx, res.Metadata(), state.WithDestroyOwner(res.Metadata().Owner())))
-			if omnistate.IsRace(err) {
-				return waitingError{fmt.Errorf("it is still held by Omni: %w", err)}
+		for md := listed.Metadata(); ; {
+			changed := r.mirror.Changed()
+
+			finalizers, err := r.mirror.Finalizers(md)
+			if err != nil {
+				return err
 			}
 
-			return err
-		})
+			if finalizers.Empty() {
+				if err = ignoreNotFound(r.state.Destroy(ctx, md, state.WithDestroyOwner(md.Owner()))); !omnistate.IsRace(err) {
+					return err
+				}
+			}
+
+			select {
+			case <-changed:
+			case <-ctx.Done():
+				return fmt.Errorf("it is still held by Omni: its finalizers are %v", finalizers)
+			}
+		}
 	}
 }
 
@@ -64,29 +78,7 @@ func (r remover) tearDown(listed resource.Resource) action {
 			}
 		}
 
-		if err := r.awaitFinalizers(ctx, res.Metadata()); err != nil {
-			return err
-		}
-
 		return r.remove(res)(ctx)
-	}
-}
-
-// awaitFinalizers spares Omni the calls that it would refuse.
-func (r remover) awaitFinalizers(ctx context.Context, ptr resource.Pointer) error {
-	for {
-		changed := r.mirror.Changed()
-
-		latest, err := r.mirror.Latest(ptr)
-		if err != nil || latest == nil || latest.Metadata().Finalizers().Empty() {
-			return err
-		}
-
-		select {
-		case <-changed:
-		case <-ctx.Done():
-			return fmt.Errorf("it is still held by Omni: its finalizers are %v", *latest.Metadata().Finalizers())
-		}
 	}
 }
 
@@ -102,68 +94,38 @@ func (r remover) proveNoPatchRequest(id resource.ID) action {
 	}
 }
 
-type objects[T metav1.Object] interface {
-	Get(context.Context, string) (T, error)
-	Delete(context.Context, T) (bool, error)
-}
-
 // removeObject deletes a Kubernetes object for as long as it is ours, and ends once it is gone.
-func removeObject[T interface {
-	metav1.Object
-	comparable
-}](api objects[T], provider resources.Provider, listed T) action {
+func removeObject[T kube.Object](api kube.Objects[T], provider resources.Provider, listed T) action {
 	return func(ctx context.Context) error {
-		return retry(ctx, func() error {
-			var none T
+		var none, current T
 
-			current, err := api.Get(ctx, listed.GetName())
+		err := wait.PollUntilContextCancel(ctx, pollInterval, true, func(ctx context.Context) (gone bool, err error) {
+			latest, err := api.Get(ctx, listed.GetName())
 
 			switch {
-			case err != nil || current == none:
-				return err
-			case current.GetUID() != listed.GetUID():
-				return errCameBack
-			case !service.Owns(provider, current):
-				return nil
+			case err != nil || latest == none:
+				return true, err
+			case latest.GetUID() != listed.GetUID():
+				return false, errCameBack
+			case !service.Owns(provider, latest):
+				return true, nil
 			}
 
-			switch gone, err := api.Delete(ctx, current); {
-			case kube.IsRace(err):
-				return waitingError{err}
-			case err == nil && !gone:
-				return waitingError{fmt.Errorf("it is still held by the finalizers %v", current.GetFinalizers())}
-			default:
-				return err
+			current = latest
+
+			if gone, err = api.Delete(ctx, latest); kube.IsRace(err) {
+				return false, nil
 			}
+
+			return gone, err
 		})
-	}
-}
 
-// waitingError is a cause that passes by itself.
-type waitingError struct{ error }
-
-// retry tries for as long as the error is a waitingError. When time is up it returns the last of those, which says more than the deadline.
-func retry(ctx context.Context, try func() error) error {
-	var waiting error
-
-	delay := backoff.NewExponentialBackOff(backoff.WithInitialInterval(20*time.Millisecond), backoff.WithMaxInterval(time.Second), backoff.WithMaxElapsedTime(0))
-
-	err := backoff.Retry(func() error {
-		err := try()
-		if !errors.As(err, new(waitingError)) {
-			return backoff.Permanent(err)
+		if err != nil && ctx.Err() != nil && current != none && len(current.GetFinalizers()) > 0 {
+			return fmt.Errorf("it is still held by the finalizers %v", current.GetFinalizers())
 		}
 
-		waiting = err
-
 		return err
-	}, backoff.WithContext(delay, ctx))
-
-	if err != nil && waiting != nil && ctx.Err() != nil {
-		return waiting
 	}
-
-	return err
 }
 
 func ignoreNotFound(err error) error {
