@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"net"
 	"sync"
+	"time"
 
 	"github.com/cosi-project/runtime/pkg/state"
 	"github.com/prometheus/client_golang/prometheus"
@@ -21,9 +22,13 @@ import (
 
 	"github.com/omni-kubespan/omni-kubespan/config"
 	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
+	"github.com/omni-kubespan/omni-kubespan/internal/apiserver"
+	"github.com/omni-kubespan/omni-kubespan/internal/exposure"
 	"github.com/omni-kubespan/omni-kubespan/internal/kube"
+	"github.com/omni-kubespan/omni-kubespan/internal/kubespan"
 	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
 	"github.com/omni-kubespan/omni-kubespan/internal/telemetry/metrics"
+	"github.com/omni-kubespan/omni-kubespan/internal/wake"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
@@ -66,16 +71,31 @@ func Run(ctx context.Context, opts Options) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 
-	machines, err := newMachines(ctx, env)
+	machines, err := exposure.NewReconciler(ctx, exposure.Options{
+		Provider: env.provider, Config: env.cfg, Omni: env.omni, Kube: env.kube, DNS: net.DefaultResolver, Logger: env.logger,
+		Waker:        wake.NewPaced("machines"),
+		Chooser:      kubespan.WithoutOperator(env.cfg.KubeSpan),
+		OnAnnounced:  func(waited time.Duration) { env.metrics.TimeToAnnounce.Observe(waited.Seconds()) },
+		OnKubernetes: func(err error) { env.health.set(sourceKubernetes, err) },
+	})
 	if err != nil {
 		return err
 	}
 
-	if machines.apiServers, err = newAPIServerController(ctx, env, &wg); err != nil {
+	sets, err := apiserver.NewReconciler(ctx, &wg, apiserver.Options{
+		Provider: env.provider, Config: env.cfg, Omni: env.omni, Kube: env.kube, DNS: net.DefaultResolver, Logger: env.logger,
+		Waker: wake.New("apiservers"),
+	})
+	if err != nil {
 		return err
 	}
 
-	env.metrics = metrics.New(machines.snapshot)
+	env.metrics = metrics.New(func() (metrics.Snapshot, bool) {
+		snapshot, complete := machines.Metrics()
+		snapshot.OrphanedServices += sets.Orphans()
+
+		return snapshot, complete
+	})
 	env.health = newHealth(env, opts.OnReady)
 
 	if opts.Metrics != nil {
@@ -86,24 +106,29 @@ func Run(ctx context.Context, opts Options) error {
 		defer opts.Metrics.Unregister(env.metrics)
 	}
 
-	if machines.cache != nil {
-		wg.Go(func() { machines.cache.Run(ctx) })
-
-		// An incomplete list of Services would make taken ports look free.
-		if !machines.cache.WaitForSync(ctx) {
-			return nil
-		}
-
-		machines.kubernetesListed()
+	if !machines.FollowKubernetes(ctx, &wg) {
+		return nil
 	}
 
 	if env.operator != nil {
-		machines.chooser = startOperator(ctx, &wg, env, machines.waker.Wake)
+		machines.Chooser = startOperator(ctx, &wg, env, machines.Waker.Wake)
 	}
 
-	env.keepRunning(ctx, sourceOmni, machines.run)
+	env.keepRunning(ctx, sourceOmni, func(ctx context.Context) error { return env.runWithProviderKey(ctx, machines, sets) })
 
 	return nil
+}
+
+// runWithProviderKey runs the exposure and API server controllers until a watch breaks. They share one runtime, and so its caches.
+func (env *environment) runWithProviderKey(ctx context.Context, machines *exposure.Reconciler, sets *apiserver.Reconciler) error {
+	exposures := exposureController{reconciler: machines, onListed: func() { env.health.set(sourceOmni, nil) }}
+	apiServers := apiServerController{reconciler: sets}
+
+	tapped, stop := machines.FollowOmni(kindsOf(exposures))
+	defer stop()
+
+	return env.runControllers(ctx, sets.Waker.Wrap(machines.Waker.Wrap(tapped)), kindsOf(exposures, apiServers),
+		append(machines.Waker.Relay(exposures), apiServers)...)
 }
 
 // environment is what all controllers share.
@@ -112,7 +137,6 @@ type environment struct {
 	operator state.State
 	// kube is nil without a cluster.
 	kube     *kube.Client
-	dns      *net.Resolver
 	logger   *zap.Logger
 	metrics  *metrics.Metrics
 	health   *health
@@ -124,7 +148,6 @@ func newEnvironment(opts Options) (*environment, error) {
 	env := &environment{
 		omni:     opts.State,
 		operator: opts.OperatorState,
-		dns:      net.DefaultResolver,
 		logger:   cmp.Or(opts.Logger, zap.NewNop()),
 		provider: resources.Provider(opts.ProviderID),
 		cfg:      opts.Config.WithDefaults(),

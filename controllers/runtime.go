@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/cenkalti/backoff/v4"
@@ -17,6 +18,8 @@ import (
 	"github.com/cosi-project/runtime/pkg/resource"
 	"github.com/cosi-project/runtime/pkg/state"
 	"go.uber.org/zap"
+
+	"github.com/omni-kubespan/omni-kubespan/internal/wake"
 )
 
 const (
@@ -113,4 +116,23 @@ func (g guarded) Reconcile(ctx context.Context, logger *zap.Logger, r controller
 	}
 
 	return err
+}
+
+func input(kind resource.Resource, role controller.InputKind) controller.Input {
+	return controller.Input{Namespace: kind.Metadata().Namespace(), Type: kind.Metadata().Type(), Kind: role}
+}
+
+// kindsOf returns the kinds in Omni that controllers have as inputs.
+func kindsOf(controllers ...controller.QController) []resource.Kind {
+	var kinds []resource.Kind
+
+	for _, ctrl := range controllers {
+		for _, in := range ctrl.Settings().Inputs {
+			if in.Namespace != wake.Namespace && !slices.ContainsFunc(kinds, func(kind resource.Kind) bool { return kind.Type() == in.Type }) {
+				kinds = append(kinds, resource.NewMetadata(in.Namespace, in.Type, "", resource.VersionUndefined))
+			}
+		}
+	}
+
+	return kinds
 }

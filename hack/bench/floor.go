@@ -68,7 +68,7 @@ func (s *site) scripts(ctx context.Context) ([]script, error) {
 		ports[claims[0].TypedSpec().Port] = true
 		scripts = append(scripts, script{
 			exposure: exposures[0], binding: exposures[bound], status: exposures[len(exposures)-1], claim: claims[0], patch: patches[0],
-			svc: service.Service(provider, *claims[0].TypedSpec(), nil), event: event,
+			svc: service.ForMachine(provider, *claims[0].TypedSpec(), nil), event: event,
 		})
 	}
 

@@ -2,7 +2,7 @@
 // License, v. 2.0. If a copy of the MPL was not distributed with this
 // file, You can obtain one at http://mozilla.org/MPL/2.0/.
 
-package apiserver_test
+package apiserver
 
 import (
 	"net/netip"
@@ -16,18 +16,17 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 
 	"github.com/omni-kubespan/omni-kubespan/config"
-	"github.com/omni-kubespan/omni-kubespan/internal/apiserver"
 	"github.com/omni-kubespan/omni-kubespan/internal/service"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
-func apiServerConfig(t *testing.T, pool, server string) (config.Config, apiserver.APIServerClaim) {
+func apiServerConfig(t *testing.T, pool, server string) (config.Config, Claim) {
 	t.Helper()
 
 	cfg, err := config.Parse([]byte("pools: {public: {" + pool + "}}\nexpose: [{machineSet: cp, apiServer: {sourceRanges: [192.0.2.0/24], " + server + "}}]"))
 	require.NoError(t, err)
 
-	claim, ok := apiserver.NewAPIServerClaim(cfg, "cp")
+	claim, ok := NewClaim(cfg, "cp")
 	require.True(t, ok)
 
 	return cfg, claim
@@ -38,7 +37,7 @@ func TestAPIServerServiceTakesOnlySomeOfItsPool(t *testing.T) {
 
 	_, claim := apiServerConfig(t, `loadBalancer: metallb, address: 203.0.113.10, share: pool, class: example.net/lb, labels: {tier: api},
   sourceRanges: [0.0.0.0/0], advertise: [198.51.100.7]`, "address: '2001:db8::11', port: 443")
-	svc := apiserver.APIServerService("kubevirt", claim, nil)
+	svc := service.ForAPIServer("kubevirt", claim, nil)
 
 	assert.Equal(t, "2001:db8::11", svc.Annotations["metallb.io/loadBalancerIPs"])
 	assert.NotContains(t, svc.Annotations, "metallb.io/allow-shared-ip")
@@ -46,15 +45,15 @@ func TestAPIServerServiceTakesOnlySomeOfItsPool(t *testing.T) {
 	assert.Equal(t, new("example.net/lb"), svc.Spec.LoadBalancerClass)
 	assert.Equal(t, []string{"192.0.2.0/24"}, svc.Spec.LoadBalancerSourceRanges)
 	assert.Equal(t, []corev1.IPFamily{corev1.IPv6Protocol}, svc.Spec.IPFamilies)
-	assert.Equal(t, []string{"[2001:db8::11]:443"}, apiserver.ChooseAPIServerAddresses(claim, nil, service.Network{}).Endpoints)
-	assert.Equal(t, svc, apiserver.APIServerService("kubevirt", claim, svc))
+	assert.Equal(t, []string{"[2001:db8::11]:443"}, ChooseAddresses(claim, nil, service.Network{}).Endpoints)
+	assert.Equal(t, svc, service.ForAPIServer("kubevirt", claim, svc))
 
-	restored, ok := apiserver.DecodeAPIServerClaim(svc)
+	restored, ok := service.APIServerClaimOf(svc)
 	require.True(t, ok)
-	assert.Equal(t, svc, apiserver.APIServerService("kubevirt", restored, nil))
+	assert.Equal(t, svc, service.ForAPIServer("kubevirt", restored, nil))
 
 	claim.Settings.SourceRanges = nil
-	_, ok = apiserver.DecodeAPIServerClaim(apiserver.APIServerService("kubevirt", claim, nil))
+	_, ok = service.APIServerClaimOf(service.ForAPIServer("kubevirt", claim, nil))
 	assert.False(t, ok, "a restored claim must not open the API to everybody")
 }
 
@@ -68,7 +67,7 @@ func TestAPIServerNodePort(t *testing.T) {
 		"loadBalancer: metallb, allocateNodePorts: true": new(true),
 	} {
 		_, claim := apiServerConfig(t, pool, "")
-		assert.Equal(t, want, apiserver.APIServerService("kubevirt", claim, nil).Spec.AllocateLoadBalancerNodePorts, pool)
+		assert.Equal(t, want, service.ForAPIServer("kubevirt", claim, nil).Spec.AllocateLoadBalancerNodePorts, pool)
 	}
 }
 
@@ -78,18 +77,18 @@ func TestAPIServerEditsThatCannotMoveItApply(t *testing.T) {
 	_, held := apiServerConfig(t, "labels: {tier: old}", "advertise: [old.example.net]")
 	cfg, wanted := apiServerConfig(t, "labels: {tier: new}", "advertise: [new.example.net]")
 
-	refreshed, warnings := apiserver.RefreshAPIServerClaim(cfg, held)
+	refreshed, warnings := refreshClaim(cfg, held)
 	assert.Equal(t, wanted, refreshed)
 	assert.Empty(t, warnings)
 
 	cfg, _ = apiServerConfig(t, "loadBalancer: metallb, labels: {tier: new}", "address: 203.0.113.11, advertise: [new.example.net]")
-	refreshed, warnings = apiserver.RefreshAPIServerClaim(cfg, held)
+	refreshed, warnings = refreshClaim(cfg, held)
 	assert.Equal(t, held, refreshed)
 	require.Len(t, warnings, 1)
 	assert.Contains(t, warnings[0].Message, "loadBalancer, address")
 }
 
-func TestAPIServerAddresses(t *testing.T) {
+func TestAddresses(t *testing.T) {
 	t.Parallel()
 
 	for name, tt := range map[string]struct {
@@ -108,7 +107,7 @@ func TestAPIServerAddresses(t *testing.T) {
 		},
 	} {
 		_, claim := apiServerConfig(t, "loadBalancer: metallb", tt.server)
-		svc := apiserver.APIServerService("kubevirt", claim, nil)
+		svc := service.ForAPIServer("kubevirt", claim, nil)
 
 		for _, host := range tt.ingress {
 			ingress := corev1.LoadBalancerIngress{IP: host}
@@ -119,7 +118,7 @@ func TestAPIServerAddresses(t *testing.T) {
 			svc.Status.LoadBalancer.Ingress = append(svc.Status.LoadBalancer.Ingress, ingress)
 		}
 
-		found := apiserver.ChooseAPIServerAddresses(claim, tt.held, service.Network{Service: svc})
+		found := ChooseAddresses(claim, tt.held, service.Network{Service: svc})
 		assert.True(t, slices.Equal(tt.names, found.Names), "%s: %v", name, found.Names)
 		assert.EqualValues(t, tt.reason, found.Problem.Reason, name)
 	}
@@ -161,11 +160,11 @@ func TestServeBackends(t *testing.T) {
 			}
 		}
 
-		for i, backend := range apiserver.ServeBackends(backends, []*discoveryv1.EndpointSlice{&current}) {
+		for i, backend := range serveBackends(backends, []*discoveryv1.EndpointSlice{&current}) {
 			assert.Equal(t, tt.after[i] == '+', backend.Serving, "%v: %s", tt, backend.Address)
 		}
 
-		problem, warning := apiserver.JudgeBackends(backends)
+		problem, warning := judgeBackends(backends)
 		assert.EqualValues(t, tt.reason, problem.Reason+warning.Reason, tt)
 	}
 }
@@ -173,10 +172,10 @@ func TestServeBackends(t *testing.T) {
 func TestWhoseCertificateIsPatched(t *testing.T) {
 	t.Parallel()
 
-	assert.True(t, apiserver.CanPatchCertificate("prod-control-planes", "v1.13.3"))
-	assert.False(t, apiserver.CanPatchCertificate("prod-control-planes", "v1.14.0-rc.1"))
-	assert.False(t, apiserver.CanPatchCertificate("prod-control-planes", ""))
-	assert.False(t, apiserver.CanPatchCertificate("spares", "v1.13.3"), "they could join a cluster that was created on 1.14")
+	assert.True(t, CanPatchCertificate("prod-control-planes", "v1.13.3"))
+	assert.False(t, CanPatchCertificate("prod-control-planes", "v1.14.0-rc.1"))
+	assert.False(t, CanPatchCertificate("prod-control-planes", ""))
+	assert.False(t, CanPatchCertificate("spares", "v1.13.3"), "they could join a cluster that was created on 1.14")
 
 	for version, want := range map[string]string{
 		"v1.13.3": "cluster: {apiServer: {certSANs: [api.example.net]}}",
@@ -185,7 +184,7 @@ func TestWhoseCertificateIsPatched(t *testing.T) {
 		var wanted, pasted map[string]any
 
 		require.NoError(t, yaml.Unmarshal([]byte(want), &wanted))
-		require.NoError(t, yaml.Unmarshal([]byte(apiserver.ManualCertificatePatch([]string{"api.example.net"}, version)), &pasted))
+		require.NoError(t, yaml.Unmarshal([]byte(ManualCertificatePatch([]string{"api.example.net"}, version)), &pasted))
 		assert.Equal(t, wanted, pasted, "pasted as it is, the patch has one form")
 	}
 }

@@ -19,8 +19,8 @@ import (
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
-// APIServerAddresses is the decision on where a set's API servers are reached.
-type APIServerAddresses struct {
+// Addresses is the decision on where a set's API servers are reached.
+type Addresses struct {
 	Problem resources.Condition
 	// Hosts are the load balancer's addresses or host names.
 	Hosts []string
@@ -31,10 +31,10 @@ type APIServerAddresses struct {
 	Assigned []netip.Addr
 }
 
-// ChooseAPIServerAddresses returns where a claim is reached. Where the Service shows nothing, the held hosts stand, else the declared ones.
+// ChooseAddresses returns where a claim is reached. Where the Service shows nothing, the held hosts stand, else the declared ones.
 // Host names are never resolved: clients look them up themselves, and check the certificate against the name.
-func ChooseAPIServerAddresses(claim APIServerClaim, held []string, network service.Network) APIServerAddresses {
-	result := APIServerAddresses{Hosts: held, Assigned: claim.Assigned}
+func ChooseAddresses(claim Claim, held []string, network service.Network) Addresses {
+	result := Addresses{Hosts: held, Assigned: claim.Assigned}
 	declared := xslices.Map(claim.Frozen.Address, netip.Addr.String)
 
 	var (
@@ -49,7 +49,7 @@ func ChooseAPIServerAddresses(claim APIServerClaim, held []string, network servi
 	if len(addrs) == 0 && len(names) > 0 {
 		result.Hosts = slices.Concat(declared, names)
 	} else {
-		plain := asClaim(claim)
+		plain := service.AsMachineClaim(claim)
 		plain.Settings.Advertise, plain.Endpoints = nil, service.WithPort(service.ParseAddrs(held), claim.Port)
 
 		found := service.ChooseAddresses(plain, network)
@@ -70,13 +70,13 @@ func ChooseAPIServerAddresses(claim APIServerClaim, held []string, network servi
 	}
 
 	result.Endpoints = xslices.Map(used, func(host string) string { return net.JoinHostPort(host, strconv.Itoa(int(claim.Port))) })
-	result.Names = CertificateNames(claim.Settings.Advertise, result.Hosts)
+	result.Names = certificateNames(claim.Settings.Advertise, result.Hosts)
 
 	return result
 }
 
-// CertificateNames joins lists of hosts in one order and spelling, as each change of a patch restarts an API server.
-func CertificateNames(lists ...[]string) talosconfig.CertSANs {
+// certificateNames joins lists of hosts in one order and spelling, as each change of a patch restarts an API server.
+func certificateNames(lists ...[]string) talosconfig.CertSANs {
 	names := xslices.Map(slices.Concat(lists...), func(host string) string { return strings.ToLower(strings.TrimSuffix(host, ".")) })
 
 	slices.Sort(names)

@@ -16,18 +16,16 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 
-	"github.com/omni-kubespan/omni-kubespan/config"
-	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
 	"github.com/omni-kubespan/omni-kubespan/internal/service"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
-// ServeBackends returns the backends with Serving set for those that the EndpointSlices are to hold.
+// serveBackends returns the backends with Serving set for those that the EndpointSlices are to hold.
 //
 // An address gets in only by answering. One that is in stays while there is no verdict on it, and also while nothing comes back from it
 // and no other of its family answers: it may be this process that is cut off, and an empty Service helps nobody.
 // One whose certificate lacks the names is left out while another of its family answers with them, as clients would refuse it.
-func ServeBackends(backends []resources.APIServerBackend, current []*discoveryv1.EndpointSlice) []resources.APIServerBackend {
+func serveBackends(backends []resources.APIServerBackend, current []*discoveryv1.EndpointSlice) []resources.APIServerBackend {
 	var served []netip.Addr
 
 	for _, slice := range current {
@@ -55,10 +53,10 @@ func ServeBackends(backends []resources.APIServerBackend, current []*discoveryv1
 	})
 }
 
-// UnplacedBackends returns the served addresses that no machine shows now, and of which we cannot tell that they are over.
-// One may be that of a bereft machine, whose KubeSpan Service is being restored. Or it was never recorded, being younger than Omni's backup.
-func UnplacedBackends(served []netip.Addr, placed, recorded []resources.APIServerBackend, bereft []resource.ID) []resources.APIServerBackend {
-	var unplaced []resources.APIServerBackend
+// unmatchedBackends returns the served addresses that no machine shows now, and of which we cannot tell that they are over.
+// One may be that of a machine without an address, whose KubeSpan Service is being restored. Or it was never recorded, being younger than Omni's backup.
+func unmatchedBackends(served []netip.Addr, matched, recorded []resources.APIServerBackend, withoutAddress []resource.ID) []resources.APIServerBackend {
+	var unmatched []resources.APIServerBackend
 
 	for _, addr := range served {
 		hasAddress := func(backend resources.APIServerBackend) bool { return backend.Address == addr }
@@ -68,30 +66,30 @@ func UnplacedBackends(served []netip.Addr, placed, recorded []resources.APIServe
 			backend.MachineRequest = recorded[i].MachineRequest
 		}
 
-		if !slices.ContainsFunc(placed, hasAddress) && (backend.MachineRequest == "" || slices.Contains(bereft, backend.MachineRequest)) {
-			unplaced = append(unplaced, backend)
+		if !slices.ContainsFunc(matched, hasAddress) && (backend.MachineRequest == "" || slices.Contains(withoutAddress, backend.MachineRequest)) {
+			unmatched = append(unmatched, backend)
 		}
 	}
 
-	return unplaced
+	return unmatched
 }
 
-// UnremovedBackends returns the recorded backends that are over, but that the Service still leads to, as the write that removes them failed.
-// Without its record such an address would pass for an unplaced one, and stay for as long as it answers.
-func UnremovedBackends(served []netip.Addr, wanted, recorded []resources.APIServerBackend) []resources.APIServerBackend {
+// unremovedBackends returns the recorded backends that are over, but that the Service still leads to, as the write that removes them failed.
+// Without its record such an address would pass for an unmatched one, and stay for as long as it answers.
+func unremovedBackends(served []netip.Addr, wanted, recorded []resources.APIServerBackend) []resources.APIServerBackend {
 	return xslices.Filter(recorded, func(old resources.APIServerBackend) bool {
 		return slices.Contains(served, old.Address) &&
 			!slices.ContainsFunc(wanted, func(backend resources.APIServerBackend) bool { return backend.Address == old.Address })
 	})
 }
 
-// MayLinger reports whether an unplaced address stays. It goes at the first doubt, as its next user may be another cluster's API server.
-func MayLinger(backend resources.APIServerBackend, names []string) bool {
+// mayDrain reports whether an unmatched address stays. It goes at the first doubt, as its next user may be another cluster's API server.
+func mayDrain(backend resources.APIServerBackend, names []string) bool {
 	return backend.Probe == resources.ProbeUnknown || (backend.Probe == resources.ProbeAnswers && (backend.Certified || len(names) == 0))
 }
 
-// APIServerSlices returns one EndpointSlice for each family of the Service, with the backends that are serving.
-func APIServerSlices(svc *corev1.Service, backends []resources.APIServerBackend) []*discoveryv1.EndpointSlice {
+// desiredSlices returns one EndpointSlice for each family of the Service, with the backends that are serving.
+func desiredSlices(svc *corev1.Service, backends []resources.APIServerBackend) []*discoveryv1.EndpointSlice {
 	var addrs []netip.Addr
 
 	for _, backend := range backends {
@@ -108,23 +106,8 @@ func APIServerSlices(svc *corev1.Service, backends []resources.APIServerBackend)
 	})
 }
 
-// UsableBackends returns those of a machine's addresses to which the Service can forward.
-func UsableBackends(svc *corev1.Service, addrs []netip.Addr) []netip.Addr {
-	return service.OfFamilies(addrs, service.ServedFamilies(allocator.Claim{}, svc))
-}
-
-// ResolveBackends returns the addresses of a machine that has no Service of its own.
-// The held ones stand while a name has no answer, and where the config names none any more.
-func ResolveBackends(hosts []config.Host, held []netip.Addr, lookup service.Lookup) ([]netip.Addr, resources.Condition) {
-	if len(hosts) == 0 {
-		return held, resources.Condition{}
-	}
-
-	return service.ResolveAll(xslices.Map(hosts, func(host config.Host) string { return string(host) }), held, lookup)
-}
-
-// JudgeBackends says why no API server is known to be behind the Service, or else which machines are left out.
-func JudgeBackends(backends []resources.APIServerBackend) (problem, warning resources.Condition) {
+// judgeBackends says why no API server is known to be behind the Service, or else which machines are left out.
+func judgeBackends(backends []resources.APIServerBackend) (problem, warning resources.Condition) {
 	list := func(keep func(resources.APIServerBackend) bool) string {
 		return strings.Join(xslices.Map(xslices.Filter(backends, keep), func(backend resources.APIServerBackend) string {
 			return fmt.Sprintf("%s (%s)", cmp.Or(backend.MachineRequest, "an unknown machine"), backend.Address)

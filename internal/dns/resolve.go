@@ -10,11 +10,15 @@ import (
 	"errors"
 	"net"
 	"net/netip"
+	"reflect"
 	"slices"
 	"sync"
 	"time"
 
+	"github.com/cosi-project/runtime/pkg/resource"
 	"github.com/siderolabs/gen/xslices"
+
+	"github.com/omni-kubespan/omni-kubespan/internal/wake"
 )
 
 const (
@@ -26,13 +30,37 @@ const (
 	idleLimit = time.Hour
 )
 
+// The failures of a lookup. They leave out the server and the source port, which differ from one try to the next.
+const (
+	NoSuchHost    = "no such host"
+	ServerFailure = "the DNS server failed or did not answer"
+)
+
+// Answer is what is known of a host name.
+type Answer struct {
+	// Addresses are those of the last lookup that succeeded.
+	Addresses []netip.Addr
+	// Failure says why the last lookup failed, if it did.
+	Failure string
+	// IPv6Unknown means that only the A query has been answered, so the name may have IPv6 addresses too.
+	IPv6Unknown bool
+	// Pending is true until the first lookup has ended.
+	Pending bool
+}
+
+// Waker tells those who have asked for a name that they should ask again.
+type Waker interface {
+	Await(wake.Topic, resource.ID)
+	Notify(wake.Topic)
+}
+
 // Resolver resolves the names that it is asked for, until its context ends.
 type Resolver struct {
-	ctx      context.Context //nolint:containedctx // lookups outlive the reconcile that asks for them
-	dns      *net.Resolver
-	onChange func(name string)
-	names    map[string]*entry
-	mu       sync.Mutex
+	ctx   context.Context //nolint:containedctx // lookups outlive the reconcile that asks for them
+	dns   *net.Resolver
+	waker Waker
+	names map[string]*entry
+	mu    sync.Mutex
 }
 
 type entry struct {
@@ -40,13 +68,25 @@ type entry struct {
 	answer Answer
 }
 
-// New returns a resolver that calls onChange when Lookup should be called again for a name.
-func New(ctx context.Context, dns *net.Resolver, onChange func(name string)) *Resolver {
-	return &Resolver{ctx: ctx, dns: dns, onChange: onChange, names: map[string]*entry{}}
+// New returns a resolver.
+func New(ctx context.Context, dns *net.Resolver, waker Waker) *Resolver {
+	return &Resolver{ctx: ctx, dns: dns, waker: waker, names: map[string]*entry{}}
 }
 
-// Lookup returns what is known of a name, without waiting.
-func (r *Resolver) Lookup(name string) Answer {
+// For returns a function that tells what is known of a name, without waiting. The ID is woken when that changes.
+func (r *Resolver) For(id resource.ID) func(name string) Answer {
+	return func(name string) Answer {
+		r.waker.Await(topicOf(name), id)
+
+		return r.lookup(name)
+	}
+}
+
+func topicOf(name string) wake.Topic {
+	return wake.Topic("host " + name)
+}
+
+func (r *Resolver) lookup(name string) Answer {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 
@@ -65,16 +105,16 @@ func (r *Resolver) Lookup(name string) Answer {
 
 func (r *Resolver) follow(name string, known *entry) {
 	for interval := firstInterval; ; interval = min(2*interval, maxInterval) {
-		addrs, failure := r.query(name)
+		answer := r.query(name)
 		if r.ctx.Err() != nil {
 			return
 		}
 
-		changed, forgotten := r.record(name, known, addrs, failure)
+		changed, forgotten := r.record(name, known, answer)
 		if changed || forgotten {
 			interval = firstInterval
 
-			r.onChange(name)
+			r.waker.Notify(topicOf(name))
 		}
 
 		if forgotten {
@@ -89,7 +129,7 @@ func (r *Resolver) follow(name string, known *entry) {
 	}
 }
 
-func (r *Resolver) record(name string, known *entry, addrs []netip.Addr, failure string) (changed, forgotten bool) {
+func (r *Resolver) record(name string, known *entry, answer Answer) (changed, forgotten bool) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 
@@ -100,60 +140,48 @@ func (r *Resolver) record(name string, known *entry, addrs []netip.Addr, failure
 	}
 
 	last := known.answer
-	if failure != "" {
-		addrs = last.Addresses
+
+	// A name works behind a DNS server that fails all AAAA queries, but one that has had such addresses does not lose them to it.
+	if answer.IPv6Unknown && slices.ContainsFunc(last.Addresses, netip.Addr.Is6) {
+		answer = Answer{Failure: ServerFailure}
 	}
 
-	known.answer = Answer{Addresses: addrs, Failure: failure}
+	if answer.Failure != "" {
+		answer.Addresses, answer.IPv6Unknown = last.Addresses, last.IPv6Unknown
+	}
 
-	return last.Pending || last.Failure != failure || !slices.Equal(last.Addresses, addrs), false
+	known.answer = answer
+
+	return !reflect.DeepEqual(last, answer), false
 }
 
-// query words a failure without the server and the source port, which differ from one try to the next.
-func (r *Resolver) query(name string) ([]netip.Addr, string) {
+// query asks for one family at a time: asked for both, Go reports success when one of them has failed, which would withdraw its addresses.
+func (r *Resolver) query(name string) Answer {
 	ctx, cancel := context.WithTimeout(r.ctx, lookupTimeout)
 	defer cancel()
 
-	// One family at a time: asked for both, Go reports success when one of them has failed, which would withdraw its addresses.
-	var addrs []netip.Addr
+	var answer Answer
 
 	for _, network := range []string{"ip4", "ip6"} {
 		found, err := r.dns.LookupNetIP(ctx, network, name)
 
-		dnsErr, isDNS := errors.AsType[*net.DNSError](err)
-		if isDNS && !dnsErr.IsNotFound && (network == "ip4" || len(addrs) == 0 || r.hadIPv6(name)) {
-			return nil, "the DNS server failed or did not answer"
+		if dnsErr, ok := errors.AsType[*net.DNSError](err); ok && !dnsErr.IsNotFound {
+			if len(answer.Addresses) == 0 {
+				return Answer{Failure: ServerFailure}
+			}
+
+			answer.IPv6Unknown = true
 		}
 
-		addrs = append(addrs, xslices.Map(found, netip.Addr.Unmap)...)
+		answer.Addresses = append(answer.Addresses, xslices.Map(found, netip.Addr.Unmap)...)
 	}
 
-	if len(addrs) == 0 {
-		return nil, NoSuchHost
+	if len(answer.Addresses) == 0 {
+		return Answer{Failure: NoSuchHost}
 	}
 
-	slices.SortFunc(addrs, netip.Addr.Compare)
+	slices.SortFunc(answer.Addresses, netip.Addr.Compare)
+	answer.Addresses = slices.Compact(answer.Addresses)
 
-	return slices.Compact(addrs), ""
-}
-
-// hadIPv6 lets a name work behind a DNS server that fails all AAAA queries.
-func (r *Resolver) hadIPv6(name string) bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-
-	return slices.ContainsFunc(r.names[name].answer.Addresses, netip.Addr.Is6)
-}
-
-// NoSuchHost is the Failure of a name that DNS says does not exist.
-const NoSuchHost = "no such host"
-
-// Answer is what is known of a host name.
-type Answer struct {
-	// Addresses are those of the last lookup that succeeded.
-	Addresses []netip.Addr
-	// Failure says why the last lookup failed, if it did.
-	Failure string
-	// Pending is true until the first lookup has ended.
-	Pending bool
+	return answer
 }

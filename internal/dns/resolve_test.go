@@ -14,7 +14,13 @@ import (
 
 	"github.com/omni-kubespan/omni-kubespan/internal/dns"
 	"github.com/omni-kubespan/omni-kubespan/internal/testing/dnsserver"
+	"github.com/omni-kubespan/omni-kubespan/internal/wake"
 )
+
+type notices chan wake.Topic
+
+func (notices) Await(wake.Topic, string)  {}
+func (n notices) Notify(topic wake.Topic) { n <- topic }
 
 func TestTheLastAnswerStandsWhenOneFamilyFails(t *testing.T) {
 	t.Parallel()
@@ -26,8 +32,8 @@ func TestTheLastAnswerStandsWhenOneFamilyFails(t *testing.T) {
 	const name = "lb.example.net"
 
 	both := []netip.Addr{netip.MustParseAddr("203.0.113.1"), netip.MustParseAddr("2001:db8::1")}
-	changed := make(chan string, 10)
-	resolver := dns.New(t.Context(), server.Resolver(), func(name string) { changed <- name })
+	changed := make(notices, 10)
+	lookup := dns.New(t.Context(), server.Resolver(), changed).For("machine")
 
 	next := func() dns.Answer {
 		select {
@@ -36,12 +42,12 @@ func TestTheLastAnswerStandsWhenOneFamilyFails(t *testing.T) {
 			require.Fail(t, "the answer did not change")
 		}
 
-		return resolver.Lookup(name)
+		return lookup(name)
 	}
 
 	server.Set(name, dnsserver.Record{Addresses: both[:1], FailIPv6: true})
-	assert.True(t, resolver.Lookup(name).Pending)
-	assert.Equal(t, dns.Answer{Addresses: both[:1]}, next(), "a server that never answers AAAA")
+	assert.True(t, lookup(name).Pending)
+	assert.Equal(t, dns.Answer{Addresses: both[:1], IPv6Unknown: true}, next(), "a server that never answers AAAA")
 
 	server.Set(name, dnsserver.Record{Addresses: both})
 	assert.Equal(t, dns.Answer{Addresses: both}, next())

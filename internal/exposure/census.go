@@ -17,8 +17,8 @@ import (
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
-// Census counts the exposures as Omni's watch shows them. It is safe for concurrent use.
-type Census struct {
+// census counts the exposures as Omni's watch shows them. It is safe for concurrent use.
+type census struct {
 	entries map[resource.ID]censusEntry
 	// setups counts, for each machine set, the machines that have each setup.
 	setups map[string]map[kubespan.Setup]int
@@ -31,13 +31,12 @@ type censusEntry struct {
 	machineSet string
 }
 
-// NewCensus returns an empty census.
-func NewCensus() *Census {
-	return &Census{entries: map[resource.ID]censusEntry{}, setups: map[string]map[kubespan.Setup]int{}}
+func newCensus() *census {
+	return &census{entries: map[resource.ID]censusEntry{}, setups: map[string]map[kubespan.Setup]int{}}
 }
 
-// Observe takes in one watch event.
-func (c *Census) Observe(event state.Event) {
+// observe takes in one watch event.
+func (c *census) observe(event state.Event) {
 	exposure, ok := event.Resource.(*resources.KubeSpanExposure)
 	if !ok {
 		return
@@ -59,7 +58,7 @@ func (c *Census) Observe(event state.Event) {
 	}
 }
 
-func (c *Census) countSetup(entry censusEntry, delta int) {
+func (c *census) countSetup(entry censusEntry, delta int) {
 	if entry.setup.Form == resources.FormUnknown || entry.status.Phase == resources.PhaseReleasing || entry.machineSet == "" {
 		return
 	}
@@ -78,8 +77,8 @@ func (c *Census) countSetup(entry censusEntry, delta int) {
 	}
 }
 
-// SetupOf returns the setup of a set's machines. It is zero if they have none, or are between forms.
-func (c *Census) SetupOf(machineSet string) kubespan.Setup {
+// setupOf returns the setup of a set's machines. It is zero if they have none, or are between forms.
+func (c *census) setupOf(machineSet string) kubespan.Setup {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 
@@ -99,16 +98,16 @@ func (c *Census) SetupOf(machineSet string) kubespan.Setup {
 	return found
 }
 
-// Requests returns the IDs of the exposures.
-func (c *Census) Requests() []resource.ID {
+// requests returns the IDs of the exposures.
+func (c *census) requests() []resource.ID {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 
 	return slices.Collect(maps.Keys(c.entries))
 }
 
-// ByStatus counts the exposures by their phase and reason.
-func (c *Census) ByStatus() map[metrics.Status]int {
+// byStatus counts the exposures by their phase and reason.
+func (c *census) byStatus() map[metrics.Status]int {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 

@@ -94,6 +94,11 @@ func (c *Client) Namespace() string {
 	return c.namespace
 }
 
+// Service returns nil if there is no Service of that name.
+func (c *Client) Service(ctx context.Context, name string) (*corev1.Service, error) {
+	return c.Services.Get(ctx, name)
+}
+
 // ForeignServices returns what Cache.ForeignServices would for a machine, were it up to date.
 func (c *Client) ForeignServices(ctx context.Context, value string) ([]*corev1.Service, error) {
 	ofMachine, err := labels.NewRequirement(resources.LabelMachineRequest, selection.Equals, []string{value})

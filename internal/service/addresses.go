@@ -159,7 +159,7 @@ func loadBalancerAddresses(claim allocator.Claim, held []netip.Addr, network Net
 
 	addrs, result.Problem = ResolveAll(names, held, func(name string) dns.Answer {
 		answer := network.Lookup(name)
-		answer.Addresses = OfFamilies(answer.Addresses, ServedFamilies(claim, network.Service))
+		answer.Addresses = OfFamilies(answer.Addresses, servedFamilies(claim, network.Service))
 
 		return answer
 	})
@@ -238,7 +238,7 @@ func nodeAddresses(claim allocator.Claim, held []netip.Addr, network Network) ([
 
 	slices.SortStableFunc(candidates, func(a, b candidate) int { return slices.Compare(a.rank[:], b.rank[:]) })
 
-	addrs := OfFamilies(xslices.Map(candidates, func(c candidate) netip.Addr { return c.addr }), ServedFamilies(claim, network.Service))
+	addrs := OfFamilies(xslices.Map(candidates, func(c candidate) netip.Addr { return c.addr }), servedFamilies(claim, network.Service))
 
 	switch {
 	case len(addrs) > 0:
@@ -256,7 +256,7 @@ func nodeReady(node *corev1.Node) bool {
 	})
 }
 
-func ServedFamilies(claim allocator.Claim, service *corev1.Service) []resources.IPFamily {
+func servedFamilies(claim allocator.Claim, service *corev1.Service) []resources.IPFamily {
 	if len(claim.Frozen.IPFamilies) > 0 {
 		return claim.Frozen.IPFamilies
 	}

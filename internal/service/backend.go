@@ -16,6 +16,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/omni-kubespan/omni-kubespan/config"
+	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
@@ -72,19 +73,20 @@ func Backends(service *corev1.Service, endpointSlices []*discoveryv1.EndpointSli
 func BackendSlices(
 	service *corev1.Service, hosts []config.Host, held []netip.Addr, lookup Lookup,
 ) ([]*discoveryv1.EndpointSlice, resources.Condition) {
-	names := xslices.Map(hosts, func(host config.Host) string { return string(host) })
-	addrs, problem := ResolveAll(names, held, lookup)
-
-	// A held address may be that of a name on which DNS is silent, as after a restart. No later host takes its place.
-	if i := slices.IndexFunc(names, lookup.isSilentOn); i >= 0 {
-		earlier, _ := ResolveAll(names[:i], held, lookup)
-		addrs = unique(slices.Concat(earlier, held, addrs))
-	}
+	addrs, problem := ResolveAll(hosts, held, lookup)
 
 	var result []*discoveryv1.EndpointSlice
 
 	for _, family := range service.Spec.IPFamilies {
-		if found := OfFamilies(addrs, []resources.IPFamily{resources.IPFamily(family)}); len(found) > 0 {
+		candidates := addrs
+
+		// A held address may be that of a name on which DNS is silent, as after a restart. No later host takes its place.
+		if i := slices.IndexFunc(hosts, func(host config.Host) bool { return lookup.isSilentOn(string(host), resources.IPFamily(family)) }); i >= 0 {
+			earlier, _ := ResolveAll(hosts[:i], held, lookup)
+			candidates = slices.Concat(earlier, held, addrs)
+		}
+
+		if found := OfFamilies(candidates, []resources.IPFamily{resources.IPFamily(family)}); len(found) > 0 {
 			result = append(result, EndpointSlice(service, family, found[:1]))
 		}
 	}
@@ -133,4 +135,9 @@ func mergeSlice(current, desired *discoveryv1.EndpointSlice) *discoveryv1.Endpoi
 	merged.OwnerReferences, merged.Ports, merged.Endpoints = desired.OwnerReferences, desired.Ports, desired.Endpoints
 
 	return merged
+}
+
+// Forwardable returns those of a machine's addresses to which the Service can forward.
+func Forwardable(service *corev1.Service, addrs []netip.Addr) []netip.Addr {
+	return OfFamilies(addrs, servedFamilies(allocator.Claim{}, service))
 }

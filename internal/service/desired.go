@@ -2,6 +2,7 @@
 // License, v. 2.0. If a copy of the MPL was not distributed with this
 // file, You can obtain one at http://mozilla.org/MPL/2.0/.
 
+// Package service says what our Services should be and where they are reached, and keeps them so.
 package service
 
 import (
@@ -23,55 +24,62 @@ import (
 // PortName names the one port of our Services.
 const PortName = "kubespan"
 
-// Owns reports whether a Kubernetes object has our owner label.
-func Owns(provider resources.Provider, object metav1.Object) bool {
-	return object.GetLabels()[resources.LabelOwner] == resources.LabelValue(string(provider))
-}
-
-// MadeFor reports whether we made the Service for the request. One whose labels were wiped by hand is known by its annotation.
-func MadeFor(provider resources.Provider, request string, service *corev1.Service) bool {
-	if service == nil || service.Name != resources.ServiceName(request) {
-		return false
-	}
-
-	if _, labelled := service.Labels[resources.LabelOwner]; labelled {
-		return Owns(provider, service)
-	}
-
-	claim, ok := allocator.DecodeClaim(service.Annotations)
-
-	return ok && claim.MachineRequest == request
-}
-
-// Service returns the Service that a claim calls for: a new one, or a copy of the current one with only our fields changed.
-func Service(provider resources.Provider, claim allocator.Claim, current *corev1.Service) *corev1.Service {
-	shape := Shape{
-		Name:        resources.ServiceName(claim.MachineRequest),
-		Port:        kubeSpanPort(int32(claim.Port), 0)[0],
-		Labels:      map[string]string{resources.LabelMachineRequest: resources.LabelValue(claim.MachineRequest)},
-		Annotations: map[string]string{resources.AnnotationClaim: allocator.EncodeClaim(claim)},
+// ForMachine returns the Service that a claim calls for: a new one, or a copy of the current one with only our fields changed.
+func ForMachine(provider resources.Provider, claim allocator.Claim, current *corev1.Service) *corev1.Service {
+	shape := outline{
+		name:        resources.ServiceName(claim.MachineRequest),
+		port:        kubeSpanPort(int32(claim.Port), 0)[0],
+		labels:      map[string]string{resources.LabelMachineRequest: resources.LabelValue(claim.MachineRequest)},
+		annotations: map[string]string{resources.AnnotationClaim: allocator.EncodeClaim(claim)},
 	}
 
 	if current != nil {
 		previous, _ := allocator.DecodeClaim(current.Annotations)
-		shape.Previous = previous.Settings
+		shape.previous = previous.Settings
 	}
 
-	return Build(provider, claim, shape, current)
+	return build(provider, claim, shape, current)
 }
 
-// Shape is what differs between a machine's Service and that of a set's API servers.
-type Shape struct {
-	Labels      map[string]string
-	Annotations map[string]string
-	Name        string
-	// Previous is what we set last time, and so what is ours to remove.
-	Previous resources.Settings
-	Port     corev1.ServicePort
+// ForAPIServer does the same for a set's API servers.
+func ForAPIServer(provider resources.Provider, claim resources.APIServerClaim, current *corev1.Service) *corev1.Service {
+	record, err := json.Marshal(claim)
+	if err != nil {
+		panic(err) // strings, numbers and netip values always encode
+	}
+
+	shape := outline{
+		name: resources.APIServerServiceName(claim.MachineSet),
+		port: corev1.ServicePort{Name: "https", Protocol: corev1.ProtocolTCP, Port: int32(claim.Port), TargetPort: intstr.FromInt32(resources.APIServerPort)},
+
+		labels:      map[string]string{resources.LabelAPIServer: resources.LabelValue(claim.MachineSet)},
+		annotations: map[string]string{resources.AnnotationAPIServer: string(record)},
+	}
+
+	if previous, ok := APIServerClaimOf(current); ok {
+		shape.previous = previous.Settings
+	}
+
+	return build(provider, AsMachineClaim(claim), shape, current)
 }
 
-func Build(provider resources.Provider, claim allocator.Claim, shape Shape, current *corev1.Service) *corev1.Service {
-	service := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Name: shape.Name}}
+// AsMachineClaim lets the functions for a machine's Service work on a set's.
+func AsMachineClaim(claim resources.APIServerClaim) allocator.Claim {
+	return allocator.Claim{MachineSet: claim.MachineSet, Pool: claim.Pool, Port: claim.Port, Assigned: claim.Assigned, Frozen: claim.Frozen, Settings: claim.Settings}
+}
+
+// outline is what differs between a machine's Service and that of a set's API servers.
+type outline struct {
+	labels      map[string]string
+	annotations map[string]string
+	name        string
+	// previous is what we set last time, and so what is ours to remove.
+	previous resources.Settings
+	port     corev1.ServicePort
+}
+
+func build(provider resources.Provider, claim allocator.Claim, shape outline, current *corev1.Service) *corev1.Service {
+	service := &corev1.Service{ObjectMeta: metav1.ObjectMeta{Name: shape.name}}
 	if current != nil {
 		service = current.DeepCopy()
 	}
@@ -91,12 +99,12 @@ func Build(provider resources.Provider, claim allocator.Claim, shape Shape, curr
 		request = preset.Request(address, sharingKey(provider, claim))
 	}
 
-	service.Labels = overlay(service.Labels, shape.Previous.Labels, claim.Settings.Labels, shape.Labels, map[string]string{
+	service.Labels = overlay(service.Labels, shape.previous.Labels, claim.Settings.Labels, shape.labels, map[string]string{
 		resources.LabelOwner:      resources.LabelValue(string(provider)),
 		resources.LabelMachineSet: resources.LabelValue(claim.MachineSet),
 		resources.LabelPool:       resources.LabelValue(claim.Pool),
 	})
-	service.Annotations = overlay(service.Annotations, shape.Previous.Annotations, claim.Settings.Annotations, request.Annotations, shape.Annotations)
+	service.Annotations = overlay(service.Annotations, shape.previous.Annotations, claim.Settings.Annotations, request.Annotations, shape.annotations)
 
 	spec := &service.Spec
 	spec.Selector = maps.Clone(claim.Settings.Selector)
@@ -132,8 +140,8 @@ func setNodePort(spec *corev1.ServiceSpec, port uint16) {
 	spec.AllocateLoadBalancerNodePorts, spec.LoadBalancerClass, spec.LoadBalancerSourceRanges = nil, nil, nil
 }
 
-func setLoadBalancer(spec *corev1.ServiceSpec, claim allocator.Claim, shape Shape, address netip.Addr) {
-	previous, port := shape.Previous, shape.Port
+func setLoadBalancer(spec *corev1.ServiceSpec, claim allocator.Claim, shape outline, address netip.Addr) {
+	previous, port := shape.previous, shape.port
 
 	spec.Type = corev1.ServiceTypeLoadBalancer
 
@@ -182,8 +190,8 @@ func SetIPFamilies(spec *corev1.ServiceSpec, frozen resources.FrozenSettings) {
 	}
 }
 
-// withoutNodePort returns the Service as a ClusterIP one. That is the only way to have the API server pick another node port.
-func withoutNodePort(current *corev1.Service) *corev1.Service {
+// WithoutNodePort returns the Service as a ClusterIP one. That is the only way to have the API server pick another node port.
+func WithoutNodePort(current *corev1.Service) *corev1.Service {
 	service := current.DeepCopy()
 	service.Spec.Type = corev1.ServiceTypeClusterIP
 	service.Spec.ExternalTrafficPolicy = ""
@@ -218,44 +226,4 @@ func overlay(current, before map[string]string, layers ...map[string]string) map
 	}
 
 	return current
-}
-
-var (
-	WithoutNodePort = withoutNodePort
-	MergeSlice      = mergeSlice
-)
-
-// IsOurs reports whether we made a Service, which may be nil. One whose labels were wiped by hand is known by its copy of the claim.
-func IsOurs(provider resources.Provider, service *corev1.Service) bool {
-	if service == nil {
-		return false
-	}
-
-	if metav1.HasLabel(service.ObjectMeta, resources.LabelOwner) {
-		return Owns(provider, service)
-	}
-
-	_, forMachine := ClaimOf(service)
-	_, forAPIServer := APIServerClaimOf(service)
-
-	return forMachine || forAPIServer
-}
-
-// ClaimOf reads the copy of a machine's claim from its Service.
-func ClaimOf(service *corev1.Service) (allocator.Claim, bool) {
-	claim, ok := allocator.DecodeClaim(service.Annotations)
-
-	return claim, ok && service.Name == resources.ServiceName(claim.MachineRequest)
-}
-
-// APIServerClaimOf reads the copy of a claim from a Service, which may be nil. One without source ranges is none of ours.
-func APIServerClaimOf(service *corev1.Service) (resources.APIServerClaim, bool) {
-	var claim resources.APIServerClaim
-
-	if service == nil || json.Unmarshal([]byte(service.Annotations[resources.AnnotationAPIServer]), &claim) != nil {
-		return resources.APIServerClaim{}, false
-	}
-
-	return claim, service.Name == resources.APIServerServiceName(claim.MachineSet) && claim.Port != 0 &&
-		claim.Frozen.Type == resources.PoolLoadBalancer && len(claim.Settings.SourceRanges) > 0
 }

@@ -5,6 +5,7 @@
 package service
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 
@@ -21,79 +22,99 @@ const addressesPerFamily = 2
 // Lookup returns what is known of a host name, without waiting.
 type Lookup func(name string) dns.Answer
 
-// isSilentOn reports whether the host is a name of which DNS has said nothing yet, not even that it does not exist.
-func (lookup Lookup) isSilentOn(host string) bool {
+// Noting returns a lookup that sets pending if it meets a name whose first answer is on its way.
+func (lookup Lookup) Noting(pending *bool) Lookup {
+	return func(name string) dns.Answer {
+		answer := lookup(name)
+		*pending = *pending || answer.Pending
+
+		return answer
+	}
+}
+
+// isSilentOn reports whether the host is a name of whose addresses in a family DNS has said nothing yet, not even that there are none.
+func (lookup Lookup) isSilentOn(host string, family resources.IPFamily) bool {
 	if _, err := netip.ParseAddr(host); err == nil {
 		return false
 	}
 
 	answer := lookup(host)
 
-	return len(answer.Addresses) == 0 && answer.Failure != dns.NoSuchHost
+	return (len(answer.Addresses) == 0 && answer.Failure != dns.NoSuchHost) || (family == resources.IPv6 && answer.IPv6Unknown)
 }
 
 // ResolveAll turns IP addresses and host names into addresses, in their order. There is no telling which held addresses were
 // those of a name that has no answer, so as many stand as such a name could have had.
-func ResolveAll(hosts []string, held []netip.Addr, lookup Lookup) ([]netip.Addr, resources.Condition) {
+func ResolveAll[Host ~string](hosts []Host, held []netip.Addr, lookup Lookup) ([]netip.Addr, resources.Condition) {
 	var (
-		addrs      []netip.Addr
-		problem    resources.Condition
-		unanswered int
+		addrs                []netip.Addr
+		problem, ipv6Problem resources.Condition
 	)
 
+	mayStand := map[resources.IPFamily]int{}
+
 	for _, host := range hosts {
-		if addr, err := netip.ParseAddr(host); err == nil {
+		if addr, err := netip.ParseAddr(string(host)); err == nil {
 			addrs = append(addrs, addr.Unmap())
 
 			continue
 		}
 
-		answer := lookup(host)
+		answer := lookup(string(host))
 		usable := xslices.Filter(answer.Addresses, talosconfig.CanReach)
 
 		switch {
 		case answer.Failure != "":
-			problem = resources.ReasonHostNotResolved.Because("the lookup of %q failed: %s", host, answer.Failure)
+			problem = lookupFailed(string(host), answer.Failure)
 		case len(usable) == 0:
 			problem = resources.ReasonHostNotResolved.Because("%q has no address that a peer could reach", host)
+		case answer.IPv6Unknown:
+			ipv6Problem = lookupFailed(string(host), dns.ServerFailure)
+			mayStand[resources.IPv6] += addressesPerFamily
 		}
 
 		if len(usable) == 0 {
-			unanswered++
+			mayStand[resources.IPv4] += addressesPerFamily
+			mayStand[resources.IPv6] += addressesPerFamily
 		}
 
 		addrs = append(addrs, pickFew(held, usable)...)
 	}
 
-	if unanswered == 0 {
-		return unique(addrs), problem
+	standing := firstOfEachFamily(xslices.Filter(held, func(addr netip.Addr) bool { return !slices.Contains(addrs, addr) }), mayStand)
+	addrs = unique(slices.Concat(addrs, standing))
+
+	// A server that fails all AAAA queries is no problem for a machine that never had such an address.
+	if len(standing) > 0 {
+		problem = cmp.Or(problem, ipv6Problem)
 	}
 
-	unexplained := xslices.Filter(held, func(addr netip.Addr) bool { return !slices.Contains(addrs, addr) })
-	addrs = unique(slices.Concat(addrs, firstOfEachFamily(unexplained, unanswered*addressesPerFamily)))
-
 	// A failed lookup alone must not even change the order.
-	if len(addrs) == len(held) && !slices.ContainsFunc(addrs, func(addr netip.Addr) bool { return !slices.Contains(held, addr) }) {
+	if problem.Reason != "" && len(addrs) == len(held) && !slices.ContainsFunc(addrs, func(addr netip.Addr) bool { return !slices.Contains(held, addr) }) {
 		return held, problem
 	}
 
 	return addrs, problem
 }
 
+func lookupFailed(host, failure string) resources.Condition {
+	return resources.ReasonHostNotResolved.Because("the lookup of %q failed: %s", host, failure)
+}
+
 // pickFew keeps the held addresses that are still candidates, and fills up with other candidates, in their order.
 func pickFew(held, candidates []netip.Addr) []netip.Addr {
 	kept := xslices.Filter(held, func(addr netip.Addr) bool { return slices.Contains(candidates, addr) })
 
-	return firstOfEachFamily(slices.Concat(kept, candidates), addressesPerFamily)
+	return firstOfEachFamily(slices.Concat(kept, candidates), map[resources.IPFamily]int{resources.IPv4: addressesPerFamily, resources.IPv6: addressesPerFamily})
 }
 
-func firstOfEachFamily(addrs []netip.Addr, limit int) []netip.Addr {
+func firstOfEachFamily(addrs []netip.Addr, limits map[resources.IPFamily]int) []netip.Addr {
 	var picked []netip.Addr
 
 	count := map[resources.IPFamily]int{}
 
 	for _, addr := range addrs {
-		if family := resources.FamilyOf(addr); count[family] < limit && !slices.Contains(picked, addr) {
+		if family := resources.FamilyOf(addr); count[family] < limits[family] && !slices.Contains(picked, addr) {
 			picked = append(picked, addr)
 			count[family]++
 		}

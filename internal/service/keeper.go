@@ -8,6 +8,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"math"
 	"slices"
 	"sync"
 
@@ -49,6 +50,13 @@ func NewKeeper(client *kube.Client, cache *kube.Cache, provider resources.Provid
 // Refusing returns a keeper whose every write fails with the error, unless that is nil or it refuses already.
 func (k Keeper) Refusing(err error) Keeper {
 	k.refusal = cmp.Or(k.refusal, err)
+
+	return k
+}
+
+// Unthrottled returns a keeper whose writes never back off, for a caller that bounds them itself.
+func (k Keeper) Unthrottled() Keeper {
+	k.limiter = throttle.New(math.MaxInt)
 
 	return k
 }
@@ -95,17 +103,6 @@ func (k Keeper) Ensure(ctx context.Context, current, desired *corev1.Service) (*
 	}
 
 	return write(ctx, k.limiter, k.client.Services, current, desired)
-}
-
-// ReturnNodePort has the API server take back the node port that it picked. It never backs off, as the port may be another machine's.
-func (k Keeper) ReturnNodePort(ctx context.Context, current *corev1.Service) (*corev1.Service, step.Result) {
-	if k.refusal != nil {
-		return current, Failure(k.refusal)
-	}
-
-	returned, err := k.client.Services.Patch(ctx, current, withoutNodePort(current))
-
-	return returned, Failure(err)
 }
 
 // EnsureSlices creates the EndpointSlices of a Service that has no selector, or restores our fields of them.
@@ -189,15 +186,4 @@ func write[T kube.Object](ctx context.Context, limiter *throttle.Limiter, object
 	}
 
 	return written, step.Result{}
-}
-
-// RecordEvent tells those who look at a Service, if it is ours. A failure is only logged.
-func (k Keeper) RecordEvent(ctx context.Context, service *corev1.Service, eventType, reason, message string) {
-	if k.refusal != nil || !IsOurs(k.provider, service) {
-		return
-	}
-
-	if err := k.client.RecordEvent(ctx, service, eventType, reason, message); err != nil && ctx.Err() == nil {
-		k.logger.Warn("failed to record an Event", zap.String("service", service.Name), zap.Error(err))
-	}
 }

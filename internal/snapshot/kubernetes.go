@@ -14,7 +14,6 @@ import (
 	discoveryv1 "k8s.io/api/discovery/v1"
 
 	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
-	"github.com/omni-kubespan/omni-kubespan/internal/apiserver"
 	"github.com/omni-kubespan/omni-kubespan/internal/kube"
 	"github.com/omni-kubespan/omni-kubespan/internal/service"
 	"github.com/omni-kubespan/omni-kubespan/resources"
@@ -65,7 +64,7 @@ func (s *Snapshot) add(services []*corev1.Service, endpointSlices []*discoveryv1
 
 	for _, svc := range services {
 		claim, _ := allocator.DecodeClaim(svc.Annotations)
-		apiServer, _ := apiserver.DecodeAPIServerClaim(svc)
+		apiServer, _ := service.APIServerClaimOf(svc)
 		request := cmp.Or(claim.MachineRequest, svc.Labels[resources.LabelMachineRequest])
 
 		if objects := holder(svc.Name, request, cmp.Or(apiServer.MachineSet, svc.Labels[resources.LabelAPIServer])); objects != nil {
@@ -87,7 +86,7 @@ func (s *Snapshot) add(services []*corev1.Service, endpointSlices []*discoveryv1
 	}
 
 	for _, apiServer := range s.apiServers {
-		claim, _ := apiserver.DecodeAPIServerClaim(apiServer.Service)
+		claim, _ := service.APIServerClaimOf(apiServer.Service)
 		recorded := apiServer.Endpoint != nil && apiServer.Endpoint.TypedSpec().Service != ""
 
 		apiServer.Orphaned = apiServer.InKubernetes() && !recorded && !slices.ContainsFunc(claim.MachineRequests, func(id string) bool {

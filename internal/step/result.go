@@ -31,6 +31,8 @@ type Result struct {
 	Stop bool
 	// Skipped means that the step had nothing to work on, and so says nothing of its link.
 	Skipped bool
+	// Unused means that the pool has no such link.
+	Unused bool
 	// Pending means that a first answer of DNS or a first list is on its way, so that a status would be a guess.
 	Pending bool
 }

@@ -40,6 +40,11 @@ func same[T comparable](a, b T) bool {
 	return a == b
 }
 
+// Equal compares two specs of ours. An empty list is the same as none, as Omni does not keep the difference.
+func Equal[Spec any](a, b Spec) bool {
+	return sameStatus.DeepEqual(a, b)
+}
+
 // Status writes the resource in which a chain reports, and keeps its version from one write to the next.
 type Status[Spec typed.DeepCopyable[Spec], Extension typed.Extension] struct {
 	// Stored is nil while there is none.

@@ -56,18 +56,34 @@ func New(burst int) *Limiter {
 
 // Do makes a write, or returns an *Error. Only one that succeeds counts: a failure has the controller's own back-off.
 func (l *Limiter) Do(object string, write func() error) error {
-	h := l.historyOf(object)
-
-	if wait := time.Until(h.next); wait > 0 {
-		h.refused = true
-		l.recent.Set(object, h, wait+quietPeriod)
-
+	if wait := l.Wait(object); wait > 0 {
 		return &Error{Object: object, Wait: wait}
 	}
 
-	if err := write(); err != nil {
-		return err
+	err := write()
+	if err == nil {
+		l.Count(object)
 	}
+
+	return err
+}
+
+// Wait returns how long a write has to wait, or zero.
+func (l *Limiter) Wait(object string) time.Duration {
+	h := l.historyOf(object)
+
+	wait := max(time.Until(h.next), 0)
+	if wait > 0 {
+		h.refused = true
+		l.recent.Set(object, h, wait+quietPeriod)
+	}
+
+	return wait
+}
+
+// Count takes note of a write, and returns how long the next has to wait.
+func (l *Limiter) Count(object string) time.Duration {
+	h := l.historyOf(object)
 
 	if h.writes++; h.writes >= l.burst {
 		h.wait = min(max(2*h.wait, firstWait), maxWait)
@@ -76,7 +92,7 @@ func (l *Limiter) Do(object string, write func() error) error {
 	h.next = time.Now().Add(h.wait)
 	l.recent.Set(object, h, h.wait+quietPeriod)
 
-	return nil
+	return h.wait
 }
 
 // Engaged returns the error that an object has had since it was last quiet, with the time until it is quiet again, or nil.

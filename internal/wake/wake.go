@@ -43,7 +43,7 @@ func New(name string) *Waker {
 }
 
 // NewPaced returns a waker that sends no wake-ups while its last ones wait in the controller's queue, and merges them meanwhile.
-// They would wait behind those anyway, and COSI scans its whole queue at each push. The controller must call Reached.
+// They would wait behind those anyway, and COSI scans its whole queue at each push. It is for Relay.
 func NewPaced(name string) *Waker {
 	w := New(name)
 	w.reached = make(chan struct{}, 1)

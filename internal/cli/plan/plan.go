@@ -123,7 +123,7 @@ func (p *planner) planMachine(i int) (Machine, error) {
 	}
 
 	if allocator.HasService(p.pool.Type) {
-		machine.Service = p.complete(service.Service(p.in.Provider, claim, nil))
+		machine.Service = p.complete(service.ForMachine(p.in.Provider, claim, nil))
 	}
 
 	if claim.Port != 0 && p.addressesKnown() {
@@ -180,18 +180,18 @@ func (p *planner) addressesKnown() bool {
 }
 
 func (p *planner) planAPIServer() error {
-	claim, configured := apiserver.NewAPIServerClaim(p.in.Config, p.in.MachineSet)
+	claim, configured := apiserver.NewClaim(p.in.Config, p.in.MachineSet)
 	if !configured {
 		return nil
 	}
 
 	claim.MachineRequests = xslices.Map(p.Machines, func(machine Machine) string { return machine.ID })
-	found := apiserver.ChooseAPIServerAddresses(claim, nil, service.Network{})
+	found := apiserver.ChooseAddresses(claim, nil, service.Network{})
 
 	p.APIServer = &APIServer{
 		Endpoints:        append([]string{}, found.Endpoints...),
 		CertificateNames: append([]string{}, found.Names...),
-		Service:          p.complete(apiserver.APIServerService(p.in.Provider, claim, nil)),
+		Service:          p.complete(service.ForAPIServer(p.in.Provider, claim, nil)),
 	}
 	p.Firewall = append(p.Firewall, FirewallRule{
 		Purpose: PurposeAPIServer, Protocol: corev1.ProtocolTCP, FirstPort: claim.Port, LastPort: claim.Port,

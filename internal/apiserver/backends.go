@@ -1,0 +1,240 @@
+// This Source Code Form is subject to the terms of the Mozilla Public
+// License, v. 2.0. If a copy of the MPL was not distributed with this
+// file, You can obtain one at http://mozilla.org/MPL/2.0/.
+
+package apiserver
+
+import (
+	"context"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/cosi-project/runtime/pkg/resource"
+	"github.com/siderolabs/gen/xslices"
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
+
+	"github.com/omni-kubespan/omni-kubespan/config"
+	"github.com/omni-kubespan/omni-kubespan/internal/apiserver/probe"
+	"github.com/omni-kubespan/omni-kubespan/internal/kube"
+	"github.com/omni-kubespan/omni-kubespan/internal/service"
+	"github.com/omni-kubespan/omni-kubespan/internal/step"
+	"github.com/omni-kubespan/omni-kubespan/internal/talosconfig"
+	"github.com/omni-kubespan/omni-kubespan/resources"
+)
+
+// disagreementInterval is how often two instances whose probes disagree may overrule each other.
+const disagreementInterval = time.Minute
+
+// verdicts are what this process's own probes have shown.
+type verdicts map[netip.Addr]resources.ProbeResult
+
+// view is what one set sees of the host cluster, of DNS and of its API servers. The set is woken when any of it changes.
+type view struct {
+	cache  *kube.Cache
+	lookup service.Lookup
+	// probe makes these the set's targets, and returns what is known of them.
+	probe func([]netip.AddrPort) map[netip.AddrPort]probe.Result
+	// reported are the verdicts that this process last saved.
+	reported verdicts
+}
+
+type sliceWriter interface {
+	EnsureSlices(ctx context.Context, desired []*discoveryv1.EndpointSlice) step.Result
+}
+
+// keptBackends are the machines behind the Service, and what is wrong with them.
+type keptBackends struct {
+	verdicts verdicts
+	backends []resources.APIServerBackend
+	warnings []resources.Condition
+	problem  step.Result
+}
+
+// keepBackends has the EndpointSlices hold the machines that answer. Its result is that of the write.
+func keepBackends(
+	ctx context.Context, cfg config.Backend, seen observed, around view, writer sliceWriter, svc *corev1.Service, names talosconfig.CertSANs,
+) (keptBackends, step.Result) {
+	current := xslices.Filter(around.cache.Slices(svc.Name), func(slice *discoveryv1.EndpointSlice) bool { return service.Owns(seen.provider, slice) })
+	served, _ := service.Backends(svc, current)
+
+	found := findBackends(cfg, seen, around.lookup, svc, served)
+	probed := probeBackends(seen, around, found.backends, served, names)
+
+	backends := serveBackends(slices.DeleteFunc(slices.Clone(probed.backends), func(backend resources.APIServerBackend) bool {
+		return slices.Contains(found.draining, backend.Address) && !mayDrain(backend, names)
+	}), current)
+
+	problem, warning := judgeBackends(backends)
+
+	var result step.Result
+
+	if svc.DeletionTimestamp == nil {
+		result = writer.EnsureSlices(ctx, desiredSlices(svc, backends))
+	}
+
+	if !result.OK() {
+		// This pass's verdict comes first, as an older one would pass for another instance's.
+		backends = append(backends, unremovedBackends(served, backends, probed.backends)...)
+		backends = append(backends, unremovedBackends(served, backends, seen.status().Backends)...)
+	}
+
+	return keptBackends{
+		backends: backends,
+		verdicts: probed.verdicts,
+		warnings: append(found.warnings, warning),
+		problem:  step.Result{Problem: problem, Recheck: probed.recheck},
+	}, result
+}
+
+// foundBackends are the addresses to probe. Those that are draining are among them only because the Service already leads there.
+type foundBackends struct {
+	backends []resources.APIServerBackend
+	draining []netip.Addr
+	warnings []resources.Condition
+}
+
+func findBackends(cfg config.Backend, seen observed, lookup service.Lookup, svc *corev1.Service, served []netip.Addr) foundBackends {
+	var (
+		found          foundBackends
+		withoutAddress []resource.ID
+		awaited        bool
+	)
+
+	before := seen.status()
+
+	for _, machine := range seen.members {
+		addrs := machine.exposure.Backends
+		link, reached := machine.exposure.Link(resources.LinkBackend)
+
+		switch {
+		case link.State == resources.LinkUnused:
+			var warning resources.Condition
+
+			addrs, warning = configuredAddresses(cfg, before, lookup, machine)
+			found.warnings = append(found.warnings, warning)
+		case !reached && len(addrs) == 0:
+			addrs = recordedAddresses(before, machine)
+			broken := slices.ContainsFunc(machine.exposure.Links, func(link resources.Link) bool { return link.State == resources.LinkBroken })
+			awaited = awaited || (len(addrs) == 0 && !broken)
+		case len(addrs) == 0:
+			withoutAddress = append(withoutAddress, machine.RequestID)
+		}
+
+		for _, addr := range service.Forwardable(svc, addrs) {
+			found.backends = append(found.backends, resources.APIServerBackend{MachineRequest: machine.RequestID, Address: addr})
+		}
+	}
+
+	for _, backend := range unmatchedBackends(served, found.backends, before.Backends, withoutAddress) {
+		found.backends = append(found.backends, backend)
+
+		// Omni may have lost its state, and an exposure be on its way back: an address that we cannot match may be that machine's.
+		if !awaited {
+			found.draining = append(found.draining, backend.Address)
+		}
+	}
+
+	return found
+}
+
+func recordedAddresses(before resources.APIServerEndpointSpec, machine member) []netip.Addr {
+	var addrs []netip.Addr
+
+	for _, backend := range before.Backends {
+		if backend.MachineRequest == machine.RequestID {
+			addrs = append(addrs, backend.Address)
+		}
+	}
+
+	return addrs
+}
+
+// configuredAddresses returns `backend.addresses` for a machine of a Static pool, whose exposure has no Service to tell them.
+// The recorded ones stand while a name has no answer, and where the config names none any more.
+func configuredAddresses(cfg config.Backend, before resources.APIServerEndpointSpec, lookup service.Lookup, machine member) ([]netip.Addr, resources.Condition) {
+	held := recordedAddresses(before, machine)
+
+	hosts, err := cfg.RenderAddresses(machine.Machine.Machine)
+	if err != nil {
+		return held, resources.ReasonInvalidBackend.Because("%s: %v", machine.RequestID, err)
+	}
+
+	if len(hosts) == 0 {
+		return held, resources.Condition{}
+	}
+
+	var pending bool
+
+	addrs, warning := service.ResolveAll(hosts, held, lookup.Noting(&pending))
+	if !pending {
+		return addrs, warning
+	}
+
+	for _, recorded := range before.Warnings {
+		if recorded.Reason == resources.ReasonHostNotResolved {
+			return addrs, recorded
+		}
+	}
+
+	return addrs, resources.Condition{}
+}
+
+type probedBackends struct {
+	verdicts verdicts
+	backends []resources.APIServerBackend
+	recheck  time.Duration
+}
+
+// probeBackends fills in what the probes have shown. Where they have shown nothing yet, as after a restart, what was recorded stands.
+func probeBackends(seen observed, around view, backends []resources.APIServerBackend, served []netip.Addr, names talosconfig.CertSANs) probedBackends {
+	target := func(backend resources.APIServerBackend) netip.AddrPort {
+		return netip.AddrPortFrom(backend.Address, resources.APIServerPort)
+	}
+
+	before, results := seen.status(), around.probe(xslices.Map(backends, target))
+	probed := probedBackends{verdicts: verdicts{}}
+
+	for _, backend := range backends {
+		result := results[target(backend)]
+		probed.verdicts[backend.Address] = result.Verdict
+
+		if i := slices.IndexFunc(before.Backends, func(old resources.APIServerBackend) bool {
+			return old.Address == backend.Address && (old.MachineRequest == backend.MachineRequest || old.MachineRequest == "")
+		}); i >= 0 {
+			recorded := before.Backends[i]
+
+			// A record that the slices contradict is a backup's, and the address may since have gone to another cluster's machine.
+			if outdated := recorded.Serving && !slices.Contains(served, backend.Address); !outdated || result.Verdict != resources.ProbeUnknown {
+				backend.Probe = recorded.Probe
+				backend.Certified = recorded.Certified && slices.Equal(before.CertificateNames, names)
+			}
+		}
+
+		if result.Verdict != resources.ProbeUnknown {
+			if wait := overruledFor(seen, around.reported, backend, result.Verdict); wait > 0 {
+				probed.recheck = wait
+			} else {
+				backend.Probe = result.Verdict
+			}
+		}
+
+		if result.Certificate != nil && result.Verdict == resources.ProbeAnswers {
+			backend.Certified = len(names) > 0 && !slices.ContainsFunc(names, func(name string) bool { return result.Certificate.VerifyHostname(name) != nil })
+		}
+
+		probed.backends = append(probed.backends, backend)
+	}
+
+	return probed
+}
+
+// overruledFor returns how long to let a verdict stand with which another instance has rematched this same one of ours. Answering at once would be a write loop.
+func overruledFor(seen observed, reported verdicts, recorded resources.APIServerBackend, ours resources.ProbeResult) time.Duration {
+	if recorded.Probe == resources.ProbeUnknown || recorded.Probe == ours || reported[recorded.Address] != ours {
+		return 0
+	}
+
+	return min(disagreementInterval-time.Since(seen.endpoint.Metadata().Updated()), disagreementInterval)
+}

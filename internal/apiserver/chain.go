@@ -1,0 +1,89 @@
+// This Source Code Form is subject to the terms of the Mozilla Public
+// License, v. 2.0. If a copy of the MPL was not distributed with this
+// file, You can obtain one at http://mozilla.org/MPL/2.0/.
+
+// Package apiserver gives a machine set one Service to its Kubernetes API servers, and has their certificates name it.
+//
+// This file is the chain. Each step takes what was observed and the writer that it needs, and returns its result.
+package apiserver
+
+import (
+	"context"
+
+	"github.com/omni-kubespan/omni-kubespan/config"
+	"github.com/omni-kubespan/omni-kubespan/internal/patchrequest"
+	"github.com/omni-kubespan/omni-kubespan/internal/service"
+	"github.com/omni-kubespan/omni-kubespan/internal/step"
+	"github.com/omni-kubespan/omni-kubespan/resources"
+)
+
+type endpointWriter = step.Status[resources.APIServerEndpointSpec, resources.APIServerEndpointExtension]
+
+// writers are all that a pass can change. In a pass over the caches they refuse.
+type writers struct {
+	endpoint *endpointWriter
+	services service.Keeper
+	patches  patchrequest.Keeper
+}
+
+// serve goes from top to bottom, until a step says that the later ones cannot follow.
+func serve(ctx context.Context, cfg config.Config, seen observed, around view, write writers, report *report) {
+	status := &report.status
+
+	name, result := bindService(ctx, seen, write.endpoint, *status)
+	if status.Service = name; !report.add(result) {
+		return
+	}
+
+	svc, result := keepService(ctx, seen, write.services, status.Claim)
+	if report.service = svc; !report.add(result) {
+		return
+	}
+
+	found, result := findAddresses(seen, around, *status, svc)
+	status.Hosts, status.Endpoints, status.CertificateNames, status.Claim.Assigned = found.Hosts, found.Endpoints, found.Names, found.Assigned
+	report.add(result)
+
+	kept, result := keepBackends(ctx, cfg.Backend, seen, around, write.services, svc, found.Names)
+	status.Backends, report.verdicts = kept.backends, kept.verdicts
+
+	if !report.add(result, kept.problem) {
+		return
+	}
+
+	report.warn(kept.warnings...)
+
+	patched := patchCertificates(ctx, seen, write.patches, found, kept.backends)
+	status.ManualPatch = patched.manualPatch
+	report.add(patched.results...)
+	report.warn(patched.warnings...)
+}
+
+// release removes the Service and then the resource. It stops while either is still there.
+func release(ctx context.Context, seen observed, write writers) step.Result {
+	report := report{status: seen.status()}
+	status := &report.status
+	status.Phase, status.Problems, status.Warnings, status.ManualPatch = resources.APIServerReleasing, nil, nil, ""
+
+	if !report.add(seen.elsewhere()) {
+		return report.result.And(save(ctx, write.endpoint, *status))
+	}
+
+	status.Backends = nil
+
+	// This write fails the next one of any instance that still takes the set for live.
+	if seen.status().Phase != resources.APIServerReleasing {
+		if result := save(ctx, write.endpoint, *status); result.Stop {
+			return result
+		}
+	}
+
+	switch report.add(removeService(ctx, seen, write.services)); {
+	case report.result.Raced():
+		return report.result
+	case !report.result.OK():
+		return report.result.And(save(ctx, write.endpoint, *status)).Stopping()
+	default:
+		return step.FromOmni(write.endpoint.Destroy(ctx))
+	}
+}

@@ -1,0 +1,115 @@
+// This Source Code Form is subject to the terms of the Mozilla Public
+// License, v. 2.0. If a copy of the MPL was not distributed with this
+// file, You can obtain one at http://mozilla.org/MPL/2.0/.
+
+package apiserver
+
+import (
+	"context"
+	"strings"
+
+	"github.com/siderolabs/gen/xslices"
+	"github.com/siderolabs/omni/client/pkg/omni/resources/infra"
+
+	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
+	"github.com/omni-kubespan/omni-kubespan/internal/patchrequest"
+	"github.com/omni-kubespan/omni-kubespan/internal/step"
+	"github.com/omni-kubespan/omni-kubespan/internal/talosconfig"
+	"github.com/omni-kubespan/omni-kubespan/resources"
+)
+
+type patchWriter interface {
+	Keep(ctx context.Context, stored *infra.ConfigPatchRequest, desired patchrequest.Desired) (*infra.ConfigPatchRequest, step.Result)
+}
+
+// certificates says how far the machines' certificates are from naming the endpoint.
+type certificates struct {
+	// manualPatch is what a person has to add, where we write none.
+	manualPatch string
+	// results are those of the patches. One machine's holds up no other's.
+	results  []step.Result
+	warnings []resources.Condition
+}
+
+// patchCertificates has each machine's certificate name the endpoint, and says where that is left to a person or not done yet.
+func patchCertificates(ctx context.Context, seen observed, patches patchWriter, found Addresses, backends []resources.APIServerBackend) certificates {
+	var (
+		done            certificates
+		manual, pending []string
+	)
+
+	if len(found.Names) == 0 {
+		return done
+	}
+
+	for _, machine := range seen.members {
+		var certified, refused bool
+
+		for _, backend := range backends {
+			if backend.MachineRequest == machine.RequestID {
+				certified = certified || backend.Certified
+				refused = refused || (backend.Probe == resources.ProbeAnswers && !backend.Certified)
+			}
+		}
+
+		switch {
+		case CanPatchCertificate(seen.set, machine.TalosVersion):
+			_, result := patches.Keep(ctx, machine.patch, desiredPatch(seen, machine, found))
+
+			if done.results = append(done.results, result); refused && result.OK() {
+				pending = append(pending, machine.RequestID)
+			}
+		case !certified:
+			manual = append(manual, machine.RequestID)
+			done.manualPatch = ManualCertificatePatch(found.Names, machine.TalosVersion)
+		}
+	}
+
+	if len(manual) > 0 {
+		done.warnings = append(done.warnings, resources.ReasonCertificateNotPatched.Because("no patch adds %v to the certificate of %s: its form depends on "+
+			"the Talos version that the cluster was created with, which is not known to be below 1.14", found.Names, strings.Join(manual, ", ")))
+	}
+
+	if len(pending) > 0 {
+		done.warnings = append(done.warnings, resources.ReasonCertificatePending.Because(
+			"the patch is written, but the certificate of %s does not have all of %v yet", strings.Join(pending, ", "), found.Names))
+	}
+
+	return done
+}
+
+func desiredPatch(seen observed, machine member, found Addresses) patchrequest.Desired {
+	names := found.Names
+
+	// With no address known, the patch may be all that is left of the last one.
+	if len(found.Hosts) == 0 && patchrequest.Owns(seen.provider, machine.patch) {
+		names = certificateNames(names, xslices.Filter(talosconfig.DecodeCertSANs(omnistate.PatchData(machine.patch)), talosconfig.IsCertSAN))
+	}
+
+	version, _ := talosconfig.ParseVersion(machine.TalosVersion) //nolint:errcheck // Encode refuses the zero version
+
+	return patchrequest.Desired{
+		ID:             seen.provider.APIServerPatchID(machine.RequestID),
+		MachineRequest: machine.RequestID,
+		Labels:         map[string]string{resources.LabelAPIServer: seen.set},
+		Content:        names,
+		Talos:          version,
+		// Omni fails on a patch request until it knows the machine. The machine's exposure says that it has not joined.
+		OnlyUpdate: machine.exposure.MachineID == "",
+	}
+}
+
+type patchRemover interface {
+	Remove(ctx context.Context, stored *infra.ConfigPatchRequest) step.Result
+}
+
+// removeLatePatches only ever asks for a retry: a patch request that cannot be removed holds up no Service.
+func removeLatePatches(ctx context.Context, seen observed, patches patchRemover) step.Result {
+	var result step.Result
+
+	for _, patch := range seen.latePatches {
+		result = result.And(step.Result{Err: patches.Remove(ctx, patch).Err})
+	}
+
+	return result
+}

@@ -1,0 +1,228 @@
+// This Source Code Form is subject to the terms of the Mozilla Public
+// License, v. 2.0. If a copy of the MPL was not distributed with this
+// file, You can obtain one at http://mozilla.org/MPL/2.0/.
+
+package apiserver
+
+import (
+	"context"
+	"net"
+	"net/netip"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/cosi-project/runtime/pkg/controller"
+	"github.com/cosi-project/runtime/pkg/resource"
+	"github.com/cosi-project/runtime/pkg/state"
+	"github.com/siderolabs/gen/containers"
+	"go.uber.org/zap"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/omni-kubespan/omni-kubespan/config"
+	"github.com/omni-kubespan/omni-kubespan/internal/apiserver/probe"
+	"github.com/omni-kubespan/omni-kubespan/internal/dns"
+	"github.com/omni-kubespan/omni-kubespan/internal/kube"
+	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
+	"github.com/omni-kubespan/omni-kubespan/internal/patchrequest"
+	"github.com/omni-kubespan/omni-kubespan/internal/service"
+	"github.com/omni-kubespan/omni-kubespan/internal/step"
+	"github.com/omni-kubespan/omni-kubespan/internal/throttle"
+	"github.com/omni-kubespan/omni-kubespan/internal/wake"
+	"github.com/omni-kubespan/omni-kubespan/resources"
+)
+
+const topicKubernetes wake.Topic = "kubernetes"
+
+// Options are what a Reconciler works with.
+type Options struct {
+	Omni state.State
+	// Kube is nil without a cluster.
+	Kube *kube.Client
+	DNS  *net.Resolver
+	// Waker wakes machine sets.
+	Waker    *wake.Waker
+	Logger   *zap.Logger
+	Provider resources.Provider
+	Config   config.Config
+}
+
+// Reconciler runs the chain for the API server endpoint controller. It outlives a runtime, and so do its probes.
+type Reconciler struct {
+	Options
+
+	// cache is nil without a cluster. It runs only once a set needs it, so that others pay for no watches.
+	cache        *kube.Cache
+	startCache   func()
+	prober       *probe.Prober
+	resolver     *dns.Resolver
+	services     service.Keeper
+	patches      patchrequest.Keeper
+	statusWrites *throttle.Limiter
+
+	reported containers.ConcurrentMap[resource.ID, verdicts]
+	orphans  service.Orphans
+	listed   atomic.Bool
+}
+
+// NewReconciler returns a reconciler whose probes, lookups and watches end with the context.
+func NewReconciler(ctx context.Context, wg *sync.WaitGroup, opts Options) (*Reconciler, error) {
+	r := &Reconciler{
+		Options:      opts,
+		startCache:   func() {},
+		prober:       probe.New(ctx, opts.Waker.Wake),
+		resolver:     dns.New(ctx, opts.DNS, opts.Waker),
+		patches:      patchrequest.NewKeeper(opts.Omni, opts.Provider),
+		statusWrites: throttle.New(throttle.StatusBurst),
+	}
+
+	var err error
+
+	if opts.Kube != nil {
+		r.startCache = sync.OnceFunc(func() { r.followKubernetes(ctx, wg) })
+		r.cache, err = opts.Kube.NewCache(kube.CacheOptions{
+			Label:     resources.LabelAPIServer,
+			OnService: func(old, current *corev1.Service) { r.wakeFor(old, current) },
+			OnHealth: func() {
+				if r.cache.Err() == nil {
+					opts.Waker.Notify(topicKubernetes)
+				}
+			},
+		})
+	}
+
+	r.services = service.NewKeeper(opts.Kube, r.cache, opts.Provider, opts.Logger)
+
+	return r, err
+}
+
+// Reconcile brings a set's API server endpoint to where it should be.
+func (r *Reconciler) Reconcile(ctx context.Context, runtime controller.ReaderWriter, set resource.ID) error {
+	// Without the first list, all that the Service has would look lost.
+	if r.startCache(); r.cache != nil && !r.listed.Load() {
+		if r.Waker.Await(topicKubernetes, set); !r.listed.Load() {
+			return nil
+		}
+	}
+
+	takeBack := func() step.Result {
+		return r.services.TakeBack(ctx, resources.APIServerServiceName(set), func() (bool, error) {
+			live, err := liveRequests(ctx, r.Omni, r.Provider, set)
+
+			return len(live) > 0, err
+		})
+	}
+
+	return step.Converge(func(cached bool) step.Result {
+		if result := takeBack(); result.Err != nil {
+			return result
+		}
+
+		seen, result := r.observe(ctx, runtime, set, cached)
+		if result.Stop {
+			return result
+		}
+
+		// No cache can show that a set is gone.
+		if cached && len(seen.requests) == 0 && (seen.endpoint != nil || seen.service != nil) {
+			return step.Result{Err: step.ErrStale}
+		}
+
+		write := r.writers(runtime, seen, cached)
+
+		if result = result.And(removeLatePatches(ctx, seen, write.patches)).And(r.pass(ctx, seen, write)); result.Err != nil {
+			r.Waker.Await(topicKubernetes, set)
+		}
+
+		return result.And(takeBack())
+	})
+}
+
+func (r *Reconciler) writers(runtime omnistate.Writer, seen observed, cached bool) writers {
+	write := writers{
+		endpoint: &endpointWriter{Stored: seen.endpoint, Empty: resources.NewAPIServerEndpoint(r.Provider, seen.set), Writer: runtime, Limiter: r.statusWrites},
+		services: r.services.Refusing(seen.kubeErr),
+		patches:  r.patches,
+	}
+
+	if cached {
+		write.endpoint.Writer = omnistate.Refuse(step.ErrStale)
+		write.services, write.patches = write.services.Refusing(step.ErrStale), write.patches.Refusing(step.ErrStale)
+	}
+
+	return write
+}
+
+// pass acts on one observation.
+func (r *Reconciler) pass(ctx context.Context, seen observed, write writers) step.Result {
+	logger := r.Logger.With(zap.String("machine_set", seen.set))
+	status, selected := selectClaim(r.Config, seen)
+
+	if len(seen.requests) > 0 && selected {
+		r.orphans.Forget(seen.set)
+
+		report := &report{status: status}
+
+		if serve(ctx, r.Config, seen, r.viewOf(seen.set), write, report); report.result.Raced() {
+			return report.result
+		}
+
+		return report.result.And(r.publish(ctx, logger, seen, write, report))
+	}
+
+	r.prober.Follow(seen.set, nil)
+	r.reported.Remove(seen.set)
+
+	var result step.Result
+
+	switch {
+	case seen.endpoint == nil:
+		// Without the resource, this may be a wrong or an empty Omni, and the set alive in another.
+		if len(seen.requests) == 0 {
+			r.orphans.Note(r.Provider, seen.set, seen.service, logger)
+		}
+
+		return result
+	case len(seen.requests) == 0:
+		result = release(ctx, seen, write)
+	default: // it never got a Service
+		result = step.FromOmni(write.endpoint.Destroy(ctx))
+	}
+
+	if !result.Stop {
+		logger.Info("API server endpoint released")
+	}
+
+	return result
+}
+
+func (r *Reconciler) viewOf(set resource.ID) view {
+	reported, _ := r.reported.Get(set)
+
+	return view{
+		cache: r.cache, lookup: r.resolver.For(set), reported: reported,
+		probe: func(targets []netip.AddrPort) map[netip.AddrPort]probe.Result { return r.prober.Follow(set, targets) },
+	}
+}
+
+// publish writes the status if it has changed, and tells the log and those who look at the Service.
+func (r *Reconciler) publish(ctx context.Context, logger *zap.Logger, seen observed, write writers, report *report) step.Result {
+	flapping := write.endpoint.Flapping()
+	report.warn(flapping.Problem)
+
+	if result := save(ctx, write.endpoint, report.summary()); result.Stop {
+		return result
+	}
+
+	if report.verdicts != nil {
+		r.reported.Set(seen.set, report.verdicts)
+	}
+
+	if before, now := seen.status(), write.endpoint.Spec(); now.Phase != before.Phase || now.Reason != before.Reason || !slices.Equal(now.Endpoints, before.Endpoints) {
+		logger.Info("API server endpoint changed", zap.String("phase", string(now.Phase)), zap.Strings("endpoints", now.Endpoints),
+			zap.String("reason", string(now.Reason)), zap.String("message", headline(now).Message))
+		write.services.RecordEvent(ctx, report.service, eventFor(now))
+	}
+
+	return flapping
+}

@@ -1,0 +1,87 @@
+// This Source Code Form is subject to the terms of the Mozilla Public
+// License, v. 2.0. If a copy of the MPL was not distributed with this
+// file, You can obtain one at http://mozilla.org/MPL/2.0/.
+
+package apiserver
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/omni-kubespan/omni-kubespan/internal/service"
+	"github.com/omni-kubespan/omni-kubespan/internal/step"
+	"github.com/omni-kubespan/omni-kubespan/resources"
+)
+
+// report collects the steps' results into the endpoint's status. Only the chain holds it: no step does.
+type report struct {
+	// service and verdicts are nil unless their steps were reached.
+	service  *corev1.Service
+	verdicts verdicts
+	result   step.Result
+	status   resources.APIServerEndpointSpec
+}
+
+// add records problems, and reports whether the later steps can follow.
+func (r *report) add(results ...step.Result) bool {
+	for _, result := range results {
+		r.status.Problems = addCondition(r.status.Problems, result.Problem)
+		r.result = r.result.And(result)
+	}
+
+	return !r.result.Stop
+}
+
+func (r *report) warn(conditions ...resources.Condition) {
+	for _, condition := range conditions {
+		r.status.Warnings = addCondition(r.status.Warnings, condition)
+	}
+}
+
+// addCondition keeps the first of each reason, so that a large set makes no large resource.
+func addCondition(list []resources.Condition, condition resources.Condition) []resources.Condition {
+	if condition.Reason == "" || slices.ContainsFunc(list, func(old resources.Condition) bool { return old.Reason == condition.Reason }) {
+		return list
+	}
+
+	return append(list, condition)
+}
+
+// summary returns the status with the phase that follows from it.
+func (r *report) summary() resources.APIServerEndpointSpec {
+	status := r.status
+	status.Phase = resources.APIServerPending
+
+	if r.service != nil && len(status.Hosts) > 0 && slices.ContainsFunc(status.Backends, func(b resources.APIServerBackend) bool { return b.Serving }) {
+		status.Phase = resources.APIServerServing
+	}
+
+	return status
+}
+
+// headline returns the condition that matters most.
+func headline(status resources.APIServerEndpointSpec) resources.Condition {
+	if conditions := slices.Concat(status.Problems, status.Warnings); len(conditions) > 0 {
+		return conditions[0]
+	}
+
+	return resources.Condition{}
+}
+
+func save(ctx context.Context, endpoint *endpointWriter, status resources.APIServerEndpointSpec) step.Result {
+	status.Phase, status.Reason = cmp.Or(status.Phase, resources.APIServerPending), headline(status).Reason
+
+	return step.FromOmni(endpoint.Save(ctx, status, status.Claim.MachineSet, status.Claim.Pool))
+}
+
+func eventFor(status resources.APIServerEndpointSpec) service.Event {
+	if condition := headline(status); condition.Reason != "" {
+		return service.WarningOf(condition)
+	}
+
+	return service.Event{Reason: string(status.Phase), Message: fmt.Sprintf("The set's API servers are at %v.", status.Endpoints)}
+}

@@ -1,0 +1,100 @@
+// This Source Code Form is subject to the terms of the Mozilla Public
+// License, v. 2.0. If a copy of the MPL was not distributed with this
+// file, You can obtain one at http://mozilla.org/MPL/2.0/.
+
+// Package exposure takes one machine from its MachineRequestStatus to a Service and a ConfigPatchRequest, and back.
+//
+// This file is the chain. Each step takes what was observed and the writer that it needs, and returns its result.
+package exposure
+
+import (
+	"context"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/omni-kubespan/omni-kubespan/config"
+	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
+	"github.com/omni-kubespan/omni-kubespan/internal/patchrequest"
+	"github.com/omni-kubespan/omni-kubespan/internal/service"
+	"github.com/omni-kubespan/omni-kubespan/resources"
+)
+
+// writers are all that a pass can change, its status aside. In a pass over the caches they refuse.
+type writers struct {
+	claims   *claims
+	services service.Keeper
+	patches  patchrequest.Keeper
+}
+
+// expose saves from top to bottom, until a step says that the later ones cannot follow. release removes in reverse.
+func expose(ctx context.Context, cfg config.Config, seen observed, around view, write writers, chosen selected, report *report) {
+	if !report.add(resources.LinkSelected, createExposure(ctx, write.claims.exposure, report.summary())) {
+		return
+	}
+
+	locate := locateOwn
+	if chosen.claim.Frozen.Type == resources.PoolExternal {
+		locate = locateExternal
+	}
+
+	claim, svc, located := locate(ctx, cfg, seen, around, write, chosen, report)
+	if !located {
+		return
+	}
+
+	// A missing backend never holds up the patch, which should be in the machine's first config.
+	backends, result := checkBackend(ctx, cfg.Backend, seen, around, write.services, claim, svc)
+	if report.status.Backends = backends; !report.add(resources.LinkBackend, result) {
+		return
+	}
+
+	patch, result := announce(ctx, cfg.KubeSpan, seen, write.patches, claim, chosen.setup)
+	if report.setPatch(patch); !report.add(resources.LinkPatchWritten, result) {
+		return
+	}
+
+	report.add(resources.LinkPortClaimed, dropUnboundClaims(ctx, seen, write.claims, write.patches, patch))
+}
+
+// locateOwn claims a port, keeps a Service on it, and finds the addresses. It returns the claim with its endpoints, and the Service, or nil.
+func locateOwn(
+	ctx context.Context, cfg config.Config, seen observed, around view, write writers, chosen selected, report *report,
+) (allocator.Claim, *corev1.Service, bool) {
+	port, result := claimPort(ctx, cfg, seen, around, write.claims, write.services.Unthrottled(), chosen)
+	if !report.add(resources.LinkPortClaimed, result) {
+		// Two live machines must not announce one port, and the claim says whose it is.
+		if port.lost {
+			patch, result := announce(ctx, cfg.KubeSpan, seen, write.patches, port.claim, chosen.setup)
+			report.setPatch(patch)
+			report.add(resources.LinkPatchWritten, result)
+		}
+
+		return port.claim, nil, false
+	}
+
+	svc, result := keepService(ctx, seen, around, write.services, port.claim, port.service)
+	if report.setService(svc); !report.add(resources.LinkService, result) {
+		return port.claim, nil, false
+	}
+
+	claim, result := findAddresses(ctx, seen, around, write.claims, port.claim, svc)
+
+	return claim, svc, report.add(resources.LinkAddress, result)
+}
+
+// locateExternal does the same for a Service that somebody else has made, and so claims last. It never writes to that Service.
+func locateExternal(
+	ctx context.Context, cfg config.Config, seen observed, around view, write writers, chosen selected, report *report,
+) (allocator.Claim, *corev1.Service, bool) {
+	found, result := findExternalService(ctx, seen, around)
+	if report.setService(found.labelled); !report.add(resources.LinkService, result) {
+		return chosen.claim, nil, false
+	}
+
+	endpoints, result := findExternalAddresses(ctx, seen, around, chosen.claim, found)
+	report.add(resources.LinkAddress, result)
+
+	claim, result := claimEndpoints(ctx, cfg, seen, around, write.claims, chosen.claim, endpoints)
+
+	return claim, found.usable, report.add(resources.LinkPortClaimed, result)
+}

@@ -1,0 +1,126 @@
+// This Source Code Form is subject to the terms of the Mozilla Public
+// License, v. 2.0. If a copy of the MPL was not distributed with this
+// file, You can obtain one at http://mozilla.org/MPL/2.0/.
+
+package exposure
+
+import (
+	"context"
+	"slices"
+
+	"github.com/cosi-project/runtime/pkg/resource"
+
+	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
+	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
+	"github.com/omni-kubespan/omni-kubespan/internal/step"
+	"github.com/omni-kubespan/omni-kubespan/resources"
+)
+
+type exposureWriter = step.Status[resources.KubeSpanExposureSpec, resources.KubeSpanExposureExtension]
+
+// claims writes one machine's claims and their binding in its exposure, and keeps their versions from one write to the next.
+type claims struct {
+	omni     omnistate.Reader
+	writer   omnistate.Writer
+	exposure *exposureWriter
+	stored   []*resources.AllocatedEndpoint
+	request  resource.ID
+	provider resources.Provider
+}
+
+// get returns nil unless the machine has the claim, bound or not.
+func (c *claims) get(id resource.ID) *resources.AllocatedEndpoint {
+	return findClaim(c.stored, id)
+}
+
+func (c *claims) bound() []resource.ID {
+	return c.exposure.Spec().Claims
+}
+
+// acquire creates a claim unless it exists, and returns the request that holds it. A clash is a failed create, so it needs no lock.
+func (c *claims) acquire(ctx context.Context, id resource.ID, spec allocator.Claim) (resource.ID, error) {
+	if c.get(id) != nil {
+		return c.request, nil
+	}
+
+	claim := resources.NewAllocatedEndpoint(c.provider, id)
+	*claim.TypedSpec() = spec
+
+	claim.Metadata().Labels().Set(resources.LabelMachineRequest, c.request)
+	claim.Metadata().Labels().Set(resources.LabelMachineSet, spec.MachineSet)
+	claim.Metadata().Labels().Set(resources.LabelPool, spec.Pool)
+
+	err := omnistate.Save(ctx, c.writer, claim)
+	if omnistate.IsRace(err) {
+		if claim, err = omnistate.Find(ctx, c.omni, claim); err == nil && claim == nil {
+			err = step.ErrStale
+		}
+	}
+
+	if err != nil {
+		return "", err
+	}
+
+	if claim.TypedSpec().MachineRequest == c.request {
+		c.stored = append(slices.Clip(c.stored), claim)
+	}
+
+	return claim.TypedSpec().MachineRequest, nil
+}
+
+// bind makes claims count. The update is versioned, so of two instances that claimed different ports, one fails here.
+func (c *claims) bind(ctx context.Context, pool string, ids ...resource.ID) error {
+	if slices.Equal(c.bound(), ids) {
+		return nil
+	}
+
+	status := c.exposure.Spec()
+	status.Claims, status.Pool = ids, pool
+
+	return c.exposure.Save(ctx, status, status.MachineSet, pool)
+}
+
+// save updates a claim that the machine has, if the spec differs.
+func (c *claims) save(ctx context.Context, id resource.ID, spec allocator.Claim) error {
+	stored := c.get(id)
+	if step.Equal(*stored.TypedSpec(), spec) {
+		return nil
+	}
+
+	claim := resources.NewAllocatedEndpoint(c.provider, id)
+	*claim.Metadata(), *claim.TypedSpec() = stored.Metadata().Copy(), spec
+
+	if err := omnistate.Save(ctx, c.writer, claim); err != nil {
+		return err
+	}
+
+	c.stored = slices.Clone(c.stored)
+	c.stored[slices.Index(c.stored, stored)] = claim
+
+	return nil
+}
+
+func (c *claims) release(ctx context.Context, claim *resources.AllocatedEndpoint) error {
+	return omnistate.Destroy(ctx, c.writer, claim.Metadata())
+}
+
+func findClaim(claims []*resources.AllocatedEndpoint, id resource.ID) *resources.AllocatedEndpoint {
+	for _, claim := range claims {
+		if claim.Metadata().ID() == id {
+			return claim
+		}
+	}
+
+	return nil
+}
+
+// boundPort returns zero if none of the claims names a port.
+func boundPort(ids []resource.ID) uint16 {
+	for _, id := range ids {
+		if port, ok := resources.ClaimedPort(id); ok {
+			return port
+		}
+	}
+
+	return 0
+}

@@ -1,0 +1,111 @@
+// This Source Code Form is subject to the terms of the Mozilla Public
+// License, v. 2.0. If a copy of the MPL was not distributed with this
+// file, You can obtain one at http://mozilla.org/MPL/2.0/.
+
+package exposure
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/omni-kubespan/omni-kubespan/config"
+	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
+	"github.com/omni-kubespan/omni-kubespan/internal/kube"
+	"github.com/omni-kubespan/omni-kubespan/internal/service"
+	"github.com/omni-kubespan/omni-kubespan/internal/step"
+	"github.com/omni-kubespan/omni-kubespan/resources"
+)
+
+// maxDeclined bounds how many of the API server's picks are given back in one round.
+const maxDeclined = 8
+
+// allocateNodePort creates the Service before the claim, as only the API server knows which node ports are free.
+// Rounds back off, not single writes: a port that is given back may be another machine's, and must not wait.
+func allocateNodePort(
+	ctx context.Context, cfg config.Config, seen observed, around view, claims *claims, services serviceWriter, chosen selected,
+) (claimedPort, step.Result) {
+	port := claimedPort{claim: chosen.claim, service: seen.service}
+
+	result := service.Unwritable(seen.provider, port.service)
+	if !result.OK() {
+		return port, result.Stopping()
+	}
+
+	var refused []uint16
+
+	for declined := 0; declined < maxDeclined; {
+		offered := nodePortOf(port.service)
+
+		if offered == 0 {
+			if wait := around.nodePortRounds.Wait(seen.id); wait > 0 {
+				return port, noNodePort(wait)
+			}
+
+			var asked uint16
+
+			if asked, result = wantedNodePort(cfg, seen, around, chosen, refused); result.Stop {
+				return port, result
+			}
+
+			desired := service.ForMachine(seen.provider, chosen.claim, port.service)
+			desired.Spec.Ports[0].NodePort = int32(asked)
+
+			switch port.service, result = services.Ensure(ctx, port.service, desired); {
+			case kube.IsNodePortTaken(result.Err):
+				refused = append(refused, asked)
+			case !result.OK():
+				return port, result.Stopping()
+			case nodePortOf(port.service) == 0: // a dry run
+				return port, step.Result{Skipped: true, Stop: true}
+			}
+
+			continue
+		}
+
+		if around.ledger.Allows(chosen.claim.MachineSet, offered) && !around.ledger.HeldByOther(offered, seen.id) {
+			if claimed, err := tryPort(ctx, around, claims, chosen.claim, offered); err != nil || claimed {
+				port.claim.Port = offered
+
+				return port, step.FromOmni(err)
+			}
+		}
+
+		// The port is reserved, or is that of a machine whose Service was deleted and is about to be restored.
+		if port.service, result = services.Ensure(ctx, port.service, service.WithoutNodePort(port.service)); !result.OK() {
+			return port, result.Stopping()
+		}
+
+		if slices.Contains(refused, offered) { // it has few others to offer
+			break
+		}
+
+		refused = append(refused, offered)
+		declined++
+	}
+
+	return port, noNodePort(around.nodePortRounds.Count(seen.id))
+}
+
+// wantedNodePort returns a port of the pool's range, or zero, which asks for any, if it has none.
+func wantedNodePort(cfg config.Config, seen observed, around view, chosen selected, refused []uint16) (uint16, step.Result) {
+	if allocator.Candidates(cfg, chosen.Selection).IsZero() {
+		return 0, step.Result{}
+	}
+
+	return choosePort(cfg, seen, around, chosen, refused)
+}
+
+func noNodePort(recheck time.Duration) step.Result {
+	return step.Result{Problem: resources.ReasonPoolFull.Because("the node ports that Kubernetes offers are all reserved or claimed"), Recheck: recheck, Stop: true}
+}
+
+func nodePortOf(svc *corev1.Service) uint16 {
+	if svc == nil || svc.Spec.Type != corev1.ServiceTypeNodePort || len(svc.Spec.Ports) == 0 {
+		return 0
+	}
+
+	return uint16(svc.Spec.Ports[0].NodePort)
+}

@@ -1,0 +1,171 @@
+// This Source Code Form is subject to the terms of the Mozilla Public
+// License, v. 2.0. If a copy of the MPL was not distributed with this
+// file, You can obtain one at http://mozilla.org/MPL/2.0/.
+
+package exposure
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"slices"
+
+	"github.com/cosi-project/runtime/pkg/resource"
+	"github.com/siderolabs/omni/client/pkg/omni/resources/infra"
+	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
+	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
+	"github.com/omni-kubespan/omni-kubespan/internal/patchrequest"
+	"github.com/omni-kubespan/omni-kubespan/internal/service"
+	"github.com/omni-kubespan/omni-kubespan/internal/step"
+	"github.com/omni-kubespan/omni-kubespan/internal/talosconfig"
+	"github.com/omni-kubespan/omni-kubespan/resources"
+)
+
+// observed is what a pass has read of one machine. No step changes it. Each resource is nil where there is none.
+type observed struct {
+	request       *infra.MachineRequest
+	requestStatus *infra.MachineRequestStatus
+	exposure      *resources.KubeSpanExposure
+	claims        []*resources.AllocatedEndpoint
+	// service and patch have the names that ours would have, but may be somebody else's.
+	service *corev1.Service
+	patch   *infra.ConfigPatchRequest
+	// kubeErr says why service may be out of date.
+	kubeErr error
+
+	id       resource.ID
+	provider resources.Provider
+	// namespace is that of the Services. It is empty without a cluster.
+	namespace string
+	// cached means that all of it may be out of date.
+	cached bool
+}
+
+// observe reads the patch request first, so that its version guards against an update from an exposure or a claim that is older than it.
+// It reads the machine request last. If that then lives, nobody had begun to release what was read before it.
+func (r *Reconciler) observe(ctx context.Context, caches omnistate.Reader, ledger *allocator.Ledger, id resource.ID, cached bool) (observed, step.Result) {
+	seen, source := observed{id: id, provider: r.Provider, namespace: r.services.Namespace(), cached: cached}, caches
+	if !cached {
+		source = r.Omni
+	}
+
+	var (
+		result step.Result
+		err    error
+	)
+
+	if seen.patch, result = patchrequest.Read(ctx, caches, source, r.Provider.PatchID(id)); result.Stop {
+		return seen, result
+	}
+
+	if seen.exposure, err = omnistate.Find(ctx, source, resources.NewKubeSpanExposure(r.Provider, id)); err != nil {
+		return seen, step.FromOmni(fmt.Errorf("failed to read the exposure: %w", err))
+	}
+
+	if seen.claims, err = readClaims(ctx, source, r.Provider, id, slices.Concat(seen.status().Claims, ledger.ClaimsOf(id))); err != nil {
+		return seen, step.FromOmni(fmt.Errorf("failed to read the claims: %w", err))
+	}
+
+	seen.service, seen.kubeErr = r.services.Read(ctx, resources.ServiceName(id), cached)
+
+	// The status only ever gains its UUID, so the cache will do.
+	if seen.requestStatus, err = omnistate.Find(ctx, caches, infra.NewMachineRequestStatus(id)); err != nil {
+		return seen, step.FromOmni(fmt.Errorf("failed to read the machine request status: %w", err))
+	}
+
+	if seen.request, err = readLiveRequest(ctx, source, r.Provider, id); err != nil {
+		return seen, step.FromOmni(err)
+	}
+
+	return seen, result
+}
+
+func readClaims(
+	ctx context.Context, source omnistate.Reader, provider resources.Provider, request resource.ID, ids []resource.ID,
+) ([]*resources.AllocatedEndpoint, error) {
+	var claims []*resources.AllocatedEndpoint
+
+	slices.Sort(ids)
+
+	for _, id := range slices.Compact(ids) {
+		claim, err := omnistate.Find(ctx, source, resources.NewAllocatedEndpoint(provider, id))
+		if err != nil {
+			return nil, err
+		}
+
+		if claim != nil && claim.Metadata().Owner() == resources.ClaimOwner(request) {
+			claims = append(claims, claim)
+		}
+	}
+
+	return claims, nil
+}
+
+// readLiveRequest returns nil for a request that is gone or going.
+func readLiveRequest(ctx context.Context, source omnistate.Reader, provider resources.Provider, id resource.ID) (*infra.MachineRequest, error) {
+	request, err := omnistate.Find(ctx, source, infra.NewMachineRequest(id))
+	if err != nil {
+		return nil, fmt.Errorf("failed to read the machine request %s: %w", id, err)
+	}
+
+	if request == nil || request.Metadata().Phase() != resource.PhaseRunning {
+		return nil, nil //nolint:nilnil // there is none
+	}
+
+	// A user's key, as in a dry run, sees the requests of all providers.
+	if label, _ := request.Metadata().Labels().Get(omni.LabelInfraProviderID); label != string(provider) {
+		return nil, nil //nolint:nilnil // there is none
+	}
+
+	return request, nil
+}
+
+// isNew reports whether nothing has been written for the machine.
+func (o observed) isNew() bool {
+	return o.exposure == nil && len(o.claims) == 0 && o.service == nil && o.patch == nil
+}
+
+func (o observed) machine() allocator.Machine {
+	return allocator.MachineOf(o.request, o.requestStatus)
+}
+
+// status returns the stored status, or the zero one.
+func (o observed) status() resources.KubeSpanExposureSpec {
+	if o.exposure == nil {
+		return resources.KubeSpanExposureSpec{}
+	}
+
+	return *o.exposure.TypedSpec()
+}
+
+func (o observed) ownsPatch() bool {
+	return patchrequest.Owns(o.provider, o.patch)
+}
+
+// patchContent is empty if we have no patch request, or somebody has made it unreadable.
+func (o observed) patchContent() talosconfig.Patch {
+	if !o.ownsPatch() {
+		return talosconfig.Patch{}
+	}
+
+	content, _ := talosconfig.Decode(omnistate.PatchData(o.patch)) //nolint:errcheck // it is about to be rewritten
+
+	return content
+}
+
+// announced returns the endpoints that are in the patch request, or else those that the exposure says were.
+func (o observed) announced() []netip.AddrPort {
+	if o.ownsPatch() {
+		return o.patchContent().Endpoints
+	}
+
+	return o.status().Endpoints
+}
+
+// elsewhere reports a Service that is in another namespace than this process serves.
+func (o observed) elsewhere() step.Result {
+	return service.Elsewhere(o.namespace, o.status().Service, len(o.status().Backends) > 0)
+}

@@ -1,0 +1,171 @@
+// This Source Code Form is subject to the terms of the Mozilla Public
+// License, v. 2.0. If a copy of the MPL was not distributed with this
+// file, You can obtain one at http://mozilla.org/MPL/2.0/.
+
+package exposure
+
+import (
+	"cmp"
+	"context"
+	"net/netip"
+	"slices"
+
+	"github.com/cosi-project/runtime/pkg/resource"
+	"github.com/siderolabs/gen/xslices"
+	"github.com/siderolabs/omni/client/pkg/omni/resources/infra"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/omni-kubespan/omni-kubespan/config"
+	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
+	"github.com/omni-kubespan/omni-kubespan/internal/service"
+	"github.com/omni-kubespan/omni-kubespan/internal/step"
+	"github.com/omni-kubespan/omni-kubespan/resources"
+)
+
+// claimedPort is a machine's claim with its port.
+type claimedPort struct {
+	// service is the Service of our name as it now is: a node port comes with one.
+	service *corev1.Service
+	claim   allocator.Claim
+	// lost means that the port is now that of another live machine. The claim then has no endpoints.
+	lost bool
+}
+
+// claimPort gives the machine one claim, and binds it in the exposure. The binding then holds for the machine's life.
+func claimPort(
+	ctx context.Context, cfg config.Config, seen observed, around view, claims *claims, services serviceWriter, chosen selected,
+) (claimedPort, step.Result) {
+	port := claimedPort{claim: chosen.claim, service: seen.service}
+	port.claim.Port = cmp.Or(boundPort(claims.bound()), port.claim.Port)
+
+	var result step.Result
+
+	switch poolType := port.claim.Frozen.Type; {
+	case port.claim.Port != 0:
+		port.lost, result = keepPort(ctx, seen, around, claims, port.claim)
+	case allocator.HasService(poolType) && seen.kubeErr != nil:
+		// A Service that we cannot see may already have a port.
+		result = service.Failure(seen.kubeErr).Stopping()
+	case poolType == resources.PoolNodePort:
+		port, result = allocateNodePort(ctx, cfg, seen, around, claims, services, chosen)
+	default:
+		port.claim.Port, result = allocatePort(ctx, cfg, seen, around, claims, chosen)
+	}
+
+	if result.Stop {
+		port.claim.Endpoints = nil
+
+		return port, result
+	}
+
+	id := resources.ClaimID(port.claim.Port)
+	if err := claims.bind(ctx, port.claim.Pool, id); err != nil {
+		return port, step.FromOmni(err)
+	}
+
+	stored := claims.get(id).TypedSpec()
+	port.claim.Endpoints, port.claim.Assigned = stored.Endpoints, stored.Assigned
+
+	return port, step.FromOmni(claims.save(ctx, id, port.claim))
+}
+
+// keepPort makes sure of the claim on a port that the machine already has, and reports whether another live machine holds it.
+func keepPort(ctx context.Context, seen observed, around view, claims *claims, claim allocator.Claim) (bool, step.Result) {
+	id := resources.ClaimID(claim.Port)
+	if claims.get(id) == nil {
+		around.await(topicFreePort)
+	}
+
+	holder, err := claims.acquire(ctx, id, claim)
+	if err != nil || holder == seen.id {
+		return false, step.FromOmni(err)
+	}
+
+	other, err := readLiveRequest(ctx, around.omni, seen.provider, holder)
+	if err != nil {
+		return false, step.FromOmni(err)
+	}
+
+	return other != nil, step.Blocked(resources.ReasonPortTaken.Because("the port %d of this machine is claimed by %s", claim.Port, holder))
+}
+
+func allocatePort(ctx context.Context, cfg config.Config, seen observed, around view, claims *claims, chosen selected) (uint16, step.Result) {
+	var refused []uint16
+
+	for {
+		port, result := choosePort(cfg, seen, around, chosen, refused)
+		if result.Stop {
+			return 0, result
+		}
+
+		if claimed, err := tryPort(ctx, around, claims, chosen.claim, port); err != nil || claimed {
+			return port, step.FromOmni(err)
+		}
+
+		refused = append(refused, port)
+	}
+}
+
+// choosePort proposes a port from the pool's range, or says that the pool is full.
+func choosePort(cfg config.Config, seen observed, around view, chosen selected, refused []uint16) (uint16, step.Result) {
+	machine := seen.machine()
+
+	if port, ok := around.proposePort(machine, allocator.Candidates(cfg, chosen.Selection), refused); ok {
+		return port, step.Result{}
+	}
+
+	full := step.Blocked(allocator.PoolFull(cfg, chosen.Selection, machine.MachineSet))
+
+	// The ledger did not know of these, so it may not see them come free either.
+	if len(refused) > 0 {
+		full.Recheck = step.RecheckInterval
+	}
+
+	return 0, full
+}
+
+// tryPort claims a new port, and reports false if another machine has it.
+func tryPort(ctx context.Context, around view, claims *claims, claim allocator.Claim, port uint16) (bool, error) {
+	claim.Port = port
+
+	// Known from the start, these save an update.
+	claim.Endpoints = slices.DeleteFunc(service.KnownEndpoints(claim), func(endpoint netip.AddrPort) bool {
+		_, taken := around.announcer(endpoint)
+
+		return taken
+	})
+
+	holder, err := claims.acquire(ctx, resources.ClaimID(port), claim)
+
+	return holder == claim.MachineRequest, err
+}
+
+type patchProver interface {
+	Prove(ctx context.Context, id resource.ID, read *infra.ConfigPatchRequest) error
+}
+
+// dropUnboundClaims releases the claims that lost a race to be bound, or that an External Service has moved away from.
+func dropUnboundClaims(ctx context.Context, seen observed, claims *claims, patches patchProver, patch announcement) step.Result {
+	unbound := xslices.Filter(claims.stored, func(claim *resources.AllocatedEndpoint) bool {
+		announced := slices.ContainsFunc(claim.TypedSpec().Endpoints, func(endpoint netip.AddrPort) bool { return slices.Contains(patch.endpoints, endpoint) })
+
+		return !announced && !slices.Contains(claims.bound(), claim.Metadata().ID())
+	})
+
+	// Only an External pool's can have been announced before.
+	if slices.ContainsFunc(unbound, func(claim *resources.AllocatedEndpoint) bool {
+		return claim.TypedSpec().Frozen.Type == resources.PoolExternal
+	}) {
+		if err := patches.Prove(ctx, seen.provider.PatchID(seen.id), patch.request); err != nil {
+			return step.FromOmni(err)
+		}
+	}
+
+	for _, claim := range unbound {
+		if err := claims.release(ctx, claim); err != nil {
+			return step.FromOmni(err)
+		}
+	}
+
+	return step.Result{Skipped: true}
+}

@@ -1,0 +1,268 @@
+// This Source Code Form is subject to the terms of the Mozilla Public
+// License, v. 2.0. If a copy of the MPL was not distributed with this
+// file, You can obtain one at http://mozilla.org/MPL/2.0/.
+
+package exposure
+
+import (
+	"cmp"
+	"context"
+	"net"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/cosi-project/runtime/pkg/controller"
+	"github.com/cosi-project/runtime/pkg/resource"
+	"github.com/cosi-project/runtime/pkg/state"
+	"github.com/cosi-project/runtime/pkg/state/owned"
+	"go.uber.org/zap"
+
+	"github.com/omni-kubespan/omni-kubespan/config"
+	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
+	"github.com/omni-kubespan/omni-kubespan/internal/dns"
+	"github.com/omni-kubespan/omni-kubespan/internal/kube"
+	"github.com/omni-kubespan/omni-kubespan/internal/kubespan"
+	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
+	"github.com/omni-kubespan/omni-kubespan/internal/patchrequest"
+	"github.com/omni-kubespan/omni-kubespan/internal/service"
+	"github.com/omni-kubespan/omni-kubespan/internal/step"
+	"github.com/omni-kubespan/omni-kubespan/internal/throttle"
+	"github.com/omni-kubespan/omni-kubespan/internal/wake"
+	"github.com/omni-kubespan/omni-kubespan/resources"
+)
+
+// Options are what a Reconciler works with.
+type Options struct {
+	Omni state.State
+	// Kube is nil without a cluster.
+	Kube    *kube.Client
+	DNS     *net.Resolver
+	Chooser kubespan.Chooser
+	// Waker wakes machine requests.
+	Waker  *wake.Waker
+	Logger *zap.Logger
+	// OnAnnounced is told how long a machine has waited for its first patch request.
+	OnAnnounced func(time.Duration)
+	// OnKubernetes is told why the cache of Services may be out of date, or nil.
+	OnKubernetes func(error)
+	Provider     resources.Provider
+	Config       config.Config
+}
+
+// Reconciler runs the chain for the exposure controller. It outlives a runtime, and so does what it knows of Kubernetes and DNS.
+type Reconciler struct {
+	Options
+
+	// cache is nil without a cluster.
+	cache    *kube.Cache
+	resolver *dns.Resolver
+	services service.Keeper
+	patches  patchrequest.Keeper
+
+	statusWrites, claimWrites, nodePortRounds *throttle.Limiter
+
+	// index is that of the runtime that runs now, if one does.
+	index   atomic.Pointer[index]
+	orphans service.Orphans
+	listed  atomic.Bool
+}
+
+// NewReconciler returns a reconciler whose DNS lookups end with the context.
+func NewReconciler(ctx context.Context, opts Options) (*Reconciler, error) {
+	r := &Reconciler{
+		Options:        opts,
+		resolver:       dns.New(ctx, opts.DNS, opts.Waker),
+		patches:        patchrequest.NewKeeper(opts.Omni, opts.Provider),
+		statusWrites:   throttle.New(throttle.StatusBurst),
+		claimWrites:    throttle.New(throttle.ObjectBurst),
+		nodePortRounds: throttle.New(1),
+	}
+
+	var err error
+
+	if opts.Kube != nil {
+		r.cache, err = opts.Kube.NewCache(kube.CacheOptions{
+			Label:     resources.LabelMachineRequest,
+			Ports:     service.OutsidePorts,
+			OnService: r.serviceChanged,
+			OnNodes:   func() { opts.Waker.Notify(topicNodes) },
+			OnHealth:  r.kubernetesChanged,
+		})
+	}
+
+	r.services = service.NewKeeper(opts.Kube, r.cache, opts.Provider, opts.Logger)
+
+	return r, err
+}
+
+// Reconcile brings a machine's chain to where it should be.
+func (r *Reconciler) Reconcile(ctx context.Context, runtime controller.ReaderWriter, id resource.ID) error {
+	idx, err := r.completeIndex(ctx)
+	if err != nil {
+		return err
+	}
+
+	takeBack := func() step.Result {
+		return r.services.TakeBack(ctx, resources.ServiceName(id), func() (bool, error) {
+			request, err := readLiveRequest(ctx, r.Omni, r.Provider, id)
+
+			return request != nil, err
+		})
+	}
+
+	exposure := &exposureWriter{Empty: resources.NewKubeSpanExposure(r.Provider, id), Limiter: r.statusWrites}
+
+	// The proposed port is kept from one pass to the next, so that machines get their ports in the order in which they came.
+	defer func() { idx.ledger.Settle(id, boundPort(exposure.Spec().Claims)) }()
+
+	return step.Converge(func(cached bool) step.Result {
+		if result := takeBack(); result.Err != nil {
+			return result
+		}
+
+		seen, result := r.observe(ctx, runtime, idx.ledger, id, cached)
+		if result.Stop {
+			return result
+		}
+
+		exposure.Stored = seen.exposure
+
+		if result = result.And(r.pass(ctx, runtime, idx, seen, exposure)); result.Err != nil {
+			r.Waker.Await(topicKubernetes, id)
+		}
+
+		return result.And(takeBack())
+	})
+}
+
+// pass acts on one observation.
+func (r *Reconciler) pass(ctx context.Context, runtime omnistate.Writer, idx *index, seen observed, exposure *exposureWriter) step.Result {
+	// A new machine's first write creates its exposure, which fails if the caches were behind. So there is nothing to read afresh.
+	seen.cached = seen.cached && !seen.isNew()
+
+	// No cache can show that a machine is gone, nor that it is back.
+	if seen.cached && (seen.request == nil || seen.status().Phase == resources.PhaseReleasing) {
+		return step.Result{Err: step.ErrStale}
+	}
+
+	write := r.writers(runtime, seen, exposure)
+
+	if seen.request == nil {
+		return r.release(ctx, seen, write)
+	}
+
+	r.orphans.Forget(seen.id)
+
+	chosen := selectMachine(r.Config, seen)
+
+	switch {
+	case !chosen.Selected && len(seen.status().Claims) == 0: // it never got a port
+		return step.FromOmni(exposure.Destroy(ctx))
+	case !chosen.Selected:
+		return step.Result{}
+	case chosen.OK():
+		chosen = chosen.withSetup(r.Chooser, seen, idx.census.setupOf(seen.machine().MachineSet))
+	}
+
+	report := newReport(seen, chosen)
+
+	if chosen.OK() {
+		expose(ctx, r.Config, seen, r.viewOf(seen.id, idx.ledger), write, chosen, report)
+	}
+
+	if report.patch != nil && seen.patch == nil && len(seen.status().Endpoints) == 0 {
+		r.OnAnnounced(time.Since(exposure.Stored.Metadata().Created()))
+	}
+
+	if report.result.Raced() || report.result.Pending {
+		return report.result
+	}
+
+	// The status needs no fresh read, as its version guards it.
+	exposure.Writer = runtime
+
+	return report.result.And(r.publish(ctx, seen, exposure, report))
+}
+
+func (r *Reconciler) writers(runtime omnistate.Writer, seen observed, exposure *exposureWriter) writers {
+	write := writers{
+		claims: &claims{
+			omni: r.Omni, writer: omnistate.Throttle(owned.New(r.Omni, resources.ClaimOwner(seen.id)), r.claimWrites),
+			exposure: exposure, stored: seen.claims, request: seen.id, provider: r.Provider,
+		},
+		services: r.services.Refusing(seen.kubeErr),
+		patches:  r.patches,
+	}
+
+	exposure.Writer = runtime
+
+	if seen.cached {
+		exposure.Writer, write.claims.writer = omnistate.Refuse(step.ErrStale), omnistate.Refuse(step.ErrStale)
+		write.services, write.patches = write.services.Refusing(step.ErrStale), write.patches.Refusing(step.ErrStale)
+	}
+
+	return write
+}
+
+func (r *Reconciler) viewOf(id resource.ID, ledger *allocator.Ledger) view {
+	return view{
+		id: id, omni: r.Omni, ledger: ledger, cache: r.cache, uncached: r.Kube,
+		lookup: r.resolver.For(id), await: func(topic wake.Topic) { r.Waker.Await(topic, id) }, nodePortRounds: r.nodePortRounds,
+	}
+}
+
+func (r *Reconciler) release(ctx context.Context, seen observed, write writers) step.Result {
+	logger := r.Logger.With(zap.String("machine", seen.id))
+
+	// Without either, this may be a wrong or an empty Omni, and the machine alive in another.
+	if known := seen.exposure != nil || len(seen.claims) > 0; !known {
+		r.orphans.Note(r.Provider, seen.id, seen.service, logger)
+
+		if seen.ownsPatch() {
+			return write.patches.Remove(ctx, seen.patch)
+		}
+
+		return step.Result{}
+	}
+
+	result := release(ctx, seen, write)
+	if !result.Stop {
+		r.orphans.Forget(seen.id)
+		logger.Info("endpoint released")
+	}
+
+	return result
+}
+
+// publish writes the status if it has changed, and tells the log and those who look at the Service.
+func (r *Reconciler) publish(ctx context.Context, seen observed, exposure *exposureWriter, report *report) step.Result {
+	flapping := exposure.Flapping()
+	if !flapping.OK() {
+		report.status.Warnings = append(report.status.Warnings, flapping.Problem)
+	}
+
+	report.status.Claims = exposure.Spec().Claims
+	stored, before, now := exposure.Stored, exposure.Spec(), report.summary()
+
+	if err := exposure.Save(ctx, now, now.MachineSet, now.Pool); err != nil {
+		return step.FromOmni(err)
+	}
+
+	if exposure.Stored != stored {
+		r.services.Recorded(resources.ServiceName(seen.id))
+	}
+
+	if now.Phase == before.Phase && now.Reason == before.Reason && slices.Equal(now.Endpoints, before.Endpoints) {
+		return flapping
+	}
+
+	r.Logger.Info("exposure changed", zap.String("machine", seen.id), zap.String("phase", string(now.Phase)), zap.Stringers("endpoints", now.Endpoints),
+		zap.String("reason", string(now.Reason)), zap.String("message", headline(now).Message))
+
+	if event, ok := eventFor(before, now); ok {
+		r.services.Refusing(seen.kubeErr).RecordEvent(ctx, cmp.Or(report.service, seen.service), event)
+	}
+
+	return flapping
+}

@@ -1,0 +1,120 @@
+// This Source Code Form is subject to the terms of the Mozilla Public
+// License, v. 2.0. If a copy of the MPL was not distributed with this
+// file, You can obtain one at http://mozilla.org/MPL/2.0/.
+
+package exposure
+
+import (
+	"context"
+	"slices"
+
+	"github.com/omni-kubespan/omni-kubespan/config"
+	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
+	"github.com/omni-kubespan/omni-kubespan/internal/kubespan"
+	"github.com/omni-kubespan/omni-kubespan/internal/service"
+	"github.com/omni-kubespan/omni-kubespan/internal/step"
+	"github.com/omni-kubespan/omni-kubespan/resources"
+)
+
+// selected is the decision on whether a machine is exposed, and under which claim.
+type selected struct {
+	allocator.Selection
+
+	claim    allocator.Claim
+	setup    kubespan.Setup
+	warnings []resources.Condition
+}
+
+// selectMachine applies the config to a machine. One that has an endpoint keeps it, whatever the config says now.
+func selectMachine(cfg config.Config, seen observed) selected {
+	machine := seen.machine()
+	chosen := selected{Selection: allocator.Select(cfg, machine), setup: kubespan.RecordedSetup(seen.status())}
+
+	if held, ok := heldClaim(seen); ok {
+		chosen.claim, chosen.warnings = allocator.Refresh(cfg, held, machine, chosen.Selection, seen.exposure)
+		chosen.Selected, chosen.Problem = true, resources.Condition{}
+
+		return chosen
+	}
+
+	// The chain starts when the provider has taken the request up.
+	chosen.Selected = chosen.Selected && (seen.exposure != nil || seen.requestStatus != nil)
+	chosen.claim.Pool = chosen.Pool
+
+	if chosen.OK() {
+		var err error
+
+		if chosen.claim, err = allocator.NewClaim(cfg, chosen.Pool, machine); err != nil {
+			chosen.Problem = resources.ReasonInvalidBackend.Because("%v", err)
+		}
+	}
+
+	return chosen
+}
+
+// heldClaim returns the claim that the machine already has. Where Omni has lost it, the patch request and the Service each have a copy.
+func heldClaim(seen observed) (allocator.Claim, bool) {
+	bound := seen.status().Claims
+
+	for _, id := range bound {
+		if claim := findClaim(seen.claims, id); claim != nil {
+			return *claim.TypedSpec(), true
+		}
+	}
+
+	var copies []map[string]string
+
+	if seen.ownsPatch() {
+		copies = append(copies, seen.patch.Metadata().Annotations().Raw())
+	}
+
+	if service.IsOurs(seen.provider, seen.service) {
+		copies = append(copies, seen.service.Annotations)
+	}
+
+	for _, annotations := range copies {
+		if claim, ok := allocator.DecodeClaim(annotations); ok && claim.MachineRequest == seen.id {
+			if stored := findClaim(seen.claims, resources.ClaimID(claim.Port)); stored != nil {
+				return *stored.TypedSpec(), true
+			}
+
+			claim.Endpoints = seen.announced()
+
+			return claim, true
+		}
+	}
+
+	// A crash came between creating this claim and binding it.
+	if len(bound) == 0 && len(seen.claims) > 0 {
+		return *seen.claims[0].TypedSpec(), true
+	}
+
+	return allocator.Claim{}, false
+}
+
+// withSetup adds in which form, and by which patch, KubeSpan is turned on.
+func (s selected) withSetup(chooser kubespan.Chooser, seen observed, ofSet kubespan.Setup) selected {
+	setup, warnings := chooser.Choose(kubespan.Machine{
+		Machine:   seen.machine(),
+		Recorded:  kubespan.RecordedSetup(seen.status()),
+		Warnings:  seen.status().Warnings,
+		Patch:     seen.patchContent(),
+		HasPatch:  seen.ownsPatch(),
+		Announced: len(seen.status().Endpoints) > 0,
+		Settings:  s.claim.Settings,
+		SetSetup:  ofSet,
+	})
+
+	s.setup, s.warnings = setup, slices.Concat(s.warnings, warnings)
+
+	return s
+}
+
+// createExposure comes first, so that all that follows can be found and removed through it.
+func createExposure(ctx context.Context, exposure *exposureWriter, status resources.KubeSpanExposureSpec) step.Result {
+	if exposure.Stored != nil {
+		return step.Result{}
+	}
+
+	return step.FromOmni(exposure.Save(ctx, status, status.MachineSet, status.Pool))
+}

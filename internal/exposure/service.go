@@ -1,0 +1,80 @@
+// This Source Code Form is subject to the terms of the Mozilla Public
+// License, v. 2.0. If a copy of the MPL was not distributed with this
+// file, You can obtain one at http://mozilla.org/MPL/2.0/.
+
+package exposure
+
+import (
+	"context"
+	"slices"
+
+	"github.com/siderolabs/gen/xslices"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
+	"github.com/omni-kubespan/omni-kubespan/internal/kube"
+	"github.com/omni-kubespan/omni-kubespan/internal/service"
+	"github.com/omni-kubespan/omni-kubespan/internal/step"
+	"github.com/omni-kubespan/omni-kubespan/resources"
+)
+
+type serviceWriter interface {
+	Ensure(ctx context.Context, current, desired *corev1.Service) (*corev1.Service, step.Result)
+}
+
+// keepService returns the Service that leads to the machine, or nil.
+func keepService(
+	ctx context.Context, seen observed, around view, services serviceWriter, claim allocator.Claim, current *corev1.Service,
+) (*corev1.Service, step.Result) {
+	if !allocator.HasService(claim.Frozen.Type) {
+		return nil, step.Result{Unused: true}
+	}
+
+	result := seen.elsewhere()
+	if result.Stop {
+		return nil, result
+	}
+
+	if current == nil {
+		result.Problem = rivalService(seen.provider, around, claim)
+	}
+
+	if result.OK() {
+		current, result = services.Ensure(ctx, current, service.ForMachine(seen.provider, claim, current))
+	}
+
+	if kube.IsNodePortTaken(result.Err) {
+		result = step.Result{Problem: resources.ReasonPortTaken.Because("another Service has taken the node port %d", claim.Port), Recheck: step.RecheckInterval}
+	}
+
+	if service.IsOurs(seen.provider, current) {
+		return current, result
+	}
+
+	// What is announced stands, but nothing new is announced that leads nowhere.
+	result.Stop = result.Stop || len(seen.announced()) == 0
+
+	return nil, result
+}
+
+// rivalService reports a Service of ours that was made for the same port, as when a backup has brought back a deleted machine.
+// The API server would accept a second one, and the two would compete for the traffic.
+func rivalService(provider resources.Provider, around view, claim allocator.Claim) resources.Condition {
+	isRival := func(other *corev1.Service) bool {
+		theirs, _ := allocator.DecodeClaim(other.Annotations)
+
+		return service.Owns(provider, other) && theirs.Port == claim.Port
+	}
+
+	if claim.Frozen.Type != resources.PoolLoadBalancer || !slices.ContainsFunc(around.othersOnPort(claim.Port), isRival) {
+		return resources.Condition{}
+	}
+
+	around.await(topicPort(claim.Port))
+
+	if rivals := xslices.Filter(around.othersOnPort(claim.Port), isRival); len(rivals) > 0 {
+		return resources.ReasonPortTaken.Because("the Service %s of another machine has the port %d", rivals[0].Name, claim.Port)
+	}
+
+	return resources.Condition{}
+}

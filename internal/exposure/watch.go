@@ -1,0 +1,179 @@
+// This Source Code Form is subject to the terms of the Mozilla Public
+// License, v. 2.0. If a copy of the MPL was not distributed with this
+// file, You can obtain one at http://mozilla.org/MPL/2.0/.
+
+package exposure
+
+import (
+	"context"
+	"slices"
+	"sync"
+
+	"github.com/cosi-project/runtime/pkg/resource"
+	"github.com/cosi-project/runtime/pkg/state"
+	"github.com/siderolabs/omni/client/pkg/omni/resources/infra"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
+	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
+	"github.com/omni-kubespan/omni-kubespan/internal/service"
+	"github.com/omni-kubespan/omni-kubespan/internal/telemetry/metrics"
+	"github.com/omni-kubespan/omni-kubespan/resources"
+)
+
+// index is what one runtime's watches have shown of all machines.
+type index struct {
+	ledger *allocator.Ledger
+	census *census
+}
+
+// FollowKubernetes returns once the Services have been listed, as an incomplete list would make taken ports look free.
+// It reports false if the context ends first.
+func (r *Reconciler) FollowKubernetes(ctx context.Context, wg *sync.WaitGroup) bool {
+	if r.cache == nil {
+		return true
+	}
+
+	wg.Go(func() { r.cache.Run(ctx) })
+
+	if !r.cache.WaitForSync(ctx) {
+		return false
+	}
+
+	r.listed.Store(true)
+	r.kubernetesChanged()
+
+	return true
+}
+
+// FollowOmni starts a new index for a runtime that watches the kinds. It returns the state for that runtime, and what to call at its end.
+func (r *Reconciler) FollowOmni(kinds []resource.Kind) (state.State, func()) {
+	idx := &index{ledger: allocator.New(r.Provider, r.Config, kinds, func() { r.Waker.Notify(topicFreePort) }), census: newCensus()}
+	r.index.Store(idx)
+
+	return omnistate.Tap(r.Omni, func(event state.Event) {
+		idx.census.observe(event)
+		idx.ledger.Observe(event)
+	}), func() { r.index.Store(nil) }
+}
+
+func (r *Reconciler) completeIndex(ctx context.Context) (*index, error) {
+	idx := r.index.Load()
+
+	select {
+	case <-idx.ledger.Synced():
+		return idx, nil
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+// Sweep wakes the machines that a runtime does not list at its start: those that were deleted while we were down.
+func (r *Reconciler) Sweep(ctx context.Context, caches omnistate.Reader) error {
+	idx, err := r.completeIndex(ctx)
+	if err != nil {
+		return err
+	}
+
+	requests := slices.Concat(idx.ledger.Requests(), idx.census.requests(), r.orphans.IDs())
+
+	if r.cache != nil {
+		for _, svc := range r.cache.Services() {
+			requests = append(requests, idx.requestOf(svc))
+		}
+	}
+
+	slices.Sort(requests)
+
+	for _, request := range slices.Compact(requests) {
+		status, err := omnistate.Find(ctx, caches, infra.NewMachineRequestStatus(request))
+		if err != nil {
+			return err
+		}
+
+		if status == nil {
+			r.Waker.Wake(request)
+		}
+	}
+
+	return nil
+}
+
+func (r *Reconciler) kubernetesChanged() {
+	switch err := r.cache.Err(); {
+	case err != nil:
+		r.OnKubernetes(err)
+	case r.listed.Load():
+		r.OnKubernetes(nil)
+		r.Waker.Notify(topicKubernetes)
+	}
+}
+
+func (r *Reconciler) serviceChanged(old, current *corev1.Service) {
+	var oldPorts, ports []uint16
+
+	if current != nil {
+		ports = service.OutsidePorts(current)
+		r.wakeFor(current)
+	}
+
+	if old == current { // only its slices or Events have changed
+		return
+	}
+
+	if old != nil {
+		oldPorts = service.OutsidePorts(old)
+		r.wakeFor(old)
+	}
+
+	for _, port := range slices.Concat(oldPorts, ports) {
+		r.Waker.Notify(topicPort(port))
+
+		if !slices.Contains(ports, port) {
+			r.Waker.Notify(topicFreePort)
+		}
+	}
+}
+
+// wakeFor wakes the request that a Service is for. Between runtimes there is no need: the next one starts with all of them.
+func (r *Reconciler) wakeFor(svc *corev1.Service) {
+	if idx := r.index.Load(); idx != nil {
+		r.Waker.Wake(idx.requestOf(svc))
+	}
+}
+
+func (idx *index) requestOf(svc *corev1.Service) resource.ID {
+	if claim, ok := service.ClaimOf(svc); ok {
+		return claim.MachineRequest
+	}
+
+	return idx.ledger.RequestOf(svc.Labels[resources.LabelMachineRequest])
+}
+
+// Metrics returns the figures for a scrape, or false while the index is not complete.
+func (r *Reconciler) Metrics() (metrics.Snapshot, bool) {
+	idx := r.index.Load()
+	if idx == nil {
+		return metrics.Snapshot{}, false
+	}
+
+	select {
+	case <-idx.ledger.Synced():
+	default:
+		return metrics.Snapshot{}, false
+	}
+
+	snapshot := metrics.Snapshot{
+		Machines: idx.census.byStatus(), PoolPorts: map[string]int{}, PoolClaims: idx.ledger.ClaimsByPool(), OrphanedServices: len(r.orphans.IDs()),
+	}
+
+	for name, pool := range r.Config.Pools {
+		snapshot.PoolClaims[name] += 0
+
+		if !pool.Ports.IsZero() {
+			snapshot.PoolPorts[name] = pool.Ports.Len()
+		}
+	}
+
+	return snapshot, true
+}
