@@ -23,18 +23,21 @@ import (
 
 // The rows that -rows selects.
 const (
-	rowTime    = "time"
-	rowLatency = "latency"
-	rowMove    = "move"
-	rowMemory  = "memory"
-	rowOthers  = "others"
-	rowRest    = "rest"
+	rowTime     = "time"
+	rowLatency  = "latency"
+	rowMove     = "move"
+	rowMemory   = "memory"
+	rowOthers   = "others"
+	rowRest     = "rest"
+	rowOperator = "operator"
 )
 
-var allRows = []string{rowTime, rowLatency, rowMove, rowMemory, rowOthers, rowRest}
+var allRows = []string{rowTime, rowLatency, rowMove, rowMemory, rowOthers, rowRest, rowOperator}
 
 type options struct {
 	binary string
+	// baseline is another binary to measure in turn, if any.
+	baseline string
 	// page is the page whose figures are to be replaced, if any.
 	page string
 	rows []string
@@ -70,6 +73,7 @@ func parseFlags(args []string) (options, error) {
 	sizes := flags.String("sizes", "1000,3000,10000", "the numbers of machines; all rows but time and memory use the smallest")
 
 	flags.StringVar(&opts.binary, "binary", "_out/omni-kubespan", "the binary to measure")
+	flags.StringVar(&opts.baseline, "baseline", "", "measure this `binary` too, in turn, and print the ratios")
 	flags.StringVar(&opts.page, "write", "", "replace the figures in this `page`, and the plot beside it")
 	flags.IntVar(&opts.runs, "runs", 3, "the runs of which to take the median")
 	flags.IntVar(&opts.moves, "moves", 300, "the address changes in each run")
@@ -135,6 +139,14 @@ func run(opts options) (err error) {
 
 	b := &bench{options: opts, started: time.Now()}
 
+	if opts.baseline != "" {
+		b.other = &bench{options: opts, started: b.started, prefix: "baseline, "}
+
+		if b.other.binary, err = filepath.Abs(opts.baseline); err != nil {
+			return err
+		}
+	}
+
 	if err = b.measure(ctx); err != nil {
 		return err
 	}
@@ -142,6 +154,10 @@ func run(opts options) (err error) {
 	figures := b.figures(b.conditions())
 
 	fmt.Print("\n", figures)
+
+	if b.other != nil {
+		fmt.Print("\n", b.comparison())
+	}
 
 	if opts.page != "" {
 		if err = writeFigures(opts.page, figures, plot(b.series)); err != nil {

@@ -41,18 +41,32 @@ type results struct {
 	moveP99, bareWriteP99 []time.Duration
 	peakAlone, peakAmong  []mebibytes
 
+	operator operatorResult
+
 	writesAtRest, writesInRestarts int
 	kubeVersion                    string
 }
 
 type bench struct {
 	started time.Time
+	// other measures the baseline, if there is one. Its progress has a prefix.
+	other  *bench
+	prefix string
 	options
 	results
 }
 
+// contenders are measured in turn, so that a change of the machine's load meets both alike.
+func (b *bench) contenders() []*bench {
+	if b.other == nil {
+		return []*bench{b}
+	}
+
+	return []*bench{b, b.other}
+}
+
 func (b *bench) progress(format string, args ...any) {
-	fmt.Fprintf(os.Stderr, "%7s  %s\n", time.Since(b.started).Round(time.Second), fmt.Sprintf(format, args...))
+	fmt.Fprintf(os.Stderr, "%7s  %s%s\n", time.Since(b.started).Round(time.Second), b.prefix, fmt.Sprintf(format, args...))
 }
 
 func (b *bench) measure(ctx context.Context) error {
@@ -61,72 +75,106 @@ func (b *bench) measure(ctx context.Context) error {
 			break
 		}
 
-		s := &series{load: load{machines: size}}
-		b.series = append(b.series, s)
-
-		// The rows that need exposed machines carry on where the last run ends.
-		if err := b.alternate(ctx, s, b.wants(rowTime), func(ctx context.Context, at *site, p *product) error { return b.carryOn(ctx, s, at, p) }); err != nil {
+		if err := b.alternate(ctx, load{machines: size}, b.wants(rowTime)); err != nil {
 			return fmt.Errorf("%d machines: %w", size, err)
 		}
 	}
 
-	if !b.wants(rowLatency) {
+	if b.wants(rowLatency) {
+		if err := b.alternate(ctx, load{machines: b.sizes[0], latency: addedLatency}, true); err != nil {
+			return err
+		}
+	}
+
+	if !b.wants(rowOperator) {
 		return nil
 	}
 
-	b.delayed = &series{load: load{machines: b.sizes[0], latency: addedLatency}}
+	for _, c := range b.contenders() {
+		if err := onSite(ctx, load{machines: b.sizes[0]}, c.measureOperator); err != nil {
+			return fmt.Errorf("with the operator key: %w", err)
+		}
+	}
 
-	return b.alternate(ctx, b.delayed, true, nil)
+	return nil
 }
 
-// alternate runs the product and the floor in turn, each on a new site.
-func (b *bench) alternate(ctx context.Context, s *series, timed bool, afterLast func(context.Context, *site, *product) error) error {
-	runs := b.runs
+// alternate runs the product, the baseline and the floor in turn, each on a new site.
+func (b *bench) alternate(ctx context.Context, l load, timed bool) error {
+	runs, all := b.runs, map[*bench]*series{}
 	if !timed {
 		runs = 1
 	}
 
+	for _, c := range b.contenders() {
+		all[c] = &series{load: l}
+
+		if l.latency > 0 {
+			c.delayed = all[c]
+		} else {
+			c.series = append(c.series, all[c])
+		}
+	}
+
 	for run := 1; run <= runs; run++ {
-		var scripts []script
+		var (
+			scripts = map[*bench][]script{}
+			err     error
+		)
 
-		name := fmt.Sprintf("%s, run %d:", s.load, run)
-
-		if err := onSite(ctx, s.load, func(ctx context.Context, at *site) error {
-			p, result, err := b.expose(ctx, at)
-			if p != nil {
-				defer p.Stop()
-			}
-
-			if err != nil {
+		for _, c := range b.contenders() {
+			if scripts[c], err = c.runProduct(ctx, all[c], run, run == runs && l.latency == 0); err != nil {
 				return err
 			}
-
-			s.ours = append(s.ours, result)
-			b.progress("%s ours %.2f s, with %.2f s of CPU and %.0f MiB", name, result.took.Seconds(), result.cpu.Seconds(), result.peak)
-
-			if scripts, err = at.scripts(ctx); err != nil || run < runs || afterLast == nil {
-				return err
-			}
-
-			return afterLast(ctx, at, p)
-		}); err != nil || !timed {
-			return err
 		}
 
-		if err := onSite(ctx, s.load, func(ctx context.Context, at *site) error {
-			result, err := at.floor(ctx, scripts)
-			if err == nil {
-				s.floor = append(s.floor, result)
-				b.progress("%s floor %.2f s", name, result.took.Seconds())
-			}
+		if !timed {
+			return nil
+		}
+
+		var result trial
+
+		if err = onSite(ctx, l, func(ctx context.Context, at *site) (err error) {
+			result, err = at.floor(ctx, scripts[b])
 
 			return err
 		}); err != nil {
 			return err
 		}
+
+		for _, s := range all {
+			s.floor = append(s.floor, result)
+		}
+
+		b.progress("%s, run %d: floor %.2f s", l, run, result.took.Seconds())
 	}
 
 	return nil
+}
+
+// runProduct returns what the product wrote. The rows that need exposed machines carry on where the last run ends.
+func (b *bench) runProduct(ctx context.Context, s *series, run int, carryOn bool) (scripts []script, err error) {
+	err = onSite(ctx, s.load, func(ctx context.Context, at *site) error {
+		p, result, err := b.expose(ctx, at)
+		if p != nil {
+			defer p.Stop()
+		}
+
+		if err != nil {
+			return err
+		}
+
+		s.ours = append(s.ours, result)
+		b.progress("%s, run %d: %.2f s, with %.2f s of CPU and %.0f MiB", s.load, run, result.took.Seconds(), result.cpu.Seconds(), result.peak)
+
+		if scripts, err = at.scripts(ctx); err != nil || !carryOn {
+			return err
+		}
+
+		return b.carryOn(ctx, s, at, p)
+	})
+
+	return scripts, err
 }
 
 // expose starts the product among waiting machines, and leaves it running. The calls count until it is idle.

@@ -43,6 +43,8 @@ const (
 type row struct {
 	measure, result, target string
 	met                     bool
+	// figure is what is compared with the baseline.
+	figure float64
 }
 
 func (b *bench) rowsMeasured() []row {
@@ -55,7 +57,7 @@ func (b *bench) rowsMeasured() []row {
 		rows = append(rows, row{
 			s.String() + ": start to last patch request",
 			fmt.Sprintf("%.2f × the floor: %.1f s against %.1f s", ratio, ours.Seconds(), floor.Seconds()),
-			fmt.Sprintf("at most %v ×", maxRatio), ratio <= maxRatio,
+			fmt.Sprintf("at most %v ×", maxRatio), ratio <= maxRatio, ours.Seconds(),
 		})
 	}
 
@@ -63,7 +65,7 @@ func (b *bench) rowsMeasured() []row {
 		rows = append(rows, row{
 			fmt.Sprintf("A Service's new address to its updated patch request, among %s", number(b.sizes[0])),
 			fmt.Sprintf("p99 %s; one bare write %s", millis(median(b.moveP99)), millis(median(b.bareWriteP99))),
-			fmt.Sprintf("under %d ms", maxMoveP99.Milliseconds()), median(b.moveP99) < maxMoveP99,
+			fmt.Sprintf("under %d ms", maxMoveP99.Milliseconds()), median(b.moveP99) < maxMoveP99, median(b.moveP99).Seconds(),
 		})
 	}
 
@@ -74,8 +76,12 @@ func (b *bench) rowsMeasured() []row {
 		rows = append(rows, row{
 			fmt.Sprintf("Peak resident memory at %s", s.load),
 			fmt.Sprintf("%.0f MiB: %.0f exposing them, %.0f with all up, %.0f in a restart", peak, exposing, s.peakUp, s.peakRestart),
-			fmt.Sprintf("at most %v MiB", maxMemory(s.machines)), peak <= maxMemory(s.machines),
+			fmt.Sprintf("at most %v MiB", maxMemory(s.machines)), peak <= maxMemory(s.machines), float64(peak),
 		})
+	}
+
+	if b.wants(rowOperator) {
+		rows = append(rows, b.operator.row(b.sizes[0]))
 	}
 
 	if b.wants(rowOthers) {
@@ -84,7 +90,7 @@ func (b *bench) rowsMeasured() []row {
 		rows = append(rows, row{
 			fmt.Sprintf("%s Services of others in the namespace", number(b.others)),
 			fmt.Sprintf("%+.1f MiB: %.1f against %.1f", among-alone, among, alone),
-			fmt.Sprintf("under %v MiB more", maxOthers), among-alone < maxOthers,
+			fmt.Sprintf("under %v MiB more", maxOthers), among-alone < maxOthers, float64(among),
 		})
 	}
 
@@ -92,11 +98,47 @@ func (b *bench) rowsMeasured() []row {
 		rows = append(rows, row{
 			fmt.Sprintf("Writes in %v s at rest, and across restarts", b.rest.Seconds()),
 			fmt.Sprintf("%d and %d", b.writesAtRest, b.writesInRestarts),
-			"0", b.writesAtRest+b.writesInRestarts == 0,
+			"0", b.writesAtRest+b.writesInRestarts == 0, float64(b.writesAtRest + b.writesInRestarts),
 		})
 	}
 
 	return rows
+}
+
+func (o operatorResult) row(machines int) row {
+	peak := max(o.peakUp, o.peakRestart)
+	result := fmt.Sprintf("%.0f MiB: %.0f with all up, %.0f in a restart", peak, o.peakUp, o.peakRestart)
+
+	// A key whose watch fails needs little memory.
+	if o.labelled != machines {
+		result += fmt.Sprintf("; the key served %s machines", number(o.labelled))
+	}
+
+	return row{
+		fmt.Sprintf("Peak resident memory at %s machines, with the operator key and %s of others' patches",
+			number(machines), humanize.Bytes(othersPatches*othersPatchSize)),
+		result, fmt.Sprintf("at most %v MiB", maxMemory(machines)), peak <= maxMemory(machines) && o.labelled == machines, float64(peak),
+	}
+}
+
+// comparison returns Markdown. A ratio below 1 is better than the baseline.
+func (b *bench) comparison() string {
+	var text strings.Builder
+
+	text.WriteString("| Measure | Result | Baseline | Ratio |\n|---|---|---|--:|\n")
+
+	baseline := b.other.rowsMeasured()
+
+	for i, r := range b.rowsMeasured() {
+		ratio := ""
+		if baseline[i].figure != 0 {
+			ratio = fmt.Sprintf("%.2f", r.figure/baseline[i].figure)
+		}
+
+		fmt.Fprintf(&text, "| %s | %s | %s | %s |\n", r.measure, r.result, baseline[i].result, ratio)
+	}
+
+	return text.String()
 }
 
 // timed returns the series that have a floor.

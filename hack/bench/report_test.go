@@ -33,12 +33,13 @@ func justWithin() *bench {
 			delayed: timed(load{machines: 1000, latency: addedLatency}, 0),
 			moveP99: []time.Duration{99 * time.Millisecond}, bareWriteP99: []time.Duration{time.Millisecond},
 			peakAlone: []mebibytes{80}, peakAmong: []mebibytes{84.9},
+			operator: operatorResult{peakUp: 100, peakRestart: 100, labelled: 1000},
 		},
 	}
 }
 
 func TestEachTargetCanBeMissed(t *testing.T) {
-	require.Equal(t, 8, strings.Count(justWithin().figures(""), "| pass |"))
+	require.Equal(t, 9, strings.Count(justWithin().figures(""), "| pass |"))
 
 	for name, worsen := range map[string]func(*bench){
 		"time":               func(b *bench) { b.series[0].ours[1].took += time.Millisecond },
@@ -48,6 +49,8 @@ func TestEachTargetCanBeMissed(t *testing.T) {
 		"memory in one run":  func(b *bench) { b.series[0].ours[2].peak = 101 },
 		"memory with all up": func(b *bench) { b.series[1].peakUp++ },
 		"memory in restart":  func(b *bench) { b.series[1].peakRestart++ },
+		"operator key":       func(b *bench) { b.operator.peakRestart++ },
+		"operator key fails": func(b *bench) { b.operator.labelled = 0 },
 		"others":             func(b *bench) { b.peakAmong[0] = 85 },
 		"rest":               func(b *bench) { b.writesAtRest++ },
 		"restart":            func(b *bench) { b.writesInRestarts++ },
@@ -57,6 +60,15 @@ func TestEachTargetCanBeMissed(t *testing.T) {
 
 		assert.Equal(t, 1, strings.Count(b.figures(""), "MISS"), name)
 	}
+}
+
+func TestComparisonDividesByTheBaseline(t *testing.T) {
+	b := justWithin()
+	b.other = justWithin()
+	b.other.series[0].ours[1].took *= 2
+
+	assert.Equal(t, 1, strings.Count(b.comparison(), "| 0.50 |"))
+	assert.Equal(t, 7, strings.Count(b.comparison(), "| 1.00 |"), "no writes have no ratio")
 }
 
 func TestPercentile(t *testing.T) {

@@ -54,6 +54,8 @@ type site struct {
 	dir      string
 	key      sandbox.Key
 	machines []resource.ID
+	// flags are added to those of the binary.
+	flags []string
 }
 
 // load is what a site starts with.
@@ -106,7 +108,7 @@ func (s *site) seed(ctx context.Context, l load) (err error) {
 	}
 
 	for i := range l.machines {
-		set := sandbox.RequestSet{ID: fmt.Sprintf("cluster-%05d-control-planes", i/machinesPerSet), ProviderID: string(provider), ProviderData: providerData}
+		set := sandbox.RequestSet{ID: clusterOf(i) + "-control-planes", ProviderID: string(provider), ProviderData: providerData}
 		id := fmt.Sprintf("%s-%06d", set.ID, i)
 
 		if err = s.omni.SeedMachine(ctx, set, id, sandbox.MachineUUID(id)); err != nil {
@@ -130,6 +132,8 @@ func (s *site) seed(ctx context.Context, l load) (err error) {
 
 	return os.WriteFile(s.path("config.yaml"), []byte(configText), 0o600)
 }
+
+func clusterOf(machine int) resource.ID { return fmt.Sprintf("cluster-%05d", machine/machinesPerSet) }
 
 func (s *site) path(name string) string { return filepath.Join(s.dir, name) }
 
