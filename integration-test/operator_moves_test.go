@@ -34,7 +34,7 @@ type opStep struct {
 	want   opShape
 	// invalid and off are the machines whose config, by the user's doing, ends up invalid or with KubeSpan off: "worker" or "hosted".
 	invalid, off string
-	blind        bool
+	keyless      bool
 }
 
 func opSet(name, text string, scope func(*opCluster) []string) func(*opCluster, *opTalos) {
@@ -81,7 +81,7 @@ type opStory struct {
 
 func opStories() map[string]opStory {
 	legacy, document := opHandedOver(resources.FormLegacy), opHandedOver(resources.FormDocument)
-	blindLegacy := opShape{machine: "legacy on mtu hide"}
+	keylessLegacy := opShape{machine: "legacy on mtu hide"}
 
 	return map[string]opStory{
 		"the config moves the form": {opNewTalos, []opStep{
@@ -101,11 +101,11 @@ func opStories() map[string]opStory {
 			{do: opDelete("402"), want: legacy},
 		}},
 		"the key comes to a cluster that has the document": {opNewTalos, []opStep{
-			{do: opSet("400", opDocumentOn, opOnWorkers), enable: "legacy", blind: true, want: blindLegacy},
+			{do: opSet("400", opDocumentOn, opOnWorkers), enable: "legacy", keyless: true, want: keylessLegacy},
 			{want: document},
 		}},
 		"the key comes, Talos is upgraded, a user takes the document": {opOldTalos, []opStep{
-			{blind: true, want: blindLegacy, off: "worker"},
+			{keyless: true, want: keylessLegacy, off: "worker"},
 			{want: legacy},
 			{do: opUpgrade, want: legacy},
 			{do: opSet("500", opDocumentMTU, opEverywhere), want: document},
@@ -137,8 +137,8 @@ func opStories() map[string]opStory {
 			{do: opSet("000", opLegacyOff, opEverywhere), want: opShape{"", "legacy mtu hide", resources.ReasonKubeSpanDisabledByUser}, off: "hosted worker"},
 		}},
 		"a user has it off before the handover": {opOldTalos, []opStep{
-			{do: opSet("400", opLegacyOff, opOnHosted), blind: true, want: blindLegacy, off: "worker"},
-			{want: opShape{legacy.cluster, blindLegacy.machine, resources.ReasonKubeSpanKept}},
+			{do: opSet("400", opLegacyOff, opOnHosted), keyless: true, want: keylessLegacy, off: "worker"},
+			{want: opShape{legacy.cluster, keylessLegacy.machine, resources.ReasonKubeSpanKept}},
 			{do: opDelete("400"), want: legacy},
 		}},
 	}
@@ -175,11 +175,11 @@ func opTell(t *testing.T, story opStory, crashing bool) {
 		t.Logf("step %d", i)
 
 		key := operator
-		if step.blind {
+		if step.keyless {
 			key = nil
 		}
 
-		restart := crashing || i == 0 || step.enable != "" || story.steps[i-1].blind
+		restart := crashing || i == 0 || step.enable != "" || story.steps[i-1].keyless
 		if restart {
 			life.stop()
 		}
@@ -230,15 +230,15 @@ func opCrashUntilDone(c *opCluster, provider, operator state.State, text string,
 			return
 		}
 
-		sighted := !slices.ContainsFunc(c.Exposures(), func(exposure *resources.KubeSpanExposure) bool {
+		inCluster := !slices.ContainsFunc(c.Exposures(), func(exposure *resources.KubeSpanExposure) bool {
 			return exposure.TypedSpec().Cluster == "" || exposure.TypedSpec().Phase != resources.PhaseAnnounced
 		})
 
-		if sighted && len(c.Exposures()) == len(c.machines) {
-			keyless := opLive(c.t, c.Provider, provider, nil, text, false)
+		if inCluster && len(c.Exposures()) == len(c.machines) {
+			withoutKey := opLive(c.t, c.Provider, provider, nil, text, false)
 
-			assert.NotContains(c.t, keyless.rest(c.Omni), infra.ConfigPatchRequestType, "after a crash that followed %v", life.writes())
-			keyless.stop()
+			assert.NotContains(c.t, withoutKey.rest(c.Omni), infra.ConfigPatchRequestType, "after a crash that followed %v", life.writes())
+			withoutKey.stop()
 		}
 	}
 

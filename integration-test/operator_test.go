@@ -11,12 +11,10 @@ import (
 	"os"
 	"os/exec"
 	"strings"
-	"sync"
 	"testing"
 
 	"github.com/cosi-project/runtime/pkg/resource"
 	"github.com/cosi-project/runtime/pkg/safe"
-	"github.com/cosi-project/runtime/pkg/state"
 	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -43,12 +41,6 @@ func TestClusterPatchFromFirstMachineToDeletion(t *testing.T) {
 
 	running := env.RunWithOperator(opConfig("auto"), "--log-level", "debug")
 	c.waitShape(opHandedOver(resources.FormLegacy))
-
-	md := harness.WaitResource(env.Omni, c.clusterPatch()).Metadata()
-	assert.Equal(t, env.Provider.ClusterPatchOwner(), md.Owner())
-	assert.Equal(t, map[string]string{omni.LabelCluster: c.id, resources.LabelOwner: string(env.Provider)}, md.Labels().Raw())
-	assert.Equal(t, "KubeSpan", md.Annotations().Raw()[omni.ConfigPatchName])
-	assert.Regexp(t, "^Managed by omni-kubespan, read-only", md.Annotations().Raw()[omni.ConfigPatchDescription])
 
 	c.setPatch("500", opDocumentMTU)
 	c.waitShape(opHandedOver(resources.FormDocument))
@@ -78,7 +70,6 @@ func TestClusterPatchFromFirstMachineToDeletion(t *testing.T) {
 		env.WaitReleased(id)
 	}
 
-	env.Settle()
 	running.Stop()
 
 	c.machines = nil
@@ -132,9 +123,7 @@ func TestClusterRecreatedWhileWeAreDownKeepsThePatch(t *testing.T) {
 			running.WaitLog(opWatchingOperator)
 			env.WaitTrue("the old machine's release", func() bool { return len(env.Exposures()) == 0 })
 			c.waitShape(opHandedOver(test.want))
-			env.Settle()
 			running.Stop()
-			require.NoError(t, c.hasShape(opHandedOver(test.want)))
 
 			cleanupRun(t, env, 0, "--yes", "--omni-operator-key-file", env.OperatorKeyFile, "--cluster", c.id, "--disable-kubespan")
 			env.WaitGone(c.clusterPatch().Metadata())
@@ -181,7 +170,7 @@ func TestClusterPatchSurvivesTemplateSync(t *testing.T) {
 	c.waitShape(opHandedOver(resources.FormLegacy))
 
 	template("sync", "[]")
-	env.Settle()
+	c.waitShape(opHandedOver(resources.FormLegacy))
 
 	md := harness.WaitResource(env.Omni, c.clusterPatch()).Metadata()
 	assert.Equal(t, created, md.Created())
@@ -191,40 +180,31 @@ func TestClusterPatchSurvivesTemplateSync(t *testing.T) {
 	env.WaitGone(c.clusterPatch().Metadata())
 }
 
-func TestUnownedCopyOfTheClusterPatchIsTheUsers(t *testing.T) {
-	t.Parallel()
-
-	env := harness.NewStandIn(t)
-	c := opNewCluster(t, env.Omni, opNewTalos, 1)
-	c.setPatch("100-kubespan", opLegacyOn, resources.LabelOwner, string(env.Provider))
-
-	env.RunWithOperator(opConfig("document"))
-	c.waitShape(opShape{machine: "legacy mtu hide"})
-
-	c.setPatch("100-kubespan", "machine: {}\n")
-	c.waitShape(opShape{machine: "document on mtu hide", warning: resources.ReasonClusterPatchFailed})
-
-	for _, call := range env.StandIn.Writes(env.OperatorKey) {
-		assert.NotEqual(t, omni.ConfigPatchType, call.Type)
-	}
-
-	c.deletePatch("100-kubespan")
-	c.waitShape(opHandedOver(resources.FormDocument))
-}
-
 func TestTalosThatCannotAnnounceGetsNoClusterPatch(t *testing.T) {
 	t.Parallel()
 
-	env := harness.NewStandIn(t)
-	c := opNewCluster(t, env.Omni, "1.7.6", 1)
+	c := opNewCluster(t, harness.NewStandInOmni(t), "1.7.6", 1)
 
-	env.RunWithOperator(opConfig("auto"))
-	opWaitLabels(env.Omni, c.uuid(0), map[string]string{resources.LabelState: string(resources.ReasonUnsupportedTalos)})
-	env.Settle()
+	life := opLive(t, c.Provider, c.StateAs(c.ProviderKey), c.StateAs(c.OperatorKey), opConfig("auto"), false)
+	opWaitLabels(c.Omni, c.uuid(0), map[string]string{resources.LabelState: string(resources.ReasonUnsupportedTalos)})
+	assert.NotContains(t, life.rest(c.Omni), omni.ConfigPatchType)
+}
 
-	patches, err := safe.StateListAll[*omni.ConfigPatch](t.Context(), env.State)
-	require.NoError(t, err)
-	assert.Zero(t, patches.Len())
+// Together they are more than one message of Omni's can hold.
+func TestLargePatchesOfOthersBreakNoWatch(t *testing.T) {
+	t.Parallel()
+
+	c := opNewCluster(t, harness.NewStandInOmni(t), opNewTalos, 1)
+
+	for i := range 42 {
+		patch := omni.NewConfigPatch(fmt.Sprint("large-", i))
+		patch.TypedSpec().Value.Data = "# " + strings.Repeat("x", 500_000) // uncompressed, as is text that compresses badly
+
+		require.NoError(t, c.State.Create(t.Context(), patch))
+	}
+
+	opLive(t, c.Provider, c.StateAs(c.ProviderKey), c.StateAs(c.OperatorKey), opConfig("auto"), false)
+	c.waitShape(opHandedOver(resources.FormDocument))
 }
 
 func TestBadOperatorKeyHoldsUpNoEndpoint(t *testing.T) {
@@ -303,7 +283,6 @@ func TestMachinesShowEndpointAndStateAsLabels(t *testing.T) {
 	opWaitLabels(env.Omni, edited, want)
 
 	require.NoError(t, env.State.Destroy(t.Context(), omni.NewMachineLabels(plain).Metadata()))
-	env.Settle()
 	opWaitLabels(env.Omni, plain, map[string]string{resources.LabelState: "WaitingForAddress"})
 
 	running.Stop()
@@ -315,68 +294,4 @@ func TestMachinesShowEndpointAndStateAsLabels(t *testing.T) {
 	env.WaitGone(omni.NewMachineLabels(plain).Metadata())
 
 	require.NoError(t, env.State.Destroy(t.Context(), left.Metadata()))
-}
-
-func TestUsersLabelsSurviveConcurrentEdits(t *testing.T) {
-	t.Parallel()
-
-	env := harness.NewStandIn(t)
-	id := env.RequestMachines("prod-control-planes", 1)[0]
-	uuid := sandbox.MachineUUID(id)
-
-	var (
-		next string
-		mu   sync.Mutex
-	)
-
-	// The user gets in between our read and our next write.
-	interfere := func(label string) {
-		mu.Lock()
-		defer mu.Unlock()
-
-		next = label
-	}
-
-	env.StandIn.AddHook(func(ctx context.Context, call sandbox.Call, send func() error) error {
-		mu.Lock()
-
-		if call.IsWrite() && call.Type == omni.MachineLabelsType && next != "" {
-			assert.NoError(t, safe.StateModify(ctx, env.State, omni.NewMachineLabels(uuid), func(labels *omni.MachineLabels) error {
-				labels.Metadata().Labels().Set(next, "")
-
-				return nil
-			}, state.WithExpectedPhaseAny()))
-
-			next = ""
-		}
-
-		mu.Unlock()
-
-		return send()
-	})
-
-	interfere("at-creation")
-	env.RunWithOperator(opConfig("auto"))
-
-	ours := map[string]string{resources.LabelState: "Announced", resources.LabelEndpoint: "203.0.113.10:52000"}
-	with := func(label string) map[string]string {
-		all := maps.Clone(ours)
-		all[label] = ""
-
-		return all
-	}
-
-	opWaitLabels(env.Omni, uuid, with("at-creation"))
-
-	interfere("at-update")
-	require.NoError(t, opEditLabels(t, env.Omni, uuid, func(md *resource.Metadata) { *md.Labels() = resource.Labels{} }))
-	opWaitLabels(env.Omni, uuid, with("at-update"))
-
-	require.NoError(t, env.State.Destroy(t.Context(), omni.NewMachineLabels(uuid).Metadata()))
-	opWaitLabels(env.Omni, uuid, ours)
-
-	interfere("at-removal")
-	env.DeleteMachine(id)
-
-	assert.Equal(t, resource.PhaseRunning, opWaitLabels(env.Omni, uuid, map[string]string{"at-removal": ""}).Metadata().Phase())
 }

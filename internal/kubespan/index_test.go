@@ -168,6 +168,20 @@ func TestAPendingRequestsVersionCounts(t *testing.T) {
 	assert.Equal(t, resources.FormLegacy, f.ask("a", resources.FormDocument).Plan.Form)
 }
 
+func TestAMachineInNoClusterGoesByItsRunningTalos(t *testing.T) {
+	t.Parallel()
+
+	for running, want := range map[string]resources.Form{"v1.12.4": resources.FormLegacy, "v1.13.3": resources.FormUnknown} {
+		chooser, machine := WithOperator(auto), hosted("a")
+		chooser.Connect(newFixture(newStatus("uuid-a", running)).Index)
+
+		machine.TalosVersion = "1.12.4"
+
+		setup, _ := chooser.Choose(machine)
+		assert.Equal(t, want, setup.Form, running)
+	}
+}
+
 func TestProvidersInDifferentFormsAgreeOnLegacy(t *testing.T) {
 	t.Parallel()
 
