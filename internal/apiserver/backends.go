@@ -40,10 +40,6 @@ type view struct {
 	reported verdicts
 }
 
-type sliceWriter interface {
-	EnsureSlices(ctx context.Context, desired []*discoveryv1.EndpointSlice) step.Result
-}
-
 // keptBackends are the machines behind the Service, and what is wrong with them.
 type keptBackends struct {
 	verdicts verdicts
@@ -54,7 +50,7 @@ type keptBackends struct {
 
 // keepBackends has the EndpointSlices hold the machines that answer. Its result is that of the write.
 func keepBackends(
-	ctx context.Context, cfg config.Backend, seen observed, around view, writer sliceWriter, svc *corev1.Service, names talosconfig.CertSANs,
+	ctx context.Context, cfg config.Backend, seen observed, around view, writer service.SliceWriter, svc *corev1.Service, names talosconfig.CertSANs,
 ) (keptBackends, step.Result) {
 	current := xslices.Filter(around.cache.Slices(svc.Name), func(slice *discoveryv1.EndpointSlice) bool { return service.Owns(seen.provider, slice) })
 	served, _ := service.Backends(svc, current)
@@ -64,7 +60,7 @@ func keepBackends(
 
 	backends := serveBackends(slices.DeleteFunc(slices.Clone(probed.backends), func(backend resources.APIServerBackend) bool {
 		return slices.Contains(found.draining, backend.Address) && !mayDrain(backend, names)
-	}), current)
+	}), served)
 
 	problem, warning := judgeBackends(backends)
 
@@ -230,7 +226,7 @@ func probeBackends(seen observed, around view, backends []resources.APIServerBac
 	return probed
 }
 
-// overruledFor returns how long to let a verdict stand with which another instance has rematched this same one of ours. Answering at once would be a write loop.
+// overruledFor returns how long to let a verdict stand with which another instance has replaced this same one of ours. Answering at once would be a write loop.
 func overruledFor(seen observed, reported verdicts, recorded resources.APIServerBackend, ours resources.ProbeResult) time.Duration {
 	if recorded.Probe == resources.ProbeUnknown || recorded.Probe == ours || reported[recorded.Address] != ours {
 		return 0

@@ -13,7 +13,6 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.yaml.in/yaml/v4"
 	corev1 "k8s.io/api/core/v1"
-	discoveryv1 "k8s.io/api/discovery/v1"
 
 	"github.com/omni-kubespan/omni-kubespan/config"
 	"github.com/omni-kubespan/omni-kubespan/internal/service"
@@ -149,18 +148,18 @@ func TestServeBackends(t *testing.T) {
 	} {
 		var (
 			backends []resources.APIServerBackend
-			current  discoveryv1.EndpointSlice
+			served   []netip.Addr
 		)
 
 		for i, addr := range addrs {
 			backends = append(backends, resources.APIServerBackend{Address: netip.MustParseAddr(addr), Probe: probes[tt.probes[i]], Certified: tt.probes[i] == 'c'})
 
 			if tt.before[i] == '+' {
-				current.Endpoints = append(current.Endpoints, discoveryv1.Endpoint{Addresses: []string{addr}})
+				served = append(served, netip.MustParseAddr(addr))
 			}
 		}
 
-		for i, backend := range serveBackends(backends, []*discoveryv1.EndpointSlice{&current}) {
+		for i, backend := range serveBackends(backends, served) {
 			assert.Equal(t, tt.after[i] == '+', backend.Serving, "%v: %s", tt, backend.Address)
 		}
 

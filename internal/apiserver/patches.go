@@ -9,7 +9,6 @@ import (
 	"strings"
 
 	"github.com/siderolabs/gen/xslices"
-	"github.com/siderolabs/omni/client/pkg/omni/resources/infra"
 
 	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
 	"github.com/omni-kubespan/omni-kubespan/internal/patchrequest"
@@ -17,10 +16,6 @@ import (
 	"github.com/omni-kubespan/omni-kubespan/internal/talosconfig"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
-
-type patchWriter interface {
-	Keep(ctx context.Context, stored *infra.ConfigPatchRequest, desired patchrequest.Desired) (*infra.ConfigPatchRequest, step.Result)
-}
 
 // certificates says how far the machines' certificates are from naming the endpoint.
 type certificates struct {
@@ -32,7 +27,7 @@ type certificates struct {
 }
 
 // patchCertificates has each machine's certificate name the endpoint, and says where that is left to a person or not done yet.
-func patchCertificates(ctx context.Context, seen observed, patches patchWriter, found Addresses, backends []resources.APIServerBackend) certificates {
+func patchCertificates(ctx context.Context, seen observed, patches patchrequest.Writer, found Addresses, backends []resources.APIServerBackend) certificates {
 	var (
 		done            certificates
 		manual, pending []string
@@ -99,12 +94,8 @@ func desiredPatch(seen observed, machine member, found Addresses) patchrequest.D
 	}
 }
 
-type patchRemover interface {
-	Remove(ctx context.Context, stored *infra.ConfigPatchRequest) step.Result
-}
-
 // removeLatePatches only ever asks for a retry: a patch request that cannot be removed holds up no Service.
-func removeLatePatches(ctx context.Context, seen observed, patches patchRemover) step.Result {
+func removeLatePatches(ctx context.Context, seen observed, patches patchrequest.Remover) step.Result {
 	var result step.Result
 
 	for _, patch := range seen.latePatches {

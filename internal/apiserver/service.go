@@ -42,12 +42,8 @@ func bindService(ctx context.Context, seen observed, endpoint *endpointWriter, s
 	return status.Service, step.Result{Problem: taken, Recheck: step.RecheckInterval, Stop: true}
 }
 
-type serviceWriter interface {
-	Ensure(ctx context.Context, current, desired *corev1.Service) (*corev1.Service, step.Result)
-}
-
 // keepService returns the set's Service, and stops if it has none.
-func keepService(ctx context.Context, seen observed, services serviceWriter, claim Claim) (*corev1.Service, step.Result) {
+func keepService(ctx context.Context, seen observed, services service.Writer, claim Claim) (*corev1.Service, step.Result) {
 	svc, result := services.Ensure(ctx, seen.service, service.ForAPIServer(seen.provider, claim, seen.service))
 	if !service.IsOurs(seen.provider, svc) {
 		return nil, result.Stopping()
@@ -76,13 +72,8 @@ func findAddresses(seen observed, around view, status resources.APIServerEndpoin
 	return found, step.Result{Problem: found.Problem}
 }
 
-type serviceRemover interface {
-	Remove(ctx context.Context, name string) step.Result
-	RemoveSlices(ctx context.Context, name string) step.Result
-}
-
 // removeService has a problem while the Service is still there.
-func removeService(ctx context.Context, seen observed, services serviceRemover) step.Result {
+func removeService(ctx context.Context, seen observed, services service.Remover) step.Result {
 	if seen.status().Service == "" {
 		return step.Result{}
 	}

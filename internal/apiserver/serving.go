@@ -25,15 +25,7 @@ import (
 // An address gets in only by answering. One that is in stays while there is no verdict on it, and also while nothing comes back from it
 // and no other of its family answers: it may be this process that is cut off, and an empty Service helps nobody.
 // One whose certificate lacks the names is left out while another of its family answers with them, as clients would refuse it.
-func serveBackends(backends []resources.APIServerBackend, current []*discoveryv1.EndpointSlice) []resources.APIServerBackend {
-	var served []netip.Addr
-
-	for _, slice := range current {
-		for _, endpoint := range slice.Endpoints {
-			served = append(served, service.ParseAddrs(endpoint.Addresses)...)
-		}
-	}
-
+func serveBackends(backends []resources.APIServerBackend, served []netip.Addr) []resources.APIServerBackend {
 	answering, certified := map[resources.IPFamily]bool{}, map[resources.IPFamily]bool{}
 
 	for _, backend := range backends {

@@ -9,7 +9,6 @@ import (
 	"net/netip"
 
 	corev1 "k8s.io/api/core/v1"
-	discoveryv1 "k8s.io/api/discovery/v1"
 
 	"github.com/omni-kubespan/omni-kubespan/config"
 	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
@@ -18,13 +17,9 @@ import (
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
-type sliceWriter interface {
-	EnsureSlices(ctx context.Context, desired []*discoveryv1.EndpointSlice) step.Result
-}
-
 // checkBackend returns where the Service, which may be nil, leads. For a machine that is no pod it writes the EndpointSlices first.
 func checkBackend(
-	ctx context.Context, cfg config.Backend, seen observed, around view, writer sliceWriter, claim allocator.Claim, svc *corev1.Service,
+	ctx context.Context, cfg config.Backend, seen observed, around view, writer service.SliceWriter, claim allocator.Claim, svc *corev1.Service,
 ) ([]netip.Addr, step.Result) {
 	if svc == nil {
 		return seen.status().Backends, step.Result{Unused: claim.Frozen.Type == resources.PoolStatic, Skipped: claim.Frozen.Type != resources.PoolStatic}
@@ -49,7 +44,7 @@ func checkBackend(
 	return backends, result.And(step.Result{Problem: problem})
 }
 
-func keepSlices(ctx context.Context, cfg config.Backend, seen observed, around view, writer sliceWriter, svc *corev1.Service) step.Result {
+func keepSlices(ctx context.Context, cfg config.Backend, seen observed, around view, writer service.SliceWriter, svc *corev1.Service) step.Result {
 	hosts, err := cfg.RenderAddresses(seen.machine().Machine)
 	if err != nil {
 		return step.Result{Problem: resources.ReasonInvalidBackend.Because("%v", err)}

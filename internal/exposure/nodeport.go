@@ -25,7 +25,7 @@ const maxDeclined = 8
 // allocateNodePort creates the Service before the claim, as only the API server knows which node ports are free.
 // Rounds back off, not single writes: a port that is given back may be another machine's, and must not wait.
 func allocateNodePort(
-	ctx context.Context, cfg config.Config, seen observed, around view, claims *claims, services serviceWriter, chosen selected,
+	ctx context.Context, cfg config.Config, seen observed, around view, claims *claims, services service.Writer, chosen selected,
 ) (claimedPort, step.Result) {
 	port := claimedPort{claim: chosen.claim, service: seen.service}
 

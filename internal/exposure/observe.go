@@ -12,7 +12,6 @@ import (
 
 	"github.com/cosi-project/runtime/pkg/resource"
 	"github.com/siderolabs/omni/client/pkg/omni/resources/infra"
-	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
@@ -111,12 +110,8 @@ func readLiveRequest(ctx context.Context, source omnistate.Reader, provider reso
 		return nil, fmt.Errorf("failed to read the machine request %s: %w", id, err)
 	}
 
-	if request == nil || request.Metadata().Phase() != resource.PhaseRunning {
-		return nil, nil //nolint:nilnil // there is none
-	}
-
 	// A user's key, as in a dry run, sees the requests of all providers.
-	if label, _ := request.Metadata().Labels().Get(omni.LabelInfraProviderID); label != string(provider) {
+	if request == nil || request.Metadata().Phase() != resource.PhaseRunning || allocator.MachineOf(request, nil).ProviderID != string(provider) {
 		return nil, nil //nolint:nilnil // there is none
 	}
 

@@ -19,10 +19,6 @@ import (
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
-type patchWriter interface {
-	Keep(ctx context.Context, stored *infra.ConfigPatchRequest, desired patchrequest.Desired) (*infra.ConfigPatchRequest, step.Result)
-}
-
 // announcement is a machine's patch request as it now is.
 type announcement struct {
 	// request is nil if there is none.
@@ -33,7 +29,7 @@ type announcement struct {
 
 // announce has the patch request announce the claim's endpoints.
 func announce(
-	ctx context.Context, cfg config.KubeSpan, seen observed, patches patchWriter, claim allocator.Claim, setup kubespan.Setup,
+	ctx context.Context, cfg config.KubeSpan, seen observed, patches patchrequest.Writer, claim allocator.Claim, setup kubespan.Setup,
 ) (announcement, step.Result) {
 	machine := seen.machine()
 	content, warnings := kubespan.MachinePatch(cfg, setup, claim.Settings, claim.Endpoints)

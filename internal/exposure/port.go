@@ -10,13 +10,12 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/cosi-project/runtime/pkg/resource"
 	"github.com/siderolabs/gen/xslices"
-	"github.com/siderolabs/omni/client/pkg/omni/resources/infra"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/omni-kubespan/omni-kubespan/config"
 	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
+	"github.com/omni-kubespan/omni-kubespan/internal/patchrequest"
 	"github.com/omni-kubespan/omni-kubespan/internal/service"
 	"github.com/omni-kubespan/omni-kubespan/internal/step"
 	"github.com/omni-kubespan/omni-kubespan/resources"
@@ -33,7 +32,7 @@ type claimedPort struct {
 
 // claimPort gives the machine one claim, and binds it in the exposure. The binding then holds for the machine's life.
 func claimPort(
-	ctx context.Context, cfg config.Config, seen observed, around view, claims *claims, services serviceWriter, chosen selected,
+	ctx context.Context, cfg config.Config, seen observed, around view, claims *claims, services service.Writer, chosen selected,
 ) (claimedPort, step.Result) {
 	port := claimedPort{claim: chosen.claim, service: seen.service}
 	port.claim.Port = cmp.Or(boundPort(claims.bound()), port.claim.Port)
@@ -140,12 +139,8 @@ func tryPort(ctx context.Context, around view, claims *claims, claim allocator.C
 	return holder == claim.MachineRequest, err
 }
 
-type patchProver interface {
-	Prove(ctx context.Context, id resource.ID, read *infra.ConfigPatchRequest) error
-}
-
 // dropUnboundClaims releases the claims that lost a race to be bound, or that an External Service has moved away from.
-func dropUnboundClaims(ctx context.Context, seen observed, claims *claims, patches patchProver, patch announcement) step.Result {
+func dropUnboundClaims(ctx context.Context, seen observed, claims *claims, patches patchrequest.Remover, patch announcement) step.Result {
 	unbound := xslices.Filter(claims.stored, func(claim *resources.AllocatedEndpoint) bool {
 		announced := slices.ContainsFunc(claim.TypedSpec().Endpoints, func(endpoint netip.AddrPort) bool { return slices.Contains(patch.endpoints, endpoint) })
 

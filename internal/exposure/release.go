@@ -8,10 +8,9 @@ import (
 	"context"
 	"slices"
 
-	"github.com/siderolabs/omni/client/pkg/omni/resources/infra"
-
 	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
 	"github.com/omni-kubespan/omni-kubespan/internal/patchrequest"
+	"github.com/omni-kubespan/omni-kubespan/internal/service"
 	"github.com/omni-kubespan/omni-kubespan/internal/step"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
@@ -50,13 +49,8 @@ func release(ctx context.Context, seen observed, write writers) step.Result {
 	return step.FromOmni(exposure.Destroy(ctx))
 }
 
-type patchRemover interface {
-	patchProver
-	Remove(ctx context.Context, stored *infra.ConfigPatchRequest) step.Result
-}
-
 // removePatch stops unless a write has shown that no patch request of ours is left.
-func removePatch(ctx context.Context, seen observed, patches patchRemover) step.Result {
+func removePatch(ctx context.Context, seen observed, patches patchrequest.Remover) step.Result {
 	if seen.ownsPatch() {
 		return patches.Remove(ctx, seen.patch)
 	}
@@ -64,13 +58,8 @@ func removePatch(ctx context.Context, seen observed, patches patchRemover) step.
 	return step.FromOmni(patches.Prove(ctx, seen.provider.PatchID(seen.id), seen.patch))
 }
 
-type serviceRemover interface {
-	Remove(ctx context.Context, name string) step.Result
-	RemoveSlices(ctx context.Context, name string) step.Result
-}
-
 // removeService has a problem while the Service is still there.
-func removeService(ctx context.Context, seen observed, services serviceRemover) step.Result {
+func removeService(ctx context.Context, seen observed, services service.Remover) step.Result {
 	name := resources.ServiceName(seen.id)
 	withService := slices.IndexFunc(seen.claims, func(claim *resources.AllocatedEndpoint) bool {
 		return allocator.HasService(claim.TypedSpec().Frozen.Type)

@@ -18,13 +18,9 @@ import (
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
-type serviceWriter interface {
-	Ensure(ctx context.Context, current, desired *corev1.Service) (*corev1.Service, step.Result)
-}
-
 // keepService returns the Service that leads to the machine, or nil.
 func keepService(
-	ctx context.Context, seen observed, around view, services serviceWriter, claim allocator.Claim, current *corev1.Service,
+	ctx context.Context, seen observed, around view, services service.Writer, claim allocator.Claim, current *corev1.Service,
 ) (*corev1.Service, step.Result) {
 	if !allocator.HasService(claim.Frozen.Type) {
 		return nil, step.Result{Unused: true}

@@ -83,6 +83,17 @@ func Read(ctx context.Context, watched, source omnistate.Reader, id resource.ID)
 	return patch, step.Result{}
 }
 
+// Writer is the part of a Keeper that keeps a patch request.
+type Writer interface {
+	Keep(ctx context.Context, stored *infra.ConfigPatchRequest, desired Desired) (*infra.ConfigPatchRequest, step.Result)
+}
+
+// Remover is the part of a Keeper that lets one go.
+type Remover interface {
+	Remove(ctx context.Context, stored *infra.ConfigPatchRequest) step.Result
+	Prove(ctx context.Context, id resource.ID, read *infra.ConfigPatchRequest) error
+}
+
 // Keeper writes a provider's patch requests.
 type Keeper struct {
 	writer   omnistate.Writer

@@ -264,6 +264,7 @@ func servedFamilies(claim allocator.Claim, service *corev1.Service) []resources.
 	return xslices.Map(service.Spec.IPFamilies, func(family corev1.IPFamily) resources.IPFamily { return resources.IPFamily(family) })
 }
 
+// OfFamilies returns the addresses that are of the families, or all if none is given.
 func OfFamilies(addrs []netip.Addr, families []resources.IPFamily) []netip.Addr {
 	return xslices.Filter(addrs, func(addr netip.Addr) bool {
 		return len(families) == 0 || slices.Contains(families, resources.FamilyOf(addr))

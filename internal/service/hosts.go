@@ -135,14 +135,17 @@ func unique(addrs []netip.Addr) []netip.Addr {
 	return result
 }
 
+// WithPort turns addresses into endpoints.
 func WithPort(addrs []netip.Addr, port uint16) []netip.AddrPort {
 	return xslices.Map(addrs, func(addr netip.Addr) netip.AddrPort { return netip.AddrPortFrom(addr, port) })
 }
 
+// AddressesOf turns endpoints into addresses.
 func AddressesOf(endpoints []netip.AddrPort) []netip.Addr {
 	return xslices.Map(endpoints, netip.AddrPort.Addr)
 }
 
+// ParseAddrs leaves out the texts that are no IP addresses.
 func ParseAddrs(texts []string) []netip.Addr {
 	var addrs []netip.Addr
 

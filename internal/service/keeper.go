@@ -23,6 +23,16 @@ import (
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
+// Writer is the part of a Keeper that keeps a Service.
+type Writer interface {
+	Ensure(ctx context.Context, current, desired *corev1.Service) (*corev1.Service, step.Result)
+}
+
+// SliceWriter is the part of a Keeper that keeps EndpointSlices.
+type SliceWriter interface {
+	EnsureSlices(ctx context.Context, desired []*discoveryv1.EndpointSlice) step.Result
+}
+
 // Keeper reads and writes the Services and EndpointSlices of one chain. Its copies share their memory.
 type Keeper struct {
 	// client and cache are nil without a cluster.

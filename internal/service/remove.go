@@ -16,6 +16,12 @@ import (
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
+// Remover is the part of a Keeper that deletes.
+type Remover interface {
+	Remove(ctx context.Context, name string) step.Result
+	RemoveSlices(ctx context.Context, name string) step.Result
+}
+
 // Remove deletes the Service of a name if it has our owner label. It is gone, or not ours, unless the result has a problem.
 func (k Keeper) Remove(ctx context.Context, name string) step.Result {
 	if k.refusal != nil {

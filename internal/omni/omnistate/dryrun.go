@@ -5,6 +5,7 @@
 package omnistate
 
 import (
+	"bytes"
 	"context"
 	"maps"
 	"slices"
@@ -212,12 +213,11 @@ func (d *DryRun) report(event state.Event) {
 	level := zap.InfoLevel
 
 	switch res := event.Resource.(type) {
-	case interface{ TypedSpec() *omni.ConfigPatchSpec }:
-		text := patchText(res)
-		fields = append(fields, zap.String("patch", text))
+	case Patch:
+		fields = append(fields, zap.ByteString("patch", PatchData(res)))
 
-		if old, ok := event.Old.(interface{ TypedSpec() *omni.ConfigPatchSpec }); ok {
-			if fields = append(fields, zap.String("was", patchText(old))); text == patchText(old) {
+		if old, ok := event.Old.(Patch); ok {
+			if fields = append(fields, zap.ByteString("was", PatchData(old))); bytes.Equal(PatchData(res), PatchData(old)) {
 				level = zap.DebugLevel
 			}
 		}
@@ -238,15 +238,4 @@ func (d *DryRun) report(event state.Event) {
 	verb := map[state.EventType]string{state.Created: "create", state.Updated: "update", state.Destroyed: "delete"}[event.Type]
 
 	d.logger.Log(level, "would "+verb, fields...)
-}
-
-func patchText(patch interface{ TypedSpec() *omni.ConfigPatchSpec }) string {
-	buffer, err := patch.TypedSpec().Value.GetUncompressedData()
-	if err != nil {
-		return err.Error()
-	}
-
-	defer buffer.Free()
-
-	return string(buffer.Data())
 }

@@ -27,27 +27,7 @@ type Writer interface {
 
 // Refuse returns a writer whose every call fails with the error.
 func Refuse(err error) Writer {
-	return refusing{err}
-}
-
-type refusing struct {
-	err error
-}
-
-func (r refusing) Create(context.Context, resource.Resource, ...owned.CreateOption) error {
-	return r.err
-}
-
-func (r refusing) Update(context.Context, resource.Resource) error {
-	return r.err
-}
-
-func (r refusing) Teardown(context.Context, resource.Pointer, ...owned.DeleteOption) (bool, error) {
-	return false, r.err
-}
-
-func (r refusing) Destroy(context.Context, resource.Pointer, ...owned.DeleteOption) error {
-	return r.err
+	return owned.New(state.WrapCore(state.Filter(nil, func(context.Context, state.Access) error { return err })), "")
 }
 
 // Throttle returns a writer whose creates and updates may fail with a *throttle.Error. A removal never waits: no loop is made of removals alone.
