@@ -1,0 +1,69 @@
+// This Source Code Form is subject to the terms of the Mozilla Public
+// License, v. 2.0. If a copy of the MPL was not distributed with this
+// file, You can obtain one at http://mozilla.org/MPL/2.0/.
+
+package exposure
+
+import (
+	"testing"
+
+	"github.com/cosi-project/runtime/pkg/resource"
+	"github.com/siderolabs/omni/client/pkg/omni/resources/infra"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/omni-kubespan/omni-kubespan/resources"
+)
+
+func TestOnePassTakesAMachineToItsPatch(t *testing.T) {
+	t.Parallel()
+
+	seen := newSite(t, staticPool).serve("a")
+
+	assert.Equal(t, resources.PhaseAnnounced, seen.status().Phase)
+	assert.Equal(t, endpoints("203.0.113.1:52000"), seen.patchContent().Endpoints)
+	assert.Equal(t, seen.patchContent().Endpoints, seen.status().Endpoints)
+	assert.Equal(t, []resource.ID{resources.ClaimID(52000)}, seen.status().Claims)
+}
+
+func TestAPassOverTheCachesWritesNothingThatAStaleReadCouldGetWrong(t *testing.T) {
+	t.Parallel()
+
+	for name, lose := range map[string]func(observed) resource.Resource{
+		"the patch request":   func(seen observed) resource.Resource { return seen.patch },
+		"the claim":           func(seen observed) resource.Resource { return seen.claims[0] },
+		"the exposure":        func(seen observed) resource.Resource { return seen.exposure },
+		"the machine request": func(seen observed) resource.Resource { return seen.request },
+	} {
+		s := newSite(t, staticPool)
+		served := s.serve("a")
+
+		require.Zero(t, s.run("a", true), "at rest the caches will do")
+
+		s.destroy(lose(served))
+		before := s.read("a")
+
+		assert.True(t, s.run("a", true).Raced(), name)
+		assert.Equal(t, before, s.read("a"), name)
+
+		require.NoError(t, s.run("a", false).Err, name)
+		assert.NotEqual(t, before, s.read("a"), name)
+	}
+}
+
+func TestThePatchWaitsForTheMachine(t *testing.T) {
+	t.Parallel()
+
+	s := newSite(t, staticPool)
+	s.request("a")
+
+	seen, _, write, chosen := s.stepInputs("a")
+	seen.requestStatus = infra.NewMachineRequestStatus("a")
+	chosen.claim.Endpoints = endpoints("203.0.113.1:52000")
+
+	patch, result := announce(t.Context(), s.Config.KubeSpan, seen, write.patches, chosen.claim, chosen.setup)
+
+	assert.Equal(t, resources.ReasonWaitingForMachine, result.Problem.Reason)
+	assert.Empty(t, patch.endpoints)
+	assert.Nil(t, s.read("a").patch)
+}

@@ -1,0 +1,141 @@
+// This Source Code Form is subject to the terms of the Mozilla Public
+// License, v. 2.0. If a copy of the MPL was not distributed with this
+// file, You can obtain one at http://mozilla.org/MPL/2.0/.
+
+package exposure
+
+import (
+	"errors"
+	"strconv"
+	"testing"
+
+	"github.com/cosi-project/runtime/pkg/resource"
+	"github.com/cosi-project/runtime/pkg/state"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
+	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
+	"github.com/omni-kubespan/omni-kubespan/internal/service"
+	"github.com/omni-kubespan/omni-kubespan/internal/step"
+	"github.com/omni-kubespan/omni-kubespan/resources"
+)
+
+func TestCreatingTheClaimDecidesWhoGetsAPort(t *testing.T) {
+	t.Parallel()
+
+	s := newSite(t, staticPool)
+
+	for id, want := range []string{"203.0.113.1:52000", "203.0.113.1:52001"} {
+		s.idx.ledger = allocator.New(provider, s.Config, nil, func() {})
+
+		assert.Equal(t, endpoints(want), s.serve(strconv.Itoa(id)).status().Endpoints)
+	}
+
+	s.idx.ledger = allocator.New(provider, s.Config, nil, func() {})
+	s.request("late")
+
+	result := s.run("late", false)
+
+	assert.Equal(t, resources.ReasonPoolFull, result.Problem.Reason)
+	assert.Positive(t, result.Recheck, "a ledger that does not know of the claims will not see them go")
+}
+
+func TestAMachineStopsAnnouncingAPortOnlyForALiveHolder(t *testing.T) {
+	t.Parallel()
+
+	for _, holderLives := range []bool{true, false} {
+		s := newSite(t, staticPool)
+		s.destroy(s.serve("a").claims[0])
+		s.idx.ledger = allocator.New(provider, s.Config, nil, func() {})
+
+		if holder := s.serve("b"); !holderLives {
+			s.destroy(holder.request)
+		}
+
+		assert.Equal(t, resources.ReasonPortTaken, s.run("a", false).Problem.Reason)
+		assert.Equal(t, holderLives, len(s.read("a").announced()) == 0)
+	}
+}
+
+func TestNoPortIsClaimedWhileAServiceMayHaveOne(t *testing.T) {
+	t.Parallel()
+
+	s := newSite(t, balanced)
+	s.request("a")
+
+	seen, around, write, chosen := s.stepInputs("a")
+	seen.kubeErr = errors.New("connection refused")
+
+	_, result := claimPort(t.Context(), s.Config, seen, around, write.claims, write.services, chosen)
+
+	assert.Equal(t, resources.ReasonKubernetesUnavailable, result.Problem.Reason)
+	assert.True(t, result.Stop)
+	assert.Empty(t, s.claimIDs())
+}
+
+func TestOfTwoInstancesOneBindsAndTheOthersClaimGoes(t *testing.T) {
+	t.Parallel()
+
+	s := newSite(t, staticPool)
+	s.request("a")
+
+	_, _, write, chosen := s.stepInputs("a")
+	require.Zero(t, createExposure(t.Context(), write.claims.exposure, resources.KubeSpanExposureSpec{}))
+
+	_, around, slow, _ := s.stepInputs("a")
+	require.NoError(t, s.run("a", false).Err)
+
+	claimed, err := tryPort(t.Context(), around, slow.claims, chosen.claim, 52001)
+	require.NoError(t, err)
+	require.True(t, claimed)
+	assert.True(t, omnistate.IsRace(slow.claims.bind(t.Context(), "default", resources.ClaimID(52001))))
+
+	s.idx.ledger.Observe(state.Event{Type: state.Created, Resource: slow.claims.stored[0]})
+
+	require.NoError(t, s.run("a", false).Err)
+	assert.Equal(t, []resource.ID{resources.ClaimID(52000)}, s.claimIDs())
+}
+
+// offering stands for an API server that picks these node ports in turn, and then the last one again.
+func offering(ports ...int32) ensureFunc {
+	return func(_, desired *corev1.Service) (*corev1.Service, step.Result) {
+		if desired.Spec.Type == corev1.ServiceTypeNodePort {
+			desired.Spec.Ports[0].NodePort = ports[0]
+			ports = ports[min(1, len(ports)-1):]
+		}
+
+		return desired, step.Result{}
+	}
+}
+
+func TestANodePortThatAnotherMachineHoldsIsGivenBack(t *testing.T) {
+	t.Parallel()
+
+	s := newSite(t, nodePorts)
+
+	allocate := func(id resource.ID, services service.Writer) (claimedPort, step.Result) {
+		seen, around, write, chosen := s.stepInputs(id)
+
+		return allocateNodePort(t.Context(), s.Config, seen, around, write.claims, services, chosen)
+	}
+
+	for _, id := range []resource.ID{"a", "b", "c"} {
+		s.request(id)
+	}
+
+	port, _ := allocate("a", offering(30000))
+	require.EqualValues(t, 30000, port.claim.Port)
+
+	port, _ = allocate("b", offering(30000, 30001))
+	assert.EqualValues(t, 30001, port.claim.Port)
+
+	port, result := allocate("c", offering(30000))
+	assert.Equal(t, resources.ReasonPoolFull, result.Problem.Reason)
+	assert.Zero(t, nodePortOf(port.service), "the port is free for its holder's Service")
+
+	port, result = allocate("c", offering(30002))
+	assert.Zero(t, port.claim.Port, "the next round waits")
+	assert.Positive(t, result.Recheck)
+}

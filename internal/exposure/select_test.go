@@ -1,0 +1,74 @@
+// This Source Code Form is subject to the terms of the Mozilla Public
+// License, v. 2.0. If a copy of the MPL was not distributed with this
+// file, You can obtain one at http://mozilla.org/MPL/2.0/.
+
+package exposure
+
+import (
+	"testing"
+
+	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
+	"github.com/stretchr/testify/assert"
+
+	"github.com/omni-kubespan/omni-kubespan/config"
+	"github.com/omni-kubespan/omni-kubespan/internal/service"
+	"github.com/omni-kubespan/omni-kubespan/resources"
+)
+
+func TestWhoIsSelected(t *testing.T) {
+	t.Parallel()
+
+	for name, test := range map[string]struct {
+		edit     func(*observed)
+		reason   resources.Reason
+		selected bool
+	}{
+		"by a rule":                         {edit: func(*observed) {}, selected: true},
+		"another set":                       {edit: func(o *observed) { o.request.Metadata().Labels().Set(omni.LabelMachineRequestSet, "workers") }},
+		"not taken up by the provider":      {edit: func(o *observed) { o.requestStatus = nil }},
+		"provider data beats the rule":      {edit: func(o *observed) { o.request.TypedSpec().Value.ProviderData = "kubespan: {expose: false}" }},
+		"a pool that is not there":          {edit: func(o *observed) { o.request.TypedSpec().Value.ProviderData = "kubespan: {pool: x}" }, selected: true, reason: resources.ReasonUnknownPool},
+		"a Talos that can announce nothing": {edit: func(o *observed) { o.request.TypedSpec().Value.TalosVersion = "v1.5.0" }, selected: true, reason: resources.ReasonUnsupportedTalos},
+	} {
+		s := newSite(t, staticPool)
+		s.request("a")
+
+		seen := s.read("a")
+		test.edit(&seen)
+		chosen := selectMachine(s.Config, seen)
+
+		assert.Equal(t, test.selected, chosen.Selected, name)
+		assert.Equal(t, test.reason, chosen.Problem.Reason, name)
+	}
+}
+
+func TestAMachineKeepsItsClaimFromAnyCopy(t *testing.T) {
+	t.Parallel()
+
+	s := newSite(t, staticPool)
+	s.serve("first")
+
+	served := s.serve("a")
+	claim := *served.claims[0].TypedSpec()
+	ours, others := service.ForMachine(provider, claim, nil), service.ForMachine("other", claim, nil)
+
+	for name, test := range map[string]struct {
+		left observed
+		port uint16
+	}{
+		"the bound claim":            {observed{exposure: served.exposure, claims: served.claims}, 52001},
+		"a claim that was not bound": {observed{claims: served.claims}, 52001},
+		"the patch request":          {observed{patch: served.patch}, 52001},
+		"our Service":                {observed{service: ours}, 52001},
+		"another provider's Service": {observed{service: others}, 0},
+	} {
+		seen := test.left
+		seen.id, seen.provider, seen.request = "a", provider, served.request
+
+		// No rule selects it any more.
+		chosen := selectMachine(config.Config{}.WithDefaults(), seen)
+
+		assert.Equal(t, test.port, chosen.claim.Port, name)
+		assert.Equal(t, test.port != 0, chosen.Selected, name)
+	}
+}
