@@ -104,7 +104,10 @@ backend: {addresses: '{{ if eq .MachineSet "no-pod" }}192.0.2.1{{ else }}{{ .Inf
 			createProducersService(t, env, "theirs", external, 51820)
 			env.SetServiceIngress("theirs", "203.0.113.30")
 
-			firstEndpoints(env, external, env.RequestMachines("static", 1)[0], env.RequestMachines("no-pod", 1)[0])
+			for _, id := range []string{external, env.RequestMachines("static", 1)[0], env.RequestMachines("no-pod", 1)[0]} {
+				env.WaitEndpoints(id)
+			}
+
 		},
 	},
 }

@@ -10,6 +10,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -214,4 +215,15 @@ func record(t *testing.T, path string, scenario storedScenario) {
 	require.NoError(t, err)
 	require.NoError(t, os.MkdirAll(fixtureFolder, 0o755))
 	require.NoError(t, os.WriteFile(path, append(data, '\n'), 0o644))
+}
+
+// waitReconciled waits until a process that logs at the debug level has been through each machine, and has nothing more to write.
+func waitReconciled(env *harness.Env, process *harness.Process, machines ...string) {
+	for _, id := range machines {
+		done := regexp.MustCompile(`"reconcile succeeded".*"id":"` + regexp.QuoteMeta(id) + `","job":"reconcile"`)
+
+		env.WaitTrue("a reconcile of "+id, func() bool { return done.MatchString(process.Logs()) })
+	}
+
+	env.Settle()
 }

@@ -6,7 +6,7 @@ package main
 
 var apiServerMutants = []mutant{
 	{
-		name: "apiserver/another-omnis-service-adopted", pkg: "integration-test", test: "TestAPIServerServiceSurvivesAWrongOmni", says: "APIServerEndpoints",
+		name: "apiserver/another-omnis-service-adopted", pkg: "controllers", test: "TestAPIServerServiceSurvivesAWrongOmni", says: "APIServerEndpoints",
 		edits: []edit{{"controllers/apiserver_pass.go", "{ return slices.Contains(p.requests, id) }", "{ return true }"}},
 	},
 	{

@@ -9,11 +9,11 @@ const integration = "integration-test"
 // invariantMutants each remove the code that guards one invariant of docs/architecture.md.
 var invariantMutants = []mutant{
 	{
-		name: "invariant-1/patch-request-under-our-own-name", pkg: integration, test: "TestMachinesAreDeletedWhileWeAreDead", says: "the deletion of set joined",
+		name: "invariant-1/patch-request-under-our-own-name", pkg: "controllers", test: "TestMachinesAreDeletedWhileWeAreDead", says: "the deletion of set joined",
 		edits: []edit{{"controllers/step_patch.go", "owned.New(env.omni, env.provider.PatchRequestOwner())", "owned.New(env.omni, resources.ExposureOwner)"}},
 	},
 	{
-		name: "invariant-2/failed-read-taken-for-a-deletion", pkg: integration, test: "TestAFailedReadRemovesNothing", says: "Not equal",
+		name: "invariant-2/failed-read-taken-for-a-deletion", pkg: "controllers", test: "TestAFailedReadRemovesNothing", says: "Not equal",
 		edits: []edit{{"controllers/pass.go", `return fmt.Errorf("failed to read the machine request: %w", err)`, "request = nil"}},
 	},
 	{
@@ -22,7 +22,7 @@ var invariantMutants = []mutant{
 		edits: []edit{{"controllers/step_external.go", " || len(held.Endpoints) > 0 || len(p.claims) > 0", ""}},
 	},
 	{
-		name: "invariant-2/any-omni-may-delete", pkg: integration, test: "TestAWrongOmniDeletesNothing", says: "the report",
+		name: "invariant-2/any-omni-may-delete", pkg: "controllers", test: "TestAWrongOmniDeletesNothing", says: "the report",
 		edits: []edit{{"controllers/release.go", "known := p.exposure != nil || len(p.claims) > 0", "known := true"}},
 	},
 	{
@@ -30,7 +30,7 @@ var invariantMutants = []mutant{
 		edits: []edit{{"internal/talosconfig/patch.go", "case p.configuresKubeSpan() && !version.Knows(p.Form):", "case false:"}},
 	},
 	{
-		name: "invariant-4/port-not-claimed-by-its-id", pkg: integration, test: "TestAPortThatAnotherInstanceClaimsFirstIsNotUsed", says: "52001",
+		name: "invariant-4/port-not-claimed-by-its-id", pkg: "controllers", test: "TestAPortThatAnotherInstanceClaimsFirstIsNotUsed", says: "52001",
 		edits: []edit{{"controllers/step_claim.go", "if err != nil || holder != p.id {", `if err != nil || holder == "" {`}},
 	},
 	{
@@ -38,7 +38,7 @@ var invariantMutants = []mutant{
 		edits: []edit{{"internal/allocator/ledger.go", "if claim.Frozen.Type == resources.PoolExternal {", "if false {"}},
 	},
 	{
-		name: "invariant-5/any-service-of-our-name-is-ours", pkg: integration, test: "TestAServiceOfOurNameThatIsNotOursIsLeftAlone", says: "KubeSpanExposures",
+		name: "invariant-5/any-service-of-our-name-is-ours", pkg: "controllers", test: "TestAServiceOfOurNameThatIsNotOursIsLeftAlone", says: "KubeSpanExposures",
 		edits: []edit{{"internal/service/desired.go", "return ok && claim.MachineRequest == request", "return !ok || claim.MachineRequest == request"}},
 	},
 	{
@@ -46,7 +46,7 @@ var invariantMutants = []mutant{
 		edits: []edit{{"controllers/step_patch.go", "if sameData && patch.Metadata()", "if false && patch.Metadata()"}},
 	},
 	{
-		name: "invariant-7/full-pool-without-a-reason", pkg: integration, test: "TestAMachineWaitsForAFullPool", says: "KubeSpanExposures",
+		name: "invariant-7/full-pool-without-a-reason", pkg: "controllers", test: "TestAMachineWaitsForAFullPool", says: "KubeSpanExposures",
 		edits: []edit{{"controllers/step_claim.go", "p.record(resources.LinkPortClaimed, allocator.PoolFull(p.cfg, p.selection, p.machine.MachineSet))", ""}},
 	},
 	{
@@ -54,7 +54,7 @@ var invariantMutants = []mutant{
 		edits: []edit{{"internal/allocator/claim.go", "claim.Settings = liveSettings(claim, pool)", "claim.Frozen = frozenOf(pool)"}},
 	},
 	{
-		name: "invariant-8/unselected-machine-released", pkg: integration, test: "TestAConfigEditNeverCutsOffALiveMachine", says: "KubeSpanExposures",
+		name: "invariant-8/unselected-machine-released", pkg: "controllers", test: "TestAConfigEditNeverCutsOffALiveMachine", says: "KubeSpanExposures",
 		edits: []edit{{
 			"controllers/pass.go", "if !isLive(p.request) {", "if !isLive(p.request) || !allocator.Select(p.cfg, allocator.MachineOf(p.request, nil)).Selected {",
 		}},

@@ -50,6 +50,7 @@ type Env struct {
 	t           testing.TB
 	dir         string
 	controllers []*Process
+	embedded    []*Embedded
 	mu          sync.Mutex
 }
 

@@ -16,6 +16,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
@@ -126,6 +127,40 @@ func (e *Env) editService(
 	})
 
 	return service
+}
+
+// AddForeignService creates a LoadBalancer Service as somebody else would. An empty request leaves out the label.
+func (e *Env) AddForeignService(name, request string, port int32, edits ...func(*corev1.Service)) *corev1.Service {
+	e.t.Helper()
+
+	service := &corev1.Service{
+		ObjectMeta: metav1.ObjectMeta{Name: name},
+		Spec: corev1.ServiceSpec{
+			Type:     corev1.ServiceTypeLoadBalancer,
+			Selector: map[string]string{"vm.kubevirt.io/name": request},
+			Ports:    []corev1.ServicePort{{Name: "wg", Protocol: corev1.ProtocolUDP, Port: port, TargetPort: intstr.FromInt32(51820)}},
+		},
+	}
+
+	if request != "" {
+		service.Labels = map[string]string{"omni-kubespan.dev/machine-request": request}
+	}
+
+	for _, edit := range edits {
+		edit(service)
+	}
+
+	service, err := e.Kube.CoreV1().Services(e.Namespace).Create(e.t.Context(), service, metav1.CreateOptions{})
+	require.NoError(e.t, err)
+
+	return service
+}
+
+// DeleteService deletes a Service as a person would.
+func (e *Env) DeleteService(name string) {
+	e.t.Helper()
+
+	require.NoError(e.t, e.Kube.CoreV1().Services(e.Namespace).Delete(e.t.Context(), name, metav1.DeleteOptions{}))
 }
 
 // AddVMPod creates a running, ready pod with KubeVirt's label for the machine's VM, and returns its name.

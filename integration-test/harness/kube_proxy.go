@@ -36,6 +36,11 @@ func (c KubeCall) IsWrite() bool {
 	return c.Method != http.MethodGet && !c.Query.Has("dryRun") && !strings.HasSuffix(c.Path, "reviews")
 }
 
+// IsEvent reports whether the request is about Events.
+func (c KubeCall) IsEvent() bool {
+	return strings.Contains(c.Path, "/events")
+}
+
 func (c KubeCall) String() string {
 	return c.Method + " " + c.Path
 }

@@ -2,7 +2,8 @@
 // License, v. 2.0. If a copy of the MPL was not distributed with this
 // file, You can obtain one at http://mozilla.org/MPL/2.0/.
 
-// Package harness drives the built binary against a real Kubernetes API server and either the Omni stand-in or a real Omni.
+// Package harness drives the built binary, or the controllers in the test's own process, against a real Kubernetes API server
+// and either the Omni stand-in or a real Omni.
 //
 // A test package calls Main from its TestMain, and each test makes an Env with New or NewStandIn. Run the tests with
 // -count=1: Go's test cache does not know that they depend on the binary's sources.

@@ -9,6 +9,7 @@ import (
 	"context"
 	"crypto/tls"
 	"net"
+	"net/netip"
 	"net/url"
 	"os"
 	"path"
@@ -22,6 +23,7 @@ import (
 	"github.com/cosi-project/runtime/api/v1alpha1"
 	"github.com/cosi-project/runtime/pkg/safe"
 	"github.com/cosi-project/runtime/pkg/state"
+	"github.com/siderolabs/gen/xslices"
 	"github.com/siderolabs/go-api-signature/pkg/message"
 	"github.com/siderolabs/grpc-proxy/proxy"
 	"github.com/siderolabs/omni/client/pkg/client"
@@ -35,12 +37,30 @@ import (
 	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/metadata"
 
+	"github.com/omni-kubespan/omni-kubespan/internal/testing/dnsserver"
 	"github.com/omni-kubespan/omni-kubespan/internal/testing/sandbox"
 )
 
 // UsesRealOmni reports whether the environment points New at a real Omni.
 func UsesRealOmni() bool {
 	return os.Getenv(EnvOmniEndpoint) != "" || os.Getenv(EnvOmniAdminKey) != ""
+}
+
+// RecordOmniHost copies the addresses of a real Omni into a DNS server that is about to replace the machine's own.
+func RecordOmniHost(server *dnsserver.Server) error {
+	if !UsesRealOmni() {
+		return nil
+	}
+
+	endpoint, err := url.Parse(os.Getenv(EnvOmniEndpoint))
+	if err != nil {
+		return err
+	}
+
+	addresses, err := net.DefaultResolver.LookupNetIP(context.Background(), "ip", endpoint.Hostname())
+	server.Set(endpoint.Hostname(), dnsserver.Record{Addresses: xslices.Map(addresses, netip.Addr.Unmap)})
+
+	return err
 }
 
 // turn gives a real Omni to one test at a time, with its subtests, since the IDs of request sets are global there.

@@ -14,13 +14,8 @@ import (
 	"github.com/cosi-project/runtime/pkg/state"
 )
 
-const (
-	// Timeout bounds every wait. It is long because a loaded machine is slow, and costs nothing when a test passes.
-	Timeout = 90 * time.Second
-
-	// restPeriod is how long the binary must write nothing to count as being at rest.
-	restPeriod = time.Second
-)
+// Timeout bounds every wait. It is long because a loaded machine is slow, and costs nothing when a test passes.
+const Timeout = 90 * time.Second
 
 // Wait calls check until it returns nil. It fails the test with the last error after Timeout, or as soon as a controller
 // started by Run has ended by itself.
@@ -114,28 +109,6 @@ func (o *Omni) WaitGone(ptr resource.Pointer) {
 // Writes counts what the binary has sent to Omni and Kubernetes: see OmniWrites and KubeProxy.Writes.
 func (e *Env) Writes() int {
 	return len(e.OmniWrites()) + len(e.KubeProxy.Writes())
-}
-
-// Settle waits until the binary has written nothing for a second, and returns Writes. A write loop fails the test.
-// A process that is still starting writes nothing either, so first wait for a sign that it is at work.
-func (e *Env) Settle() int {
-	e.t.Helper()
-
-	count, since := e.Writes(), time.Now()
-
-	e.Wait("the binary to come to rest", func() error {
-		if now := e.Writes(); now != count {
-			count, since = now, time.Now()
-		}
-
-		if time.Since(since) < restPeriod {
-			return fmt.Errorf("its last writes were %v and %v", last(e.OmniWrites(), 3), last(e.KubeProxy.Writes(), 3))
-		}
-
-		return nil
-	})
-
-	return count
 }
 
 func last[T any](all []T, n int) []T {

@@ -2,70 +2,23 @@
 // License, v. 2.0. If a copy of the MPL was not distributed with this
 // file, You can obtain one at http://mozilla.org/MPL/2.0/.
 
-// Package hostnames_test runs the controllers in the test's own process, as only there can their DNS be kept on loopback.
-package hostnames_test
+package controllers_test
 
 import (
-	"context"
-	"log"
-	"net"
 	"net/netip"
-	"sync"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/omni-kubespan/omni-kubespan/config"
-	"github.com/omni-kubespan/omni-kubespan/controllers"
 	"github.com/omni-kubespan/omni-kubespan/integration-test/harness"
 	"github.com/omni-kubespan/omni-kubespan/internal/testing/dnsserver"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
-var dns *dnsserver.Server
-
-func TestMain(m *testing.M) {
-	var err error
-
-	if dns, err = dnsserver.Start(); err != nil {
-		log.Fatal(err)
-	}
-
-	net.DefaultResolver = dns.Resolver() //nolint:reassign // see the package's comment
-
-	harness.Main(m)
-}
-
 func answer(name, address string) {
 	dns.Set(name, dnsserver.Record{Addresses: []netip.Addr{netip.MustParseAddr(address)}})
-}
-
-func run(t *testing.T, env *harness.Env, configText string) (stop func()) {
-	t.Helper()
-
-	cfg, err := config.Parse([]byte(configText))
-	require.NoError(t, err)
-
-	opts := controllers.Options{
-		State: env.StateAs(env.ProviderKey), ProviderID: string(env.Provider), Config: cfg, Kubernetes: env.KubeServer.RESTConfig(), Namespace: env.Namespace,
-	}
-
-	var wg sync.WaitGroup
-
-	ctx, cancel := context.WithCancel(t.Context())
-	wg.Go(func() { assert.NoError(t, controllers.Run(ctx, opts)) })
-
-	stop = func() {
-		cancel()
-		wg.Wait()
-	}
-
-	t.Cleanup(stop)
-
-	return stop
 }
 
 func TestALoadBalancersHostNameIsResolvedAndRefreshed(t *testing.T) {
@@ -77,7 +30,7 @@ func TestALoadBalancersHostNameIsResolvedAndRefreshed(t *testing.T) {
 	)
 
 	env := harness.NewStandIn(t)
-	stop := run(t, env, configText)
+	instance := env.Embed(configText)
 
 	dns.Set("silent.example.net", dnsserver.Record{Silent: true})
 
@@ -101,11 +54,11 @@ func TestALoadBalancersHostNameIsResolvedAndRefreshed(t *testing.T) {
 	env.WaitReason(id, resources.ReasonHostNotResolved)
 
 	// After a restart the last answer is only in the claim.
-	stop()
+	instance.Stop()
 
 	before := len(env.OmniWrites())
 
-	run(t, env, configText)
+	env.Embed(configText)
 
 	// Another machine shows that the controllers are at work, and that the name's lookup has ended.
 	canary := env.RequestMachines("canary", 1)[0]
@@ -127,7 +80,7 @@ func TestAdvertisedAndBackendNamesAreResolved(t *testing.T) {
 	env := harness.NewStandIn(t)
 	id := env.RequestMachines("set", 1)[0]
 
-	run(t, env, `
+	env.Embed(`
 pools: {default: {advertise: edge.example.net}}
 expose: [{machineSet: '*'}]
 backend: {addresses: "{{ .MachineID }}.vms.example.net"}

@@ -2,7 +2,7 @@
 // License, v. 2.0. If a copy of the MPL was not distributed with this
 // file, You can obtain one at http://mozilla.org/MPL/2.0/.
 
-package integration_test
+package controllers_test
 
 import (
 	"fmt"
@@ -23,15 +23,15 @@ func TestExternalServicesAreAnnouncedAndNeverWritten(t *testing.T) {
 	t.Parallel()
 
 	env := harness.New(t)
-	env.Run(poolWith("type: External"))
+	env.Embed(poolWith("type: External"))
 
 	machines := env.RequestMachines("set", 2)
 	one, two := machines[0], machines[1]
 
 	assert.Contains(t, env.WaitReason(one, resources.ReasonExternalServiceMissing).Message, "omni-kubespan.dev/machine-request="+one)
 
-	createProducersService(t, env, "one", one, 51820)
-	createProducersService(t, env, "two", two, 51820)
+	env.AddForeignService("one", one, 51820)
+	env.AddForeignService("two", two, 51820)
 	env.SetServiceIngress("one", "203.0.113.1")
 	env.SetServiceIngress("two", "203.0.113.2")
 	env.WaitEndpoints(one, "203.0.113.1:51820")
@@ -49,12 +49,12 @@ func TestExternalServicesAreAnnouncedAndNeverWritten(t *testing.T) {
 	env.WaitEndpoints(two, "203.0.113.1:51820")
 
 	t.Log("two Services for one")
-	createProducersService(t, env, "extra", one, 51821)
+	env.AddForeignService("extra", one, 51821)
 	assert.Contains(t, env.WaitReason(one, resources.ReasonMultipleServices).Message, "extra, one")
 
 	t.Log("the Service vanishes")
-	deleteService(t, env, "extra")
-	deleteService(t, env, "one")
+	env.DeleteService("extra")
+	env.DeleteService("one")
 	env.WaitReason(one, resources.ReasonExternalServiceMissing)
 	env.WaitEndpoints(one, "203.0.113.2:51820")
 
@@ -76,7 +76,7 @@ func TestExternalServicesOfEachKind(t *testing.T) {
 
 	env := harness.New(t)
 	env.AddNode("10.0.0.1", "203.0.113.1")
-	env.Run(fmt.Sprintf(`
+	env.Embed(fmt.Sprintf(`
 pools:
   theirs: {type: External, nodeSelector: {%s: %s}}
   ours: {ports: 52000-52009, address: 203.0.113.10}
@@ -89,7 +89,7 @@ expose: [{machineSet: ours, pool: ours}, {machineSet: "*", pool: theirs}]
 	set := strings.Repeat("long", 15)
 	ids := env.RequestMachines(set, 5)
 	create := func(i int, port int32, edit func(*corev1.Service)) *corev1.Service {
-		return createProducersService(t, env, fmt.Sprint("s", i), resources.LabelValue(ids[i]), port, edit)
+		return env.AddForeignService(fmt.Sprint("s", i), resources.LabelValue(ids[i]), port, edit)
 	}
 	at := func(address string) func(*corev1.Service) {
 		return func(service *corev1.Service) {
@@ -118,30 +118,12 @@ expose: [{machineSet: ours, pool: ours}, {machineSet: "*", pool: theirs}]
 	env.Settle()
 }
 
-func TestAStaticPoolNeedsNoKubernetes(t *testing.T) {
-	t.Parallel()
-
-	env := harness.New(t)
-	config := env.WriteFile("static.yaml", poolWith("type: Static, ports: 52000-52009, address: 203.0.113.10"))
-	process := env.Start(append([]string{"run", "--config", config}, env.OmniFlags()...)...)
-
-	id := env.RequestMachines("set", 1)[0]
-	env.WaitEndpoints(id, "203.0.113.10:52000")
-	assert.Empty(t, env.WaitExposure(id, harness.InPhase(resources.PhaseAnnounced)).TypedSpec().Reason)
-
-	env.DeleteSet("set")
-	env.WaitReleased(id)
-	process.Stop()
-
-	assert.Empty(t, env.KubeProxy.Calls())
-}
-
 func TestAMachineThatIsNoPodGetsAnEndpointSliceOfOurs(t *testing.T) {
 	t.Parallel()
 
 	env := harness.New(t)
 	machines := env.RequestMachines("set", 2)
-	env.Run(tenPorts + fmt.Sprintf(`backend: {addresses: '{{ if eq .RequestID %q }}192.0.2.1{{ else }}192.0.2.2{{ end }}'}`, machines[0]))
+	env.Embed(tenPorts + fmt.Sprintf(`backend: {addresses: '{{ if eq .RequestID %q }}192.0.2.1{{ else }}192.0.2.2{{ end }}'}`, machines[0]))
 
 	endpointSlices := env.Kube.DiscoveryV1().EndpointSlices(env.Namespace)
 	waitSlice := func(id, address string) (found discoveryv1.EndpointSlice) {

@@ -2,7 +2,9 @@
 // License, v. 2.0. If a copy of the MPL was not distributed with this
 // file, You can obtain one at http://mozilla.org/MPL/2.0/.
 
-package integration_test
+//go:build netns
+
+package controllers_test
 
 import (
 	"errors"
@@ -66,7 +68,7 @@ func apiServesThoseThatAnswer(t *testing.T) {
 	apiPodNetwork(t, "lo:1", "172.21.0.1")
 
 	env := apiEnv{harness.NewStandIn(t), t}
-	process := env.Run(apiConfig)
+	instance := env.Embed(apiConfig)
 	machines := env.RequestMachines(apiSet, 3)
 
 	env.assign("203.0.113.20")
@@ -85,7 +87,7 @@ func apiServesThoseThatAnswer(t *testing.T) {
 	assert.Contains(t, env.waitReason(resources.ReasonCertificatePending).Message, "certificate of "+machines[1]+" does")
 
 	// After a restart it takes several probes to have a verdict on the third machine again.
-	process = env.restartQuietly(process, apiConfig, func() { first.waitProbes(env, 3) })
+	instance = env.restartQuietly(instance, apiConfig, func() { first.waitProbes(env, 3) })
 
 	before := env.writes()
 
@@ -118,15 +120,15 @@ func apiServesThoseThatAnswer(t *testing.T) {
 	env.WaitGone(env.like().Metadata())
 	assert.Empty(t, env.served())
 
-	process.Stop()
-	assert.NotContains(t, process.Logs(), `"level":"error"`)
+	instance.Stop()
+	assert.NotContains(t, instance.Logs(), `"level":"error"`)
 }
 
 func apiStandsWhenCutOff(t *testing.T) {
 	apiPodNetwork(t, "lo:2", "172.22.0.1")
 
 	env := apiEnv{harness.NewStandIn(t), t}
-	process := env.Run(apiConfig)
+	instance := env.Embed(apiConfig)
 	machines := env.RequestMachines(apiSet, 2)
 
 	startAPIBackend(t, "172.22.0.10")
@@ -137,7 +139,7 @@ func apiStandsWhenCutOff(t *testing.T) {
 	env.AddVMPod(machines[1], "172.22.0.11")
 	env.wait(apiProbes(resources.ProbeUnreachable, resources.ProbeUnreachable))
 	env.waitReason(resources.ReasonAPIServersUnreachable)
-	env.restartQuietly(process, apiConfig, func() {})
+	env.restartQuietly(instance, apiConfig, func() {})
 	assert.Equal(t, []string{"172.22.0.10"}, env.served(), "the one that answered stays, and the other does not get in")
 }
 
@@ -145,14 +147,14 @@ func apiStandsWhenOmniForgets(t *testing.T) {
 	apiPodNetwork(t, "lo:3", "172.23.0.1")
 
 	env := apiEnv{harness.NewStandIn(t), t}
-	process := env.Run(apiConfig)
+	instance := env.Embed(apiConfig)
 	machine := env.RequestMachines(apiSet, 1)[0]
 
 	startAPIBackend(t, "172.23.0.10")
 	env.AddVMPod(machine, "172.23.0.10")
 	env.waitServed("172.23.0.10")
 	env.Settle()
-	process.Stop()
+	instance.Stop()
 
 	require.NoError(t, env.State.Destroy(t.Context(), env.like().Metadata(), state.WithDestroyOwner(resources.APIServerOwner)))
 	require.NoError(t, env.State.Destroy(t.Context(), resources.NewKubeSpanExposure(env.Provider, machine).Metadata(),
@@ -174,7 +176,7 @@ func apiStandsWhenOmniForgets(t *testing.T) {
 
 	before := len(env.KubeProxy.Writes())
 
-	env.Run(apiConfig)
+	env.Embed(apiConfig)
 	env.waitReason(resources.ReasonWaitingForAddress)
 	close(rebuilt)
 	env.wait(func(spec *resources.APIServerEndpointSpec) bool {
@@ -190,7 +192,7 @@ func apiStandsWhenOmniIsRestored(t *testing.T) {
 	apiPodNetwork(t, "lo:6", "172.26.0.1")
 
 	env := apiEnv{harness.NewStandIn(t), t}
-	process := env.Run(apiDeclaredConfig)
+	instance := env.Embed(apiDeclaredConfig)
 	machine := env.RequestMachines(apiSet, 1)[0]
 
 	old := startAPIBackend(t, "172.26.0.10", "203.0.113.11", "api.example.net")
@@ -212,13 +214,13 @@ func apiStandsWhenOmniIsRestored(t *testing.T) {
 	env.AddVMPod(added[0], "172.26.0.12")
 	env.waitServed("172.26.0.11", "172.26.0.12")
 	env.Settle()
-	process.Stop()
+	instance.Stop()
 
 	require.NoError(t, env.StandIn.Restore(backup))
 
 	before := len(env.KubeProxy.Writes())
 
-	env.Run(apiDeclaredConfig)
+	env.Embed(apiDeclaredConfig)
 	env.wait(func(spec *resources.APIServerEndpointSpec) bool {
 		return apiProbes(resources.ProbeAnswers, resources.ProbeAnswers)(spec) && spec.Backends[0].Address.String() == "172.26.0.11"
 	})
@@ -236,7 +238,7 @@ func apiOutlivesAKubeSpanService(t *testing.T) {
 	apiPodNetwork(t, "lo:7", "172.27.0.1")
 
 	env := apiEnv{harness.NewStandIn(t), t}
-	env.Run(apiDeclaredConfig)
+	env.Embed(apiDeclaredConfig)
 	machine := env.RequestMachines(apiSet, 1)[0]
 
 	server := startAPIBackend(t, "172.27.0.10", "203.0.113.11", "api.example.net")
@@ -259,7 +261,7 @@ func apiDropsADeletedMachineAfterAFailedWrite(t *testing.T) {
 	apiPodNetwork(t, "lo:9", "172.29.0.1")
 
 	env := apiEnv{harness.NewStandIn(t), t}
-	env.Run(apiConfig)
+	env.Embed(apiConfig)
 
 	machines := env.RequestMachines(apiSet, 2)
 
@@ -286,7 +288,7 @@ func apiDropsADeadAddressAfterAFailedWrite(t *testing.T) {
 	apiPodNetwork(t, "lo:10", "172.30.0.1")
 
 	env := apiEnv{harness.NewStandIn(t), t}
-	env.Run(apiConfig)
+	env.Embed(apiConfig)
 	machine := env.RequestMachines(apiSet, 1)[0]
 
 	server := startAPIBackend(t, "172.30.0.10")
@@ -321,14 +323,14 @@ func apiIgnoresAWrongNamespace(t *testing.T) {
 	startAPIBackend(t, "172.28.0.10", "203.0.113.20")
 
 	env, wrong := apiEnv{harness.NewStandIn(t), t}, apiEnv{harness.NewStandIn(t), t}
-	process := env.Run(apiConfig)
+	instance := env.Embed(apiConfig)
 
 	env.AddVMPod(env.RequestMachines(apiSet, 1)[0], "172.28.0.10")
 	env.assign("203.0.113.20")
 	env.wait(func(spec *resources.APIServerEndpointSpec) bool { return spec.Phase == resources.APIServerServing })
-	process.Stop()
+	instance.Stop()
 
-	process = env.Run(apiConfig, "--namespace", wrong.Namespace)
+	instance = env.Embed(apiConfig, inNamespace(wrong.Namespace))
 	assert.Contains(t, env.waitReason(resources.ReasonNamespaceChanged).Message, env.Namespace)
 	assert.Nil(t, wrong.service())
 
@@ -336,9 +338,9 @@ func apiIgnoresAWrongNamespace(t *testing.T) {
 	env.wait(func(spec *resources.APIServerEndpointSpec) bool {
 		return spec.Phase == resources.APIServerReleasing && spec.Reason == resources.ReasonNamespaceChanged
 	})
-	process.Stop()
+	instance.Stop()
 
-	env.Run(apiConfig)
+	env.Embed(apiConfig)
 	env.WaitGone(env.like().Metadata())
 	assert.Nil(t, env.service())
 }
@@ -356,7 +358,7 @@ expose:
 
 	server := startAPIBackend(t, "172.24.0.10", "203.0.113.20")
 	env := apiEnv{harness.NewStandIn(t), t}
-	process := env.Run(config + `backend: {addresses: ["172.24.0.{{ .InfraID }}"]}`)
+	instance := env.Embed(config + `backend: {addresses: ["172.24.0.{{ .InfraID }}"]}`)
 	machine := env.RequestMachines(apiSet, 1, harness.TalosVersion("1.14.0"))[0]
 
 	env.assign("203.0.113.20")
@@ -381,8 +383,8 @@ expose:
 	assert.Empty(t, spec.ManualPatch)
 	assert.Equal(t, "api", env.service().Annotations["lb.example.net/tier"])
 
-	process.Stop()
-	env.Run(config)
+	instance.Stop()
+	env.Embed(config)
 	server.waitProbes(env, 2)
 	assert.Equal(t, []string{"172.24.0.10"}, env.served(), "backend.addresses is gone from the config")
 }
@@ -393,7 +395,7 @@ func apiDoesNotFight(t *testing.T) {
 	server := startAPIBackend(t, "172.25.0.10")
 	env := apiEnv{harness.NewStandIn(t), t}
 
-	env.Run(apiConfig)
+	env.Embed(apiConfig)
 	env.AddVMPod(env.RequestMachines(apiSet, 1)[0], "172.25.0.10")
 	env.wait(apiProbes(resources.ProbeAnswers))
 	env.Settle()

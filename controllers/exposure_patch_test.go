@@ -2,7 +2,7 @@
 // License, v. 2.0. If a copy of the MPL was not distributed with this
 // file, You can obtain one at http://mozilla.org/MPL/2.0/.
 
-package integration_test
+package controllers_test
 
 import (
 	"net/netip"
@@ -21,14 +21,14 @@ func TestAnInvalidPatchIsNotWritten(t *testing.T) {
 	t.Parallel()
 
 	env := harness.NewStandIn(t)
-	process := env.Run("", "--expose", "prod")
+	instance := env.Embed("expose: [{machineSet: prod}]")
 	id := env.RequestMachines("prod", 1)[0]
 
 	env.WaitService(id)
 	env.SetIngress(id, "203.0.113.10")
 	env.WaitEndpoints(id)
 	env.Settle()
-	process.Stop()
+	instance.Stop()
 
 	valid, claim := env.WaitPatch(id), env.WaitClaim(id)
 	claim.TypedSpec().Endpoints = []netip.AddrPort{netip.MustParseAddrPort("127.0.0.1:52000")}
@@ -37,7 +37,7 @@ func TestAnInvalidPatchIsNotWritten(t *testing.T) {
 
 	// While the Service has no address, the claim's endpoints stand.
 	env.SetIngress(id)
-	env.Run("", "--expose", "prod")
+	env.Embed("expose: [{machineSet: prod}]")
 
 	assert.Contains(t, env.WaitReason(id, resources.ReasonPatchInvalid).Message, "no peer could reach the endpoint 127.0.0.1:52000")
 	assert.Equal(t, valid, env.WaitPatch(id))

@@ -2,19 +2,15 @@
 // License, v. 2.0. If a copy of the MPL was not distributed with this
 // file, You can obtain one at http://mozilla.org/MPL/2.0/.
 
-package integration_test
+package controllers_test
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net/http"
 	"regexp"
 	"slices"
-	"strings"
 	"sync"
-	"sync/atomic"
-	"syscall"
 	"testing"
 
 	"github.com/cosi-project/runtime/pkg/state"
@@ -24,34 +20,17 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/omni-kubespan/omni-kubespan/controllers"
 	"github.com/omni-kubespan/omni-kubespan/integration-test/harness"
 	"github.com/omni-kubespan/omni-kubespan/internal/testing/sandbox"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
-// runUntilReconciled starts the controller, and waits until it has been through each machine and has nothing more to write.
-func runUntilReconciled(env *harness.Env, config string, machines ...string) *harness.Process {
-	process := env.Run(config, "--log-level", "debug")
-	waitReconciled(env, process, machines...)
-
-	return process
-}
-
-func waitReconciled(env *harness.Env, process *harness.Process, machines ...string) {
-	for _, id := range machines {
-		done := regexp.MustCompile(`"reconcile succeeded".*"id":"` + regexp.QuoteMeta(id) + `","job":"reconcile"`)
-
-		env.WaitTrue("a reconcile of "+id, func() bool { return done.MatchString(process.Logs()) })
-	}
-
-	env.Settle()
-}
-
 func TestMachinesAreDeletedWhileWeAreDead(t *testing.T) {
 	t.Parallel()
 
 	env := harness.New(t)
-	process := env.Run(tenPorts)
+	instance := env.Embed(tenPorts)
 
 	env.VMProvider.HoldUUIDs("unjoined")
 
@@ -59,7 +38,7 @@ func TestMachinesAreDeletedWhileWeAreDead(t *testing.T) {
 
 	env.WaitEndpoints(joined)
 	env.WaitReason(unjoined, resources.ReasonWaitingForMachine)
-	process.Kill()
+	instance.Stop()
 
 	env.DeleteSet("joined")
 	env.DeleteSet("unjoined")
@@ -68,7 +47,7 @@ func TestMachinesAreDeletedWhileWeAreDead(t *testing.T) {
 	assert.Len(t, env.Services(), 2)
 	assert.Len(t, env.Claims(), 2)
 
-	env.Run(tenPorts)
+	env.Embed(tenPorts)
 	env.WaitReleased(joined)
 	env.WaitReleased(unjoined)
 }
@@ -77,7 +56,7 @@ func TestReleaseGoesInReverseOrder(t *testing.T) {
 	t.Parallel()
 
 	env := harness.NewStandIn(t)
-	env.Run(tenPorts)
+	env.Embed(tenPorts)
 
 	id := env.RequestMachines("set", 1)[0]
 	env.WaitEndpoints(id)
@@ -122,7 +101,7 @@ func TestALatePatchRequestIsRemovedOnSight(t *testing.T) {
 	t.Parallel()
 
 	env := harness.New(t)
-	env.Run(tenPorts)
+	env.Embed(tenPorts)
 
 	id := env.RequestMachines("set", 1)[0]
 	written := harness.WaitResource(env.Omni, infra.NewConfigPatchRequest(env.Provider.PatchID(id)))
@@ -145,20 +124,20 @@ func TestAWrongOmniDeletesNothing(t *testing.T) {
 	t.Parallel()
 
 	env := harness.NewStandIn(t)
-	process := env.Run(tenPorts)
+	instance := env.Embed(tenPorts)
 	machines := env.RequestMachines("set", 2)
 
 	firstEndpoints(env, machines...)
-	process.Stop()
+	instance.Stop()
 
 	before := env.Services()
 	wrong := harness.NewStandInOmni(t)
 
-	process = env.Run(tenPorts, "--omni-api-endpoint", wrong.Endpoint, "--omni-service-account-key-file", env.WriteFile("wrong.key", wrong.ProviderKey.Encoded))
+	instance = env.Embed(tenPorts, func(options *controllers.Options) { options.State = wrong.StateAs(wrong.ProviderKey) })
 
 	for _, id := range machines {
 		env.WaitTrue("the report", func() bool {
-			return regexp.MustCompile(`orphaned Service.*` + resources.ServiceName(id)).MatchString(process.Logs())
+			return regexp.MustCompile(`orphaned Service.*` + resources.ServiceName(id)).MatchString(instance.Logs())
 		})
 	}
 
@@ -171,7 +150,7 @@ func TestAFailedReadRemovesNothing(t *testing.T) {
 	t.Parallel()
 
 	env := harness.NewStandIn(t)
-	env.Run(tenPorts)
+	env.Embed(tenPorts)
 
 	id := env.RequestMachines("set", 1)[0]
 	env.WaitEndpoints(id)
@@ -188,11 +167,15 @@ func TestAFailedReadRemovesNothing(t *testing.T) {
 		return next()
 	})
 
-	before := env.Writes()
+	// Events are written in the background.
+	writes := func() int {
+		return len(env.OmniWrites()) + len(slices.DeleteFunc(env.KubeProxy.Writes(), harness.KubeCall.IsEvent))
+	}
+	before := writes()
 
 	env.SetIngress(id, "203.0.113.99")
-	env.WaitTrue("the read to fail twice", func() bool { return len(failures) >= 2 || env.Writes() > before })
-	require.Equal(t, before, env.Writes())
+	env.WaitTrue("the read to fail twice", func() bool { return len(failures) >= 2 || writes() > before })
+	require.Equal(t, before, writes())
 
 	heal()
 	env.WaitEndpoints(id, "203.0.113.99:52000")
@@ -210,7 +193,7 @@ func TestARefusedWriteIsNotTakenForSuccess(t *testing.T) {
 		return next()
 	})
 
-	env.Run(tenPorts)
+	env.Embed(tenPorts)
 
 	id := env.RequestMachines("set", 1)[0]
 	assert.Contains(t, env.WaitReason(id, resources.ReasonOmniRejected).Message, "denied at")
@@ -221,63 +204,20 @@ func TestARefusedWriteIsNotTakenForSuccess(t *testing.T) {
 	env.WaitEndpoints(id, "203.0.113.10:52000")
 }
 
-func TestAServiceThatIsCreatedAfterItsMachineWasReleasedIsTakenBack(t *testing.T) {
-	t.Parallel()
-
-	env := harness.NewStandIn(t)
-	creating, proceed, created := make(chan struct{}), make(chan struct{}), make(chan struct{})
-
-	var held atomic.Bool
-
-	env.KubeProxy.AddHook(func(call harness.KubeCall, next func() error) error {
-		if call.Method != http.MethodPost || !strings.HasSuffix(call.Path, "/services") || held.Swap(true) {
-			return next()
-		}
-
-		close(creating)
-		defer close(created)
-
-		select {
-		case <-proceed:
-			return next()
-		case <-t.Context().Done():
-			return errors.New("the test has ended")
-		}
-	})
-
-	id := env.RequestMachines("set", 1)[0]
-	slow := env.Run(tenPorts)
-
-	<-creating
-	require.NoError(t, slow.Signal(syscall.SIGSTOP))
-
-	env.DeleteSet("set")
-	quick := env.Run(tenPorts)
-	env.WaitReleased(id)
-	quick.Stop()
-
-	close(proceed)
-	<-created
-	require.Len(t, env.Services(), 1)
-
-	require.NoError(t, slow.Signal(syscall.SIGCONT))
-	env.WaitReleased(id)
-}
-
 func TestAWrongNamespaceMovesAndFreesNothing(t *testing.T) {
 	t.Parallel()
 
 	env, wrong := harness.New(t), harness.NewStandIn(t)
 	config := poolWith("ports: 52000-52009")
-	process := env.Run(config)
+	instance := env.Embed(config)
 
 	id := env.RequestMachines("set", 1)[0]
 	env.SetIngress(id, "203.0.113.10")
 	env.AddVMPod(id, "10.244.1.7")
 	env.WaitExposure(id, func(spec *resources.KubeSpanExposureSpec) bool { return spec.Reason == "" })
-	process.Stop()
+	instance.Stop()
 
-	process = env.Run(config, "--namespace", wrong.Namespace)
+	instance = env.Embed(config, inNamespace(wrong.Namespace))
 	assert.Contains(t, env.WaitReason(id, resources.ReasonNamespaceChanged).Message, env.Namespace)
 	env.WaitEndpoints(id, "203.0.113.10:52000")
 	assert.Empty(t, wrong.Services())
@@ -285,8 +225,21 @@ func TestAWrongNamespaceMovesAndFreesNothing(t *testing.T) {
 	env.DeleteSet("set")
 	env.WaitExposure(id, harness.InPhase(resources.PhaseReleasing), harness.HasReason(resources.ReasonNamespaceChanged))
 	assert.Len(t, env.Claims(id), 1)
-	process.Stop()
+	instance.Stop()
 
-	env.Run(config)
+	env.Embed(config)
+	env.WaitReleased(id)
+}
+
+func TestAServiceThatIsCreatedAfterItsMachineWasReleasedIsTakenBack(t *testing.T) {
+	t.Parallel()
+
+	env := harness.NewStandIn(t)
+	id := env.RequestMachines("set", 1)[0]
+
+	createLate(t, env, tenPorts, resources.ServiceName(id), nil, func() {
+		env.DeleteSet("set")
+		env.WaitReleased(id)
+	})
 	env.WaitReleased(id)
 }

@@ -2,7 +2,9 @@
 // License, v. 2.0. If a copy of the MPL was not distributed with this
 // file, You can obtain one at http://mozilla.org/MPL/2.0/.
 
-package integration_test
+//go:build netns
+
+package controllers_test
 
 import (
 	"crypto/ecdsa"
@@ -10,11 +12,13 @@ import (
 	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
+	"fmt"
 	"net"
 	"net/netip"
 	"os"
 	"os/exec"
 	"runtime"
+	"slices"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -22,8 +26,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
-
-	"github.com/omni-kubespan/omni-kubespan/integration-test/harness"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 func rerunIsolated(t *testing.T) {
@@ -34,8 +37,8 @@ func rerunIsolated(t *testing.T) {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
 
-	cmd := exec.CommandContext(t.Context(), self, "-test.v", "-test.timeout=10m", "-test.parallel=8", "-test.run=^"+t.Name()+"$")
-	cmd.Env = append(os.Environ(), apiIsolated+"=1", harness.EnvBinary+"="+harness.Binary(t))
+	cmd := exec.CommandContext(t.Context(), self, "-test.v", "-test.timeout=10m", "-test.parallel=10", "-test.run=^"+t.Name()+"$")
+	cmd.Env = append(os.Environ(), apiIsolated+"=1")
 	cmd.SysProcAttr = &syscall.SysProcAttr{
 		Cloneflags:  syscall.CLONE_NEWUSER | syscall.CLONE_NEWNET,
 		UidMappings: []syscall.SysProcIDMap{{HostID: os.Getuid(), Size: 1}},
@@ -125,4 +128,36 @@ func (s *apiBackend) waitProbes(env apiEnv, count int32) {
 	goal := s.probes.Load() + count
 
 	env.WaitTrue("further probes", func() bool { return s.probes.Load() >= goal })
+}
+
+// served returns the addresses in the Service's EndpointSlices.
+func (env apiEnv) served() []string {
+	env.t.Helper()
+
+	ofService := metav1.ListOptions{LabelSelector: "kubernetes.io/service-name=" + apiService}
+
+	list, err := env.Kube.DiscoveryV1().EndpointSlices(env.Namespace).List(env.t.Context(), ofService)
+	require.NoError(env.t, err)
+
+	var addrs []string
+
+	for _, slice := range list.Items {
+		for _, endpoint := range slice.Endpoints {
+			addrs = append(addrs, endpoint.Addresses...)
+		}
+	}
+
+	return addrs
+}
+
+func (env apiEnv) waitServed(want ...string) {
+	env.t.Helper()
+
+	env.Wait("the backends", func() error {
+		if got := env.served(); !slices.Equal(got, want) {
+			return fmt.Errorf("got %v, want %v", got, want)
+		}
+
+		return nil
+	})
 }

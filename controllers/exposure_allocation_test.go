@@ -2,7 +2,7 @@
 // License, v. 2.0. If a copy of the MPL was not distributed with this
 // file, You can obtain one at http://mozilla.org/MPL/2.0/.
 
-package integration_test
+package controllers_test
 
 import (
 	"context"
@@ -47,7 +47,7 @@ func TestAMachineWaitsForAFullPool(t *testing.T) {
 	t.Parallel()
 
 	env := harness.New(t)
-	env.Run(tenPorts)
+	env.Embed(tenPorts)
 
 	before := firstEndpoints(env, env.RequestMachines("ten", 10)...)
 	eleventh := env.RequestMachines("eleventh", 1)[0]
@@ -68,7 +68,7 @@ func TestReservedPortsGoToTheirSetOnly(t *testing.T) {
 	t.Parallel()
 
 	env := harness.New(t)
-	env.Run(strings.Replace(tenPorts, "expose:", "expose:\n  - {machineSet: prod, ports: 52000-52002}", 1))
+	env.Embed(strings.Replace(tenPorts, "expose:", "expose:\n  - {machineSet: prod, ports: 52000-52002}", 1))
 
 	asking := env.RequestMachines("asking", 1, harness.ProviderData("kubespan: {expose: true, ports: 52002-52004}"))
 	assert.Equal(t, []uint16{52003}, announcedPorts(env, asking...), "the rule wins 52002")
@@ -103,7 +103,7 @@ func TestAPortThatAnotherInstanceClaimsFirstIsNotUsed(t *testing.T) {
 		return next()
 	})
 
-	env.Run(tenPorts)
+	env.Embed(tenPorts)
 
 	env.WaitEndpoints(env.RequestMachines("set", 1)[0], "203.0.113.10:52001")
 	env.WaitEndpoints(rival, "203.0.113.10:52000")
@@ -113,7 +113,7 @@ func TestAClaimThatIsNotBoundIsReleased(t *testing.T) {
 	t.Parallel()
 
 	env := harness.NewStandIn(t)
-	env.Run(tenPorts)
+	env.Embed(tenPorts)
 
 	id := env.RequestMachines("set", 1)[0]
 	env.WaitEndpoints(id, "203.0.113.10:52000")
@@ -160,7 +160,7 @@ func TestAHangingMachineHoldsUpNoOther(t *testing.T) {
 		return next()
 	})
 
-	env.Run(tenPorts)
+	env.Embed(tenPorts)
 
 	slow := env.RequestMachines("slow", 4)
 	env.WaitTrue("the slow machines' writes to hang", func() bool { return len(hanging) >= len(slow) })
@@ -176,7 +176,7 @@ func TestSelection(t *testing.T) {
 	t.Parallel()
 
 	env := harness.NewStandIn(t) // a real Omni refuses Talos 1.7 itself
-	env.Run(strings.Replace(tenPorts, `"*"`, `"ruled-*"`, 1))
+	env.Embed(strings.Replace(tenPorts, `"*"`, `"ruled-*"`, 1))
 
 	ignored := slices.Concat(
 		env.RequestMachines("unruled", 1, harness.ProviderData("cores: 2")),
@@ -212,7 +212,7 @@ func TestTheServiceComesEarlyAndThePatchOnceTheMachineHasJoined(t *testing.T) {
 	t.Parallel()
 
 	env := harness.New(t)
-	env.Run(tenPorts)
+	env.Embed(tenPorts)
 	env.VMProvider.HoldUUIDs("set")
 
 	id := env.RequestMachines("set", 1)[0]
@@ -228,7 +228,7 @@ func TestTheProviderKeyWritesOnlyAFormThatIsKnownToBeSafe(t *testing.T) {
 	t.Parallel()
 
 	env := harness.NewStandIn(t)
-	env.Run(tenPorts + "kubespan: {mtu: 1320, hideLocalEndpoints: true}\n")
+	env.Embed(tenPorts + "kubespan: {mtu: 1320, hideLocalEndpoints: true}\n")
 
 	old := env.RequestMachines("old", 1, harness.TalosVersion("1.12.4"))[0]
 	assert.Contains(t, env.WaitPatch(old), "kubespan:\n      enabled: true\n      mtu: 1320\n      filters:")
@@ -243,44 +243,4 @@ func TestTheProviderKeyWritesOnlyAFormThatIsKnownToBeSafe(t *testing.T) {
 	upgraded := sandbox.RequestSet{ID: "old", ProviderID: string(env.Provider), TalosVersion: "1.13.3"}
 	require.NoError(t, env.StandIn.SeedMachine(t.Context(), upgraded, "old-joiner", "uuid"))
 	assert.Contains(t, env.WaitPatch("old-joiner"), "kubespan:\n      enabled: true", "it inherits the form of its set")
-}
-
-func TestRunRefusesBadInput(t *testing.T) {
-	t.Parallel()
-
-	env := harness.NewStandIn(t)
-	reader := env.WriteFile("reader.key", env.NewKey(sandbox.RoleReader, 0).Encoded)
-
-	for want, args := range map[string][]string{
-		`:3.*prots.*ports`:             env.Args("run", "pools:\n  a:\n    prots: 1-2\n"),
-		`--expose "\["`:                env.Args("run", "", "--expose", "["),
-		`is no URL.*https://`:          env.Args("run", "", "--omni-api-endpoint", "localhost:1"),
-		`--id is "other"`:              env.Args("run", "", "--id", "other"),
-		`not an infra provider's`:      env.Args("run", "", "--omni-service-account-key-file", reader),
-		`holds the provider key`:       env.Args("run", "", "--omni-operator-key-file", env.ProviderKeyFile),
-		`no namespace's name`:          env.Args("run", "", "--namespace", "A B"),
-		`failed to read the kubeconfi`: env.Args("run", "", "--kubeconfig", "missing"),
-		`--log-level "loud"`:           env.Args("run", "", "--log-level", "loud"),
-	} {
-		result := env.Exec(args...)
-
-		assert.Equal(t, 1, result.ExitCode, want)
-		assert.Regexp(t, want, result.Stderr)
-	}
-
-	assert.Zero(t, env.Writes())
-}
-
-func TestRunTakesItsSettingsFromTheEnvironment(t *testing.T) {
-	t.Parallel()
-
-	env := harness.New(t)
-	env.Environ = []string{"OMNI_ENDPOINT=" + env.Endpoint, "OMNI_SERVICE_ACCOUNT_KEY=" + env.ProviderKey.Encoded, "KUBECONFIG=" + env.KubeconfigFile}
-
-	assert.NotContains(t, env.Exec("run", "--help").Stdout, env.ProviderKey.Encoded)
-	assert.Regexp(t, `^omni-kubespan \S+ \(go`, env.Exec("version").Stdout)
-
-	process := env.Start("run", "--namespace", env.Namespace, "--expose", "set")
-	env.WaitService(env.RequestMachines("set", 1)[0])
-	process.Stop()
 }

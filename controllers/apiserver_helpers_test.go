@@ -2,11 +2,12 @@
 // License, v. 2.0. If a copy of the MPL was not distributed with this
 // file, You can obtain one at http://mozilla.org/MPL/2.0/.
 
-package integration_test
+package controllers_test
 
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/cosi-project/runtime/pkg/resource"
@@ -31,9 +32,9 @@ const (
 pools:
   public: {ports: 52000-52009, loadBalancer: metallb, address: 203.0.113.10, share: pool}
 expose:
-  - machineSet: prod-control-planes
+  - machineSet: "*-control-planes"
 `
-	// With these two the binary probes the set's backends, so only a test in a network namespace of its own may give the set any.
+	// With these two the controller probes the set's backends, so only a test in a network namespace of its own may give the set any.
 	apiConfig         = noAPIServerConfig + "    apiServer: {sourceRanges: [192.0.2.0/24]}\n"
 	apiDeclaredConfig = noAPIServerConfig + "    apiServer: {address: 203.0.113.11, advertise: [API.example.net], sourceRanges: [192.0.2.0/24]}\n"
 )
@@ -109,7 +110,7 @@ func (env apiEnv) assign(hosts ...string) {
 
 func (env apiEnv) deleteService() {
 	env.t.Helper()
-	require.NoError(env.t, env.Kube.CoreV1().Services(env.Namespace).Delete(env.t.Context(), apiService, metav1.DeleteOptions{}))
+	env.DeleteService(apiService)
 }
 
 func (env apiEnv) patch(machine string) *omni.ConfigPatch {
@@ -137,39 +138,7 @@ func (env apiEnv) has(res resource.Resource) bool {
 	return err == nil
 }
 
-// served returns the addresses in the Service's EndpointSlices.
-func (env apiEnv) served() []string {
-	env.t.Helper()
-
-	ofService := metav1.ListOptions{LabelSelector: "kubernetes.io/service-name=" + apiService}
-
-	list, err := env.Kube.DiscoveryV1().EndpointSlices(env.Namespace).List(env.t.Context(), ofService)
-	require.NoError(env.t, err)
-
-	var addrs []string
-
-	for _, slice := range list.Items {
-		for _, endpoint := range slice.Endpoints {
-			addrs = append(addrs, endpoint.Addresses...)
-		}
-	}
-
-	return addrs
-}
-
-func (env apiEnv) waitServed(want ...string) {
-	env.t.Helper()
-
-	env.Wait("the backends", func() error {
-		if got := env.served(); !slices.Equal(got, want) {
-			return fmt.Errorf("got %v, want %v", got, want)
-		}
-
-		return nil
-	})
-}
-
-// writes returns the binary's writes so far, once it has come to rest.
+// writes returns the controller's writes so far, once it has come to rest. Events, which are written in the background, are left out.
 func (env apiEnv) writes() []string {
 	env.t.Helper()
 	env.Settle()
@@ -180,26 +149,40 @@ func (env apiEnv) writes() []string {
 		writes = append(writes, fmt.Sprint(call))
 	}
 
-	for _, call := range env.KubeProxy.Writes() {
+	for _, call := range slices.DeleteFunc(env.KubeProxy.Writes(), harness.KubeCall.IsEvent) {
 		writes = append(writes, call.String())
 	}
 
 	return writes
 }
 
-// restartQuietly restarts the binary, and requires that it writes nothing up to a sign that it has been over the set.
-func (env apiEnv) restartQuietly(process *harness.Process, config string, sign func()) *harness.Process {
+// restartQuietly restarts the controllers, and requires that they write nothing for the set up to a sign that they have been over it.
+func (env apiEnv) restartQuietly(instance *harness.Embedded, config string, sign func()) *harness.Embedded {
 	env.t.Helper()
 
-	before := env.writes()
+	const canary = "canary-control-planes"
 
-	process.Stop()
+	waitCanary := func(address string) {
+		env.SetServiceIngress(resources.APIServerServiceName(canary), address)
+		harness.WaitResource(env.Omni, resources.NewAPIServerEndpoint(env.Provider, canary), func(res *resources.APIServerEndpoint) bool {
+			return slices.Equal(res.TypedSpec().Hosts, []string{address})
+		})
+	}
+	others := func(write string) bool { return strings.Contains(write, canary) }
 
-	process = env.Run(config)
-	process.WaitLog(`"source":"omni"`)
+	env.RequestMachines(canary, 1)
+	waitCanary("203.0.113.98")
+
+	before := slices.DeleteFunc(env.writes(), others)
+
+	instance.Stop()
+	instance = env.Embed(config)
+
+	// The controller passes over no set before it has listed the Services.
+	waitCanary("203.0.113.99")
 	sign()
 
-	assert.Equal(env.t, before, env.writes())
+	assert.Equal(env.t, before, slices.DeleteFunc(env.writes(), others))
 
-	return process
+	return instance
 }

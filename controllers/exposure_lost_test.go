@@ -2,7 +2,7 @@
 // License, v. 2.0. If a copy of the MPL was not distributed with this
 // file, You can obtain one at http://mozilla.org/MPL/2.0/.
 
-package integration_test
+package controllers_test
 
 import (
 	"net/netip"
@@ -45,7 +45,7 @@ type lostWorld struct {
 	*harness.Env
 
 	t         *testing.T
-	process   *probedProcess
+	instance  *harness.Embedded
 	ids       map[string]string
 	endpoints map[string][]netip.AddrPort
 }
@@ -66,7 +66,7 @@ func newLostWorld(t *testing.T, sets ...string) *lostWorld {
 func (w *lostWorld) announce() {
 	w.t.Helper()
 
-	first := w.Run(lostConfig)
+	first := w.Embed(lostConfig)
 
 	w.SetIngress(w.ids["picked"], "203.0.113.20")
 
@@ -76,8 +76,7 @@ func (w *lostWorld) announce() {
 
 	first.Stop()
 
-	w.process = runProbed(w.t, w.Env, lostWidened)
-	w.process.waitReady()
+	w.instance = w.Embed(lostWidened)
 	w.Settle()
 
 	w.t.Cleanup(w.StandIn.Observe(func(change sandbox.Change) {
@@ -110,13 +109,13 @@ func (w *lostWorld) lose(running bool, loss func()) {
 	w.t.Helper()
 
 	if !running {
-		w.process.Stop()
+		w.instance.Stop()
 	}
 
 	loss()
 
 	if !running {
-		w.process = runProbed(w.t, w.Env, lostWidened)
+		w.instance = w.Embed(lostWidened)
 	}
 }
 
@@ -165,7 +164,7 @@ func TestOmniRestoredFromABackupIsRebuiltFromTheServices(t *testing.T) {
 		w.waitRebuilt()
 
 		// The backup knows nothing of the younger machine, whose VM still runs.
-		w.process.waitMetric("orphaned_services", 1)
+		w.instance.WaitGauge("omni_kubespan_orphaned_services", 1)
 		w.WaitService(younger)
 		w.WaitEndpoints(w.RequestMachines("declared-new", 1)[0], "203.0.113.10:52001")
 	})
@@ -175,7 +174,7 @@ func TestABackupsOldAddressIsCorrected(t *testing.T) {
 	t.Parallel()
 
 	env := harness.NewStandIn(t)
-	env.Run(lostConfig)
+	env.Embed(lostConfig)
 
 	id := env.RequestMachines("picked", 1)[0]
 
@@ -196,7 +195,7 @@ func TestAMachineThatABackupBringsBackTakesNoTraffic(t *testing.T) {
 	t.Parallel()
 
 	env := harness.NewStandIn(t)
-	env.Run(strings.Replace(lostConfig, "52005-52009", "52005", 1))
+	env.Embed(strings.Replace(lostConfig, "52005-52009", "52005", 1))
 
 	ghost := env.RequestMachines("declared-old", 1)[0]
 	env.WaitEndpoints(ghost, "203.0.113.10:52005")

@@ -2,7 +2,7 @@
 // License, v. 2.0. If a copy of the MPL was not distributed with this
 // file, You can obtain one at http://mozilla.org/MPL/2.0/.
 
-package integration_test
+package controllers_test
 
 import (
 	"fmt"
@@ -23,7 +23,7 @@ func TestNodePortAnnouncesOnlyExternalOrAdvertisedAddresses(t *testing.T) {
 
 	env := harness.New(t)
 	pool := fmt.Sprintf("type: NodePort, nodeSelector: {%s: %s}", harness.NodeLabel, env.Namespace)
-	process := env.Run(poolWith(pool))
+	instance := env.Embed(poolWith(pool))
 
 	env.AddNode("10.0.0.1", "")
 
@@ -41,11 +41,11 @@ func TestNodePortAnnouncesOnlyExternalOrAdvertisedAddresses(t *testing.T) {
 	env.AddNode("10.0.0.3", "203.0.113.3")
 	env.WaitEndpoints(id, fmt.Sprint("203.0.113.3:", port))
 
-	deleteService(t, env, service.Name)
+	env.DeleteService(service.Name)
 	assert.Equal(t, port, env.WaitService(id, isOtherThan(service)).Spec.Ports[0].NodePort)
 
-	process.Stop()
-	env.Run(poolWith(pool + ", advertise: 198.51.100.7"))
+	instance.Stop()
+	env.Embed(poolWith(pool + ", advertise: 198.51.100.7"))
 	env.WaitEndpoints(id, fmt.Sprint("198.51.100.7:", port))
 
 	env.DeleteSet("set")
@@ -58,7 +58,7 @@ func TestNodePortsThatAreOthersAreGivenBack(t *testing.T) {
 
 	env := harness.New(t, harness.WithOwnKube(kubeserver.Options{APIServerArgs: []string{"--service-node-port-range=31000-31003"}}))
 	occupy := func(name string, nodePort int32) {
-		createProducersService(t, env, name, "", 53, func(service *corev1.Service) { service.Spec.Ports[0].NodePort = nodePort })
+		env.AddForeignService(name, "", 53, func(service *corev1.Service) { service.Spec.Ports[0].NodePort = nodePort })
 	}
 
 	const config = `
@@ -73,7 +73,7 @@ expose:
 	occupy("first", 31000)
 	occupy("last", 31003)
 
-	process := env.Run(config)
+	instance := env.Embed(config)
 
 	ranged := env.RequestMachines("ranged", 1)[0]
 	env.WaitEndpoints(ranged, "203.0.113.1:31001")
@@ -83,17 +83,17 @@ expose:
 	assert.Empty(t, env.Claims(other), "31002 is free, but reserved")
 	env.Settle()
 
-	deleteService(t, env, "last")
+	env.DeleteService("last")
 	env.WaitEndpoints(other, "203.0.113.1:31003")
 
-	process.Stop()
-	deleteService(t, env, resources.ServiceName(ranged))
+	instance.Stop()
+	env.DeleteService(resources.ServiceName(ranged))
 	occupy("thief", 31001)
-	env.Run(config)
+	env.Embed(config)
 
 	env.WaitReason(ranged, resources.ReasonPortTaken)
 	env.WaitEndpoints(ranged, "203.0.113.1:31001")
 
-	deleteService(t, env, "thief")
+	env.DeleteService("thief")
 	assert.EqualValues(t, 31001, env.WaitService(ranged).Spec.Ports[0].NodePort)
 }

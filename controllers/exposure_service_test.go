@@ -2,7 +2,7 @@
 // License, v. 2.0. If a copy of the MPL was not distributed with this
 // file, You can obtain one at http://mozilla.org/MPL/2.0/.
 
-package integration_test
+package controllers_test
 
 import (
 	"fmt"
@@ -20,57 +20,18 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/omni-kubespan/omni-kubespan/integration-test/harness"
-	"github.com/omni-kubespan/omni-kubespan/internal/testing/kubeserver"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
-// poolWith exposes every set from one pool with the given fields.
-func poolWith(fields string) string {
-	return "pools:\n  public: {" + fields + "}\nexpose: [{machineSet: '*'}]\n"
-}
-
-func deleteService(t *testing.T, env *harness.Env, name string) {
-	t.Helper()
-
-	require.NoError(t, env.Kube.CoreV1().Services(env.Namespace).Delete(t.Context(), name, metav1.DeleteOptions{}))
-}
-
 func isOtherThan(old *corev1.Service) func(*corev1.Service) bool {
 	return func(service *corev1.Service) bool { return service.UID != old.UID }
-}
-
-// createProducersService creates a LoadBalancer Service as somebody else would. An empty request leaves out the label.
-func createProducersService(t *testing.T, env *harness.Env, name, request string, port int32, edits ...func(*corev1.Service)) *corev1.Service {
-	t.Helper()
-
-	service := &corev1.Service{
-		ObjectMeta: metav1.ObjectMeta{Name: name},
-		Spec: corev1.ServiceSpec{
-			Type:     corev1.ServiceTypeLoadBalancer,
-			Selector: map[string]string{"vm.kubevirt.io/name": request},
-			Ports:    []corev1.ServicePort{{Name: "wg", Protocol: corev1.ProtocolUDP, Port: port, TargetPort: intstr.FromInt32(51820)}},
-		},
-	}
-
-	if request != "" {
-		service.Labels = map[string]string{"omni-kubespan.dev/machine-request": request}
-	}
-
-	for _, edit := range edits {
-		edit(service)
-	}
-
-	service, err := env.Kube.CoreV1().Services(env.Namespace).Create(t.Context(), service, metav1.CreateOptions{})
-	require.NoError(t, err)
-
-	return service
 }
 
 func TestThePatchFollowsTheAddress(t *testing.T) {
 	t.Parallel()
 
 	env := harness.New(t)
-	env.Run(poolWith("ports: 52000-52009"))
+	env.Embed(poolWith("ports: 52000-52009"))
 
 	id := env.RequestMachines("set", 1)[0]
 
@@ -83,7 +44,7 @@ func TestThePatchFollowsTheAddress(t *testing.T) {
 	env.WaitReason(id, resources.ReasonWaitingForAddress)
 	env.WaitEndpoints(id, "203.0.113.20:52000")
 
-	createProducersService(t, env, "usurper", "another-machine", 52000)
+	env.AddForeignService("usurper", "another-machine", 52000)
 	env.SetServiceIngress("usurper", "203.0.113.20")
 
 	assert.Contains(t, env.WaitPatch(id, func(patch string) bool { return !strings.Contains(patch, "203.0.113.20") }), "enabled: true", "KubeSpan stays on")
@@ -96,7 +57,7 @@ func TestADeclaredAddressIsAnnouncedAtOnceAndAnotherLoudly(t *testing.T) {
 	t.Parallel()
 
 	env := harness.New(t)
-	env.Run(tenPorts)
+	env.Embed(tenPorts)
 
 	id := env.RequestMachines("set", 1)[0]
 	env.WaitEndpoints(id, "203.0.113.10:52000")
@@ -115,7 +76,7 @@ func TestEventsAreRecordedOnChangeOnly(t *testing.T) {
 
 	env := harness.New(t)
 	id := env.RequestMachines("set", 1)[0]
-	process := env.Run(poolWith("ports: 52000-52009"))
+	instance := env.Embed(poolWith("ports: 52000-52009"))
 
 	waitEvents := func(want ...string) {
 		env.Wait("the Events", func() error {
@@ -137,8 +98,9 @@ func TestEventsAreRecordedOnChangeOnly(t *testing.T) {
 	env.SetIngress(id, "203.0.113.10")
 	waitEvents("Warning WaitingForAddress", "Normal Announced")
 
-	process.Stop()
-	runUntilReconciled(env, poolWith("ports: 52000-52009"), id)
+	instance.Stop()
+	env.Embed(poolWith("ports: 52000-52009"))
+	env.Settle()
 	waitEvents("Warning WaitingForAddress", "Normal Announced")
 }
 
@@ -146,7 +108,7 @@ func TestOtherControllersFieldsStay(t *testing.T) {
 	t.Parallel()
 
 	env := harness.New(t)
-	env.Run(poolWith("ports: 52000-52009, loadBalancer: kube-vip"))
+	env.Embed(poolWith("ports: 52000-52009, loadBalancer: kube-vip"))
 
 	id := env.RequestMachines("set", 1)[0]
 	name := env.SetIngress(id, "203.0.113.10").Name
@@ -197,7 +159,7 @@ func TestADeletedServiceComesBackOnItsPortAndAsksForItsAddress(t *testing.T) {
 	t.Parallel()
 
 	env := harness.New(t)
-	env.Run(poolWith("ports: 52000-52009, loadBalancer: metallb"))
+	env.Embed(poolWith("ports: 52000-52009, loadBalancer: metallb"))
 
 	first := env.RequestMachines("first", 1)[0]
 	env.WaitService(first)
@@ -209,7 +171,7 @@ func TestADeletedServiceComesBackOnItsPortAndAsksForItsAddress(t *testing.T) {
 	env.DeleteSet("first")
 	env.WaitReleased(first)
 
-	deleteService(t, env, old.Name)
+	env.DeleteService(old.Name)
 
 	restored := env.WaitService(id, isOtherThan(old))
 	assert.EqualValues(t, 52001, restored.Spec.Ports[0].Port, "not the lower port that is free now")
@@ -227,9 +189,9 @@ func TestAServiceOfOurNameThatIsNotOursIsLeftAlone(t *testing.T) {
 
 	env := harness.New(t)
 	id := env.RequestMachines("set", 1)[0]
-	theirs := createProducersService(t, env, resources.ServiceName(id), id, 443)
+	theirs := env.AddForeignService(resources.ServiceName(id), id, 443)
 
-	env.Run(tenPorts)
+	env.Embed(tenPorts)
 	env.WaitReason(id, resources.ReasonServiceNameTaken)
 	assert.False(t, env.HasPatchRequest(id))
 
@@ -259,7 +221,7 @@ func TestARefusedServiceHasAReasonAndIsRetried(t *testing.T) {
 		return err == nil && len(quota.Status.Used) > 0
 	})
 
-	env.Run(tenPorts)
+	env.Embed(tenPorts)
 
 	id := env.RequestMachines("set", 1)[0]
 	assert.Contains(t, env.WaitReason(id, resources.ReasonServiceRejected).Message, "exceeded quota")
@@ -272,8 +234,8 @@ func TestARefusedServiceHasAReasonAndIsRetried(t *testing.T) {
 func TestEveryLoadBalancerSettingReachesTheService(t *testing.T) {
 	t.Parallel()
 
-	env := harness.New(t, harness.WithOwnKube(kubeserver.Options{DualStack: true}))
-	env.Run(`
+	env := harness.New(t)
+	env.Embed(`
 pools:
   dual:
     ports: 52000-52009
@@ -332,13 +294,13 @@ func TestAConfigEditNeverCutsOffALiveMachine(t *testing.T) {
 
 	env := harness.New(t)
 	id := env.RequestMachines("set", 1)[0]
-	process := env.Run(poolWith("ports: 52000-52009, annotations: {old: x}, labels: {old: x}, sourceRanges: 192.0.2.0/24, allocateNodePorts: false"))
+	instance := env.Embed(poolWith("ports: 52000-52009, annotations: {old: x}, labels: {old: x}, sourceRanges: 192.0.2.0/24, allocateNodePorts: false"))
 
 	original := env.SetIngress(id, "10.0.0.5")
 	env.WaitEndpoints(id, "10.0.0.5:52000")
 
-	process.Stop()
-	process = env.Run(poolWith("ports: 52000-52009, annotations: {new: x}, advertise: 203.0.113.10"))
+	instance.Stop()
+	instance = env.Embed(poolWith("ports: 52000-52009, annotations: {new: x}, advertise: 203.0.113.10"))
 
 	patch := env.WaitPatch(id, func(patch string) bool { return strings.Contains(patch, "203.0.113.10:52000") })
 	edited := env.WaitService(id)
@@ -358,15 +320,15 @@ func TestAConfigEditNeverCutsOffALiveMachine(t *testing.T) {
 		{"", resources.ReasonNoLongerSelected},
 		{"kubespan: {enable: never}", resources.ReasonKubeSpanKept},
 	} {
-		process.Stop()
-		process = env.Run(edit.config)
+		instance.Stop()
+		instance = env.Embed(edit.config)
 
 		env.WaitReason(id, edit.reason)
 		assert.Equal(t, patch, env.WaitPatch(id))
 		assert.Equal(t, edited.ResourceVersion, env.WaitService(id).ResourceVersion)
 	}
 
-	deleteService(t, env, edited.Name)
+	env.DeleteService(edited.Name)
 	assert.Equal(t, edited.Annotations, env.WaitService(id, isOtherThan(edited)).Annotations, "restored from the claim, as its pool is gone")
 
 	env.DeleteSet("set")

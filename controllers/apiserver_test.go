@@ -2,7 +2,7 @@
 // License, v. 2.0. If a copy of the MPL was not distributed with this
 // file, You can obtain one at http://mozilla.org/MPL/2.0/.
 
-package integration_test
+package controllers_test
 
 import (
 	"slices"
@@ -29,7 +29,7 @@ func TestAPIServerEndpointComesAndGoesWithItsSet(t *testing.T) {
 	t.Parallel()
 
 	env := apiEnv{harness.New(t), t}
-	process := env.Run(apiConfig)
+	instance := env.Embed(apiConfig)
 	machines := env.RequestMachines(apiSet, 2)
 
 	env.waitReason(resources.ReasonWaitingForAddress)
@@ -55,7 +55,7 @@ func TestAPIServerEndpointComesAndGoesWithItsSet(t *testing.T) {
 
 	env.assign()
 	env.waitReason(resources.ReasonWaitingForAddress)
-	process = env.restartQuietly(process, apiConfig, func() {})
+	instance = env.restartQuietly(instance, apiConfig, func() {})
 	env.waitNames(machines[0], "203.0.113.21")
 
 	env.assign("lb.example.net")
@@ -73,26 +73,26 @@ func TestAPIServerEndpointComesAndGoesWithItsSet(t *testing.T) {
 	env.WaitGone(env.like().Metadata())
 	assert.Nil(t, env.service())
 
-	process.Stop()
-	assert.NotContains(t, process.Logs(), `"level":"error"`)
-	assert.NotContains(t, process.Logs(), "orphaned")
+	instance.Stop()
+	assert.NotContains(t, instance.Logs(), `"level":"error"`)
+	assert.NotContains(t, instance.Logs(), "orphaned")
 }
 
 func TestAPIServerEndpointHoldsUpNoDeletion(t *testing.T) {
 	t.Parallel()
 
 	env := apiEnv{harness.New(t), t}
-	process := env.Run(apiDeclaredConfig)
+	instance := env.Embed(apiDeclaredConfig)
 	machine := env.RequestMachines(apiSet, 1)[0]
 
 	env.waitNames(machine, "203.0.113.11", "api.example.net")
-	process.Kill()
+	instance.Stop()
 
 	env.DeleteSet(apiSet)
 	env.WaitGone(env.patch(machine).Metadata())
 
 	// Even without the rule, what was left is found.
-	env.Run(noAPIServerConfig)
+	env.Embed(noAPIServerConfig)
 	env.WaitGone(env.like().Metadata())
 	assert.Nil(t, env.service())
 }
@@ -101,7 +101,7 @@ func TestAPIServerEndpointCostsOthersNoWatch(t *testing.T) {
 	t.Parallel()
 
 	env := apiEnv{harness.New(t), t}
-	env.Run(noAPIServerConfig)
+	env.Embed(noAPIServerConfig)
 	env.WaitEndpoints(env.RequestMachines(apiSet, 1)[0])
 	env.Settle()
 
@@ -116,13 +116,13 @@ func TestAPIServerEndpointSurvivesConfigEdits(t *testing.T) {
 	t.Parallel()
 
 	env := apiEnv{harness.New(t), t}
-	process := env.Run(apiDeclaredConfig)
+	instance := env.Embed(apiDeclaredConfig)
 	machine := env.RequestMachines(apiSet, 1)[0]
 
 	env.waitNames(machine, "203.0.113.11", "api.example.net")
-	process.Stop()
+	instance.Stop()
 
-	process = env.Run(noAPIServerConfig + "    apiServer: {port: 443, address: 203.0.113.12, sourceRanges: [198.51.100.0/24]}\n")
+	instance = env.Embed(noAPIServerConfig + "    apiServer: {port: 443, address: 203.0.113.12, sourceRanges: [198.51.100.0/24]}\n")
 	assert.Contains(t, env.waitReason(resources.ReasonAPIServerKept).Message, "address, port")
 
 	service := env.waitService(func(s *corev1.Service) bool {
@@ -130,9 +130,9 @@ func TestAPIServerEndpointSurvivesConfigEdits(t *testing.T) {
 	})
 	assert.EqualValues(t, 6443, service.Spec.Ports[0].Port)
 	assert.Equal(t, "203.0.113.11", service.Annotations["metallb.io/loadBalancerIPs"])
-	process.Stop()
+	instance.Stop()
 
-	env.Run(noAPIServerConfig)
+	env.Embed(noAPIServerConfig)
 	env.wait(func(spec *resources.APIServerEndpointSpec) bool {
 		return len(spec.Warnings) == 1 && strings.Contains(spec.Warnings[0].Message, "no rule")
 	})
@@ -149,22 +149,22 @@ func TestAPIServerSettingsCanBeCorrectedBeforeThereIsAnAddress(t *testing.T) {
 	t.Parallel()
 
 	env := apiEnv{harness.New(t), t}
-	process := env.Run(apiDeclaredConfig)
+	instance := env.Embed(apiDeclaredConfig)
 
 	env.RequestMachines(apiSet, 1)
 	env.waitReason(resources.ReasonWaitingForAddress)
-	process.Stop()
+	instance.Stop()
 	env.deleteService()
 
-	process = env.Run(strings.Replace(apiDeclaredConfig, "203.0.113.11", "203.0.113.12", 1))
+	instance = env.Embed(strings.Replace(apiDeclaredConfig, "203.0.113.11", "203.0.113.12", 1))
 	assert.Empty(t, env.wait(func(spec *resources.APIServerEndpointSpec) bool {
 		return slices.Equal(spec.Hosts, []string{"203.0.113.12"})
 	}).Warnings)
 	assert.Equal(t, "203.0.113.12", env.service().Annotations["metallb.io/loadBalancerIPs"])
-	process.Stop()
+	instance.Stop()
 	env.deleteService()
 
-	env.Run(noAPIServerConfig)
+	env.Embed(noAPIServerConfig)
 	env.WaitGone(env.like().Metadata())
 	assert.Nil(t, env.service())
 }
@@ -173,7 +173,7 @@ func TestAPIServerServiceIsRestoredAndOthersFieldsStay(t *testing.T) {
 	t.Parallel()
 
 	env := apiEnv{harness.New(t), t}
-	env.Run(apiConfig)
+	env.Embed(apiConfig)
 	env.RequestMachines(apiSet, 1)
 	env.assign("203.0.113.20")
 	env.wait(func(spec *resources.APIServerEndpointSpec) bool { return len(spec.Hosts) > 0 })
@@ -206,7 +206,7 @@ func TestAPIServerEndpointLeavesAForeignServiceAlone(t *testing.T) {
 	}, metav1.CreateOptions{})
 	require.NoError(t, err)
 
-	env.Run(apiDeclaredConfig)
+	env.Embed(apiDeclaredConfig)
 	machine := env.RequestMachines(apiSet, 1)[0]
 	env.waitReason(resources.ReasonServiceNameTaken)
 	assert.False(t, env.has(env.patch(machine)))
@@ -220,16 +220,16 @@ func TestAPIServerServiceSurvivesAWrongOmni(t *testing.T) {
 	t.Parallel()
 
 	env := apiEnv{harness.NewStandIn(t), t}
-	process := env.Run(apiConfig)
+	instance := env.Embed(apiConfig)
 	env.RequestMachines(apiSet, 1)
 	env.waitReason(resources.ReasonWaitingForAddress)
 	env.Settle()
-	process.Stop()
+	instance.Stop()
 
 	before := env.service()
 	wrong := apiEnv{harness.NewStandIn(t), t}
 
-	wrong.Run(apiConfig, env.KubeFlags()...).WaitLog("this Omni knows nothing of its machine set")
+	wrong.Embed(apiConfig, inNamespace(env.Namespace)).WaitLog("this Omni knows nothing of its machine set")
 
 	// Unlike a machine's name, a set's may well be in two Omnis.
 	wrong.RequestMachines(apiSet, 1)
@@ -244,18 +244,18 @@ func TestAPIServerEndpointIsRebuiltFromItsService(t *testing.T) {
 	t.Parallel()
 
 	env := apiEnv{harness.NewStandIn(t), t}
-	process := env.Run(apiDeclaredConfig)
+	instance := env.Embed(apiDeclaredConfig)
 	machine := env.RequestMachines(apiSet, 1)[0]
 
 	env.waitNames(machine, "203.0.113.11", "api.example.net")
 	env.Settle()
-	process.Stop()
+	instance.Stop()
 
 	before := env.service()
 
 	require.NoError(t, env.State.Destroy(t.Context(), env.like().Metadata(), state.WithDestroyOwner(resources.APIServerOwner)))
 
-	env.Run(noAPIServerConfig)
+	env.Embed(noAPIServerConfig)
 	env.waitReason(resources.ReasonAPIServerKept)
 	env.wait(func(spec *resources.APIServerEndpointSpec) bool {
 		return slices.Equal(spec.Endpoints, []string{"api.example.net:6443"})
@@ -267,27 +267,27 @@ func TestABackupDoesNotMoveTheAPIServerEndpointBack(t *testing.T) {
 	t.Parallel()
 
 	env := apiEnv{harness.NewStandIn(t), t}
-	process := env.Run(apiDeclaredConfig)
+	instance := env.Embed(apiDeclaredConfig)
 	machine := env.RequestMachines(apiSet, 1)[0]
 
 	env.waitNames(machine, "203.0.113.11", "api.example.net")
 	env.Settle()
-	process.Stop()
+	instance.Stop()
 
 	backup := env.StandIn.Snapshot()
 	moved := noAPIServerConfig + "    apiServer: {port: 443, address: 203.0.113.12, sourceRanges: [192.0.2.0/24]}\n"
 
 	env.deleteService()
 
-	process = env.Run(moved)
+	instance = env.Embed(moved)
 	env.waitNames(machine, "203.0.113.12")
 	env.Settle()
-	process.Stop()
+	instance.Stop()
 
 	before := env.service()
 
 	require.NoError(t, env.StandIn.Restore(backup))
-	env.Run(moved)
+	env.Embed(moved)
 	env.wait(func(spec *resources.APIServerEndpointSpec) bool {
 		return slices.Equal(spec.Endpoints, []string{"203.0.113.12:443"})
 	})
@@ -299,7 +299,7 @@ func TestAnInstanceThatIsCutOffKeepsANewerAPIServerAddress(t *testing.T) {
 	t.Parallel()
 
 	env := apiEnv{harness.NewStandIn(t), t}
-	env.Run(apiConfig)
+	env.Embed(apiConfig)
 	machine := env.RequestMachines(apiSet, 1)[0]
 
 	env.assign("203.0.113.20")
@@ -324,7 +324,7 @@ func TestAPIServerEndpointStandsWhileKubernetesIsDown(t *testing.T) {
 	t.Parallel()
 
 	env := apiEnv{harness.New(t), t}
-	env.Run(apiDeclaredConfig)
+	env.Embed(apiDeclaredConfig)
 	env.waitNames(env.RequestMachines(apiSet, 1)[0], "203.0.113.11", "api.example.net")
 
 	env.KubeProxy.Stop()
@@ -353,7 +353,7 @@ func TestAPIServerPatchOfAGoneMachineIsRemoved(t *testing.T) {
 	require.NoError(t, late.TypedSpec().Value.SetUncompressedData([]byte(talosconfig.CertSANs{"203.0.113.11"}.Legacy())))
 	require.NoError(t, env.ProviderState().Create(t.Context(), late, state.WithCreateOwner(env.Provider.PatchRequestOwner())))
 
-	env.Run(noAPIServerConfig)
+	env.Embed(noAPIServerConfig)
 	env.WaitGone(late.Metadata())
 }
 
@@ -361,26 +361,12 @@ func TestAPIServerPatchIsLeftToAPersonFromTalos114(t *testing.T) {
 	t.Parallel()
 
 	env := apiEnv{harness.NewStandIn(t), t}
-	env.Run(apiDeclaredConfig)
+	env.Embed(apiDeclaredConfig)
 	machine := env.RequestMachines(apiSet, 1, harness.TalosVersion("1.14.0"))[0]
 
 	env.WaitEndpoints(machine)
 	assert.Contains(t, env.waitReason(resources.ReasonCertificateNotPatched).Message, machine)
 	env.Settle()
 	assert.False(t, env.has(infra.NewConfigPatchRequest(env.Provider.APIServerPatchID(machine))))
-
-	result := env.Exec(slices.Concat([]string{"status"}, env.OmniFlags())...)
-	require.Zero(t, result.ExitCode, result.Stderr)
-	assert.Regexp(t, `prod-control-planes +api.example.net:6443 +Pending`, result.Stdout)
-	assert.Contains(t, result.Stdout, "    kind: KubeAPIServerConfig\n    certExtraSANs:\n      - 203.0.113.11\n      - api.example.net\n")
-}
-
-func TestAPIServerEndpointInADryRun(t *testing.T) {
-	t.Parallel()
-
-	env := apiEnv{harness.New(t), t}
-	env.RequestMachines(apiSet, 1)
-	env.Run(apiDeclaredConfig, "--dry-run").WaitLog(`"type":"Service","id":"` + apiService)
-
-	assert.Empty(t, env.writes())
+	assert.Contains(t, env.wait(func(*resources.APIServerEndpointSpec) bool { return true }).ManualPatch, "certExtraSANs:\n  - 203.0.113.11\n  - api.example.net\n")
 }

@@ -1,0 +1,97 @@
+// This Source Code Form is subject to the terms of the Mozilla Public
+// License, v. 2.0. If a copy of the MPL was not distributed with this
+// file, You can obtain one at http://mozilla.org/MPL/2.0/.
+
+package controllers_test
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"io"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/omni-kubespan/omni-kubespan/controllers"
+	"github.com/omni-kubespan/omni-kubespan/integration-test/harness"
+	"github.com/omni-kubespan/omni-kubespan/internal/testing/sandbox"
+)
+
+type roundTripper func(*http.Request) (*http.Response, error)
+
+func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
+
+// createLate has an instance ask for the named Service, and holds that request back while a second instance sees to release.
+// It returns once the Service has been created. The first instance runs on, and gets lostReply in place of the answer unless that is nil.
+func createLate(t *testing.T, env *harness.Env, config, name string, lostReply error, release func()) {
+	t.Helper()
+
+	var asked, created atomic.Bool
+
+	released, markReleased := context.WithCancel(t.Context())
+	defer markReleased()
+
+	holdBack := func(upstream http.RoundTripper) http.RoundTripper {
+		return roundTripper(func(r *http.Request) (*http.Response, error) {
+			if !createsService(t, r, name) || asked.Swap(true) {
+				return upstream.RoundTrip(r)
+			}
+
+			<-released.Done()
+
+			defer created.Store(true)
+
+			// It takes effect even if its sender has given up by now.
+			response, err := upstream.RoundTrip(r.WithContext(t.Context()))
+			if assert.NoError(t, err) && assert.Equal(t, http.StatusCreated, response.StatusCode) && lostReply != nil {
+				return nil, cmp.Or(response.Body.Close(), lostReply)
+			}
+
+			return response, err
+		})
+	}
+
+	// Meanwhile the slow instance hears nothing from Omni, as if it were frozen.
+	key := env.NewKey(sandbox.RoleInfraProvider, 0)
+
+	env.StandIn.AddHook(func(_ context.Context, call sandbox.Call, next func() error) error {
+		if call.By(key) && asked.Load() {
+			<-released.Done()
+		}
+
+		return next()
+	})
+
+	env.Embed(config, func(options *controllers.Options) {
+		options.State = env.StateAs(key)
+		options.Kubernetes.Wrap(holdBack)
+	})
+	env.WaitTrue("the Service to be asked for", asked.Load)
+
+	quick := env.Embed(config)
+
+	release()
+	quick.Stop()
+	require.Empty(t, env.Services())
+
+	markReleased()
+	env.WaitTrue("the late Service", created.Load)
+}
+
+func createsService(t *testing.T, r *http.Request, name string) bool {
+	if r.Method != http.MethodPost || !strings.HasSuffix(r.URL.Path, "/services") {
+		return false
+	}
+
+	body, err := io.ReadAll(r.Body)
+	assert.NoError(t, err)
+
+	r.Body = io.NopCloser(bytes.NewReader(body))
+
+	return bytes.Contains(body, []byte(name))
+}

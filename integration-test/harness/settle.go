@@ -1,0 +1,180 @@
+// This Source Code Form is subject to the terms of the Mozilla Public
+// License, v. 2.0. If a copy of the MPL was not distributed with this
+// file, You can obtain one at http://mozilla.org/MPL/2.0/.
+
+package harness
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/cosi-project/runtime/pkg/resource"
+	"github.com/cosi-project/runtime/pkg/state"
+	"github.com/siderolabs/gen/channel"
+	"github.com/siderolabs/gen/xslices"
+	"github.com/siderolabs/omni/client/pkg/omni/resources/infra"
+	"github.com/stretchr/testify/require"
+	"go.uber.org/zap"
+
+	"github.com/omni-kubespan/omni-kubespan/resources"
+)
+
+const (
+	// quietPasses is 2 because a reconcile that was under way at a resync may be taken for its answer.
+	quietPasses = 2
+
+	// restPeriod is how long a process, which cannot be asked for a pass, must write nothing to count as being at rest.
+	restPeriod = time.Second
+)
+
+// Settle waits until the controllers have nothing more to write, and returns Writes. A write loop fails the test.
+//
+// Embedded controllers prove it: they pass over each machine and API server endpoint again, and write nothing. A process
+// is only silent, as is one that is still starting, so first wait for a sign that it is at work.
+func (e *Env) Settle() int {
+	e.t.Helper()
+
+	e.mu.Lock()
+	embedded := xslices.Filter(e.embedded, func(c *Embedded) bool { return !c.stopped.Load() })
+	onlyEmbedded := len(embedded) > 0 && !slices.ContainsFunc(e.controllers, (*Process).Running)
+	e.mu.Unlock()
+
+	count, since, passes := e.Writes(), time.Now(), 0
+
+	e.Wait("the controllers to come to rest", func() error {
+		for _, c := range embedded {
+			c.passOverAll()
+		}
+
+		if passes++; e.Writes() != count {
+			count, since, passes = e.Writes(), time.Now(), 0
+		}
+
+		if passes < quietPasses || (!onlyEmbedded && time.Since(since) < restPeriod) {
+			return fmt.Errorf("their last writes were %v and %v", last(e.OmniWrites(), 3), last(e.KubeProxy.Writes(), 3))
+		}
+
+		return nil
+	})
+
+	// A loop that has been slowed down is silent too.
+	for _, exposure := range e.Exposures() {
+		require.False(e.t, HasReason("BackingOff")(exposure.TypedSpec()), "the controllers did not come to rest: %+v", exposure.TypedSpec())
+	}
+
+	return count
+}
+
+// passOverAll returns once a reconcile of each machine and API server endpoint has ended.
+func (c *Embedded) passOverAll() {
+	c.env.t.Helper()
+	c.WaitReady()
+
+	logged := c.logs.Len()
+	endpoints := resources.NewAPIServerEndpoint(c.env.Provider, "").Metadata().Type()
+
+	for _, md := range c.state.resync(infra.MachineRequestStatusType, endpoints) {
+		reconciled := []zap.Field{zap.String("job", "reconcile"), zap.String("type", md.Type()), zap.String("id", md.ID())}
+
+		c.env.WaitTrue("a reconcile of "+md.ID(), func() bool {
+			for _, entry := range c.logs.All()[logged:] {
+				lacks := func(field zap.Field) bool { return !slices.ContainsFunc(entry.Context, field.Equals) }
+
+				if strings.HasPrefix(entry.Message, "reconcile ") && !slices.ContainsFunc(reconciled, lacks) {
+					return true
+				}
+			}
+
+			return false
+		})
+	}
+}
+
+// resyncingState can have its watches deliver what they know once more, like a Kubernetes informer. Nothing is written for that.
+type resyncingState struct {
+	state.State
+
+	watches []*resyncingWatch
+	mu      sync.Mutex
+}
+
+type resyncingWatch struct {
+	ended    <-chan struct{}
+	requests chan chan []*resource.Metadata
+	typ      resource.Type
+}
+
+func (s *resyncingState) WatchKindAggregated(ctx context.Context, kind resource.Kind, ch chan<- []state.Event, opts ...state.WatchKindOption) error {
+	upstream := make(chan []state.Event)
+
+	if err := s.State.WatchKindAggregated(ctx, kind, upstream, opts...); err != nil {
+		return err
+	}
+
+	watch := &resyncingWatch{typ: kind.Type(), ended: ctx.Done(), requests: make(chan chan []*resource.Metadata)}
+
+	go watch.forward(ctx, upstream, ch)
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+
+	s.watches = append(s.watches, watch)
+
+	return nil
+}
+
+// resync returns the resources that are delivered again.
+func (s *resyncingState) resync(types ...resource.Type) (resent []*resource.Metadata) {
+	s.mu.Lock()
+	watches := xslices.Filter(s.watches, func(watch *resyncingWatch) bool { return slices.Contains(types, watch.typ) })
+	s.mu.Unlock()
+
+	for _, watch := range watches {
+		answer := make(chan []*resource.Metadata, 1)
+
+		select {
+		case watch.requests <- answer:
+			resent = append(resent, <-answer...)
+		case <-watch.ended:
+		}
+	}
+
+	return resent
+}
+
+func (w *resyncingWatch) forward(ctx context.Context, upstream <-chan []state.Event, ch chan<- []state.Event) {
+	known := map[resource.ID]resource.Resource{}
+
+	for {
+		var events []state.Event
+
+		select {
+		case <-ctx.Done():
+			return
+		case answer := <-w.requests:
+			for _, res := range known {
+				events = append(events, state.Event{Type: state.Updated, Resource: res.DeepCopy(), Old: res})
+			}
+
+			answer <- xslices.Map(events, func(event state.Event) *resource.Metadata { return event.Old.Metadata() })
+		case events = <-upstream:
+			for _, event := range events {
+				switch event.Type {
+				case state.Created, state.Updated:
+					known[event.Resource.Metadata().ID()] = event.Resource.DeepCopy()
+				case state.Destroyed:
+					delete(known, event.Resource.Metadata().ID())
+				default:
+				}
+			}
+		}
+
+		if !channel.SendWithContext(ctx, ch, events) {
+			return
+		}
+	}
+}
