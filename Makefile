@@ -7,9 +7,9 @@ CHART    := deploy/helm/omni-kubespan/Chart.yaml
 LDFLAGS  := -X $(MODULE)/internal/version.Tag=$(TAG)
 
 # Every build tag in the repository, so that lint sees all code.
-BUILD_TAGS := e2e,release
+BUILD_TAGS := e2e,release,netns,promtool
 
-TEST_TOOLS := etcd kube-apiserver kube-controller-manager omnictl helm promtool
+TEST_TOOLS := etcd kube-apiserver kube-controller-manager omnictl helm
 E2E_TOOLS  := etcd kube-apiserver kube-controller-manager kube-proxy metallb-controller metallb-crds
 DEMO_TOOLS := etcd kube-apiserver omnictl
 
@@ -31,10 +31,23 @@ build: ## Build _out/omni-kubespan.
 	go build -tags kustomize_disable_go_plugin_support -ldflags '$(LDFLAGS)' -o $(BINARY) ./cmd/omni-kubespan
 
 # -count=1, because Go's test cache does not know that the integration tests depend on the binary that they build.
+# -parallel, because most tests wait for a server, and by default only one would run for each core. Vet is part of lint.
+GO_TEST := go test -race -vet=off -count=1 -parallel 8 -timeout 40m
+
 .PHONY: test
 test: ## Run the unit, property and integration tests with the race detector.
 	@hack/tools.sh $(TEST_TOOLS)
-	go test -race -count=1 -timeout 40m $(TESTFLAGS) $(PACKAGES)
+	$(GO_TEST) $(TESTFLAGS) $(PACKAGES)
+
+.PHONY: test-probes
+test-probes: ## Test the probes of the API servers in a network namespace (Linux; root, or leave to make a user namespace).
+	@hack/tools.sh etcd kube-apiserver kube-controller-manager
+	$(GO_TEST) -tags netns -run '^TestAPIServerProbes$$' $(TESTFLAGS) ./controllers
+
+.PHONY: test-monitoring
+test-monitoring: ## Run the alerts and the dashboard's queries through Prometheus's engine (needs promtool).
+	@hack/tools.sh promtool etcd kube-apiserver kube-controller-manager
+	$(GO_TEST) -tags promtool -run '^TestMonitoring' $(TESTFLAGS) ./integration-test
 
 # Through env, because the make of macOS looks for a simple command on the PATH that it started with.
 .PHONY: lint

@@ -75,16 +75,10 @@ from_envtest() {
 
 # envtest has neither the controller manager nor the proxy, and Kubernetes publishes them for Linux alone.
 from_kubernetes_release() {
-  local url
-
   [[ $(go env GOHOSTOS) == linux ]] ||
     fail "Kubernetes publishes $1 only for Linux. Run 'make WHAT=cmd/$1' in a checkout of Kubernetes v$kubernetes, and put the result on PATH."
 
-  url=https://dl.k8s.io/release/v$kubernetes/bin/linux/$(go env GOHOSTARCH)/$1
-
-  curl --fail --silent --show-error --location --output "$scratch/$1" "$url"
-  echo "$(curl --fail --silent --show-error --location "$url.sha256")  $scratch/$1" | sha256sum --check --quiet
-  install -m 755 "$scratch/$1" "$bin/$1"
+  go -C "$root" run ./hack/download "https://dl.k8s.io/release/v$kubernetes/bin/linux/$(go env GOHOSTARCH)/$1" "$bin/$1"
 }
 
 from_system() {

@@ -17,7 +17,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [lint, cross, test, e2e, demo, release-check]
+        target: [lint, cross, test, test-probes, test-monitoring, e2e, demo, release-check]
     env:
       TARGET: ${{ matrix.target }}
     steps:
@@ -32,10 +32,10 @@ jobs:
         with:
           init-shell: none
       - name: Install promtool
-        if: matrix.target == 'test'
+        if: matrix.target == 'test-monitoring'
         run: sudo apt-get update && sudo apt-get install --yes prometheus
       - name: Let the tests make network namespaces without root
-        if: matrix.target == 'test'
+        if: matrix.target == 'test-probes'
         run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - name: Install the network tools
         if: matrix.target == 'e2e'

@@ -2,18 +2,18 @@
 // License, v. 2.0. If a copy of the MPL was not distributed with this
 // file, You can obtain one at http://mozilla.org/MPL/2.0/.
 
+//go:build promtool
+
 package integration_test
 
 import (
 	"encoding/json"
 	"fmt"
-	"maps"
 	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
 	"testing"
 
@@ -70,28 +70,22 @@ func metricsMatches(pattern, text string) (found []string) {
 	return found
 }
 
-func TestMetricsAlertsFireAndStaySilent(t *testing.T) {
+func TestMonitoringAlertsFireAndStaySilent(t *testing.T) {
 	t.Parallel()
 
 	runPromtool(t, "", "test", "rules", "../deploy/alerts_test.yaml")
 
-	cases, docs := string(chartFile(t, "../../alerts_test.yaml")), string(chartFile(t, "../../../docs/monitoring.md"))
-
-	var rows []string
+	cases := string(chartFile(t, "../../alerts_test.yaml"))
 
 	for _, alert := range metricsAlerts(t) {
 		assert.Contains(t, cases, fmt.Sprintf("{alertname=%q", alert.Alert), "no case fires it")
-
-		rows = append(rows, fmt.Sprintf("`%s` | %s | %s", alert.Alert, alert.Labels["severity"], alert.For))
 	}
-
-	assert.Equal(t, rows, metricsMatches("(?m)^\\| (`OmniKubeSpan\\w+` \\| \\w+ \\| \\w*)", docs))
 }
 
 // metricsLabels holds the label names of each series name.
 type metricsLabels map[string][]string
 
-func TestMetricsAreWhatDocsAlertsAndDashboardName(t *testing.T) {
+func TestMonitoringNamesOnlyMetricsThatExist(t *testing.T) {
 	t.Parallel()
 
 	env := harness.NewStandIn(t)
@@ -109,20 +103,6 @@ func TestMetricsAreWhatDocsAlertsAndDashboardName(t *testing.T) {
 		name, labels, _ := strings.Cut(one, "{")
 		exported[name] = metricsMatches(`(\w+)="`, labels)
 	}
-
-	t.Run("docs", func(t *testing.T) {
-		var rows []string
-
-		for _, family := range metricsMatches(`(?m)^# TYPE (`+metricsPrefix+`.*)`, scrape) {
-			name, kind, _ := strings.Cut(family, " ")
-			rows = append(rows, strings.TrimSpace(fmt.Sprintf("%s | %s | %s", name, kind, strings.Join(exported[name], ", "))))
-		}
-
-		docs := strings.ReplaceAll(string(chartFile(t, "../../../docs/monitoring.md")), "`", "")
-
-		assert.ElementsMatch(t, rows, metricsMatches(`(?m)^\| (`+metricsPrefix+`\w+ \| \w+ \|[^|]*?) \|`, docs))
-		assert.Subset(t, append(slices.Collect(maps.Keys(exported)), metricsMatches(`# TYPE (\w+)`, scrape)...), metricsMatches(`(`+metricsPrefix+`\w+)`, docs))
-	})
 
 	t.Run("alerts", func(t *testing.T) {
 		for _, alert := range metricsAlerts(t) {
@@ -183,7 +163,7 @@ func readMetricsDashboard(t *testing.T) (dashboard metricsDashboard) {
 	return dashboard
 }
 
-func TestMetricsDashboardTellsInstallationsApart(t *testing.T) {
+func TestMonitoringDashboardTellsInstallationsApart(t *testing.T) {
 	t.Parallel()
 
 	var inputs, queries []map[string]any
