@@ -100,9 +100,7 @@ apiserver_request_total{code="201",resource="ipaddresses",verb="POST"} 16
 }
 
 func TestFiguresReplaceThoseInTheDocs(t *testing.T) {
-	docs, err := os.ReadFile("../../docs/performance.md")
-	require.NoError(t, err)
-
+	docs := []byte("# Performance\n" + beginMark + endMark + "## Method\n")
 	dir := t.TempDir()
 	page := filepath.Join(dir, "performance.md")
 

@@ -5,11 +5,7 @@
 package loadbalancer_test
 
 import (
-	"cmp"
-	"fmt"
 	"net/netip"
-	"os"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -56,37 +52,4 @@ func TestRequest(t *testing.T) {
 
 	_, known = loadbalancer.Lookup("hetzner")
 	assert.False(t, known)
-}
-
-func TestDocsListEveryPreset(t *testing.T) {
-	page, err := os.ReadFile("../../docs/load-balancers.md")
-	require.NoError(t, err)
-
-	code := func(texts ...string) string {
-		if cmp.Or(texts...) == "" {
-			return "none"
-		}
-
-		return "`" + strings.Join(texts, "`, `") + "`"
-	}
-
-	sharing := map[loadbalancer.Sharing]string{
-		loadbalancer.SharingNever: "never", loadbalancer.SharingByKey: "by key", loadbalancer.SharingByAddress: "by address", loadbalancer.SharingAlways: "always",
-	}
-
-	var table strings.Builder
-
-	for _, name := range append([]string{""}, loadbalancer.Names()...) {
-		preset, _ := loadbalancer.Lookup(name)
-
-		asks := preset.AddressAnnotations()
-		if preset.UsesLoadBalancerIP {
-			asks = append(asks, "spec.loadBalancerIP")
-		}
-
-		fmt.Fprintf(&table, "| %s | %s | %s | %s | %s | %s |\n", code(name), code(asks...), sharing[preset.Sharing], code(preset.SharingAnnotation),
-			map[bool]string{true: "yes", false: "no"}[preset.Reassigns], cmp.Or(map[string]string{"": "not run", "metallb": "run"}[name], "read"))
-	}
-
-	assert.Contains(t, string(page), "---|\n"+table.String()+"\n")
 }

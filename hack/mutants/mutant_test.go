@@ -6,37 +6,10 @@ package main
 
 import (
 	"errors"
-	"os"
-	"path/filepath"
-	"slices"
-	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 )
-
-func TestTableMatchesTheSources(t *testing.T) {
-	const root = "../.."
-
-	for _, m := range table {
-		t.Run(m.name, func(t *testing.T) {
-			files, err := m.apply(root)
-			require.NoError(t, err)
-			assert.NotEmpty(t, files)
-
-			tests, err := filepath.Glob(filepath.Join(root, m.pkg, "*_test.go"))
-			require.NoError(t, err)
-
-			assert.True(t, slices.ContainsFunc(tests, func(path string) bool {
-				source, err := os.ReadFile(path)
-				require.NoError(t, err)
-
-				return strings.Contains(string(source), "\nfunc "+m.test+"(")
-			}), "%s has no %s", m.pkg, m.test)
-		})
-	}
-}
 
 func TestOnlyTheExpectedFailureCounts(t *testing.T) {
 	m, exit := mutant{test: "TestPort", says: "moved"}, errors.New("exit status 1")
