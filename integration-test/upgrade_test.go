@@ -5,6 +5,7 @@
 package integration_test
 
 import (
+	"context"
 	"encoding/json"
 	"flag"
 	"maps"
@@ -59,15 +60,19 @@ func (s storedState) run(env *harness.Env) *harness.Process {
 	return env.Run(s.Config, "--log-level", "debug")
 }
 
-// newFixtureEnv has a cluster of its own, as a fixture names its namespace and its node ports.
-func newFixtureEnv(t *testing.T, options sandbox.Options) *harness.Env {
+// newFixtureEnv needs a cluster that is not shared, as a fixture names its namespace and its node ports. It leaves the namespace empty.
+func newFixtureEnv(t *testing.T, server *kubeserver.Server, options sandbox.Options) *harness.Env {
 	t.Helper()
 
-	env := harness.NewStandIn(t, harness.WithOwnKube(kubeserver.Options{}), harness.WithStandInOptions(options))
+	env := harness.NewStandIn(t, harness.WithKube(server), harness.WithStandInOptions(options))
 	env.Namespace = fixtureNamespace
 
-	_, err := env.Kube.CoreV1().Namespaces().Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: env.Namespace}}, metav1.CreateOptions{})
-	require.NoError(t, err)
+	t.Cleanup(func() {
+		ctx := context.Background()
+
+		assert.NoError(t, env.Kube.CoreV1().RESTClient().Delete().Namespace(env.Namespace).Resource("services").Do(ctx).Error())
+		assert.NoError(t, env.Kube.DiscoveryV1().EndpointSlices(env.Namespace).DeleteCollection(ctx, metav1.DeleteOptions{}, metav1.ListOptions{}))
+	})
 
 	return env
 }
@@ -75,14 +80,19 @@ func newFixtureEnv(t *testing.T, options sandbox.Options) *harness.Env {
 func TestWhatAReleaseStoredOpensWithNoWrite(t *testing.T) {
 	t.Parallel()
 
+	server, err := kubeserver.Start(t.Context(), kubeserver.Options{})
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, server.Stop()) })
+
+	_, err = server.Client().CoreV1().Namespaces().Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: fixtureNamespace}}, metav1.CreateOptions{})
+	require.NoError(t, err)
+
 	for name, scenario := range storedScenarios {
 		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-
 			path := filepath.Join(fixtureFolder, name+".json")
 
 			if _, err := os.Stat(path); os.IsNotExist(err) && *recordFixture {
-				record(t, path, scenario)
+				t.Run("recording", func(t *testing.T) { record(t, server, path, scenario) })
 			}
 
 			data, err := os.ReadFile(path)
@@ -92,7 +102,7 @@ func TestWhatAReleaseStoredOpensWithNoWrite(t *testing.T) {
 
 			require.NoError(t, json.Unmarshal(data, &stored))
 
-			env := newFixtureEnv(t, sandbox.Options{NoControllers: true})
+			env := newFixtureEnv(t, server, sandbox.Options{NoControllers: true})
 			machines := restore(t, env, stored)
 			require.NotEmpty(t, machines)
 
@@ -156,11 +166,11 @@ func restore(t *testing.T, env *harness.Env, stored storedState) (machines []str
 	return machines
 }
 
-func record(t *testing.T, path string, scenario storedScenario) {
+func record(t *testing.T, server *kubeserver.Server, path string, scenario storedScenario) {
 	t.Helper()
 
 	var (
-		env     = newFixtureEnv(t, sandbox.Options{})
+		env     = newFixtureEnv(t, server, sandbox.Options{})
 		stored  = storedState{Config: scenario.config, Operator: scenario.operator}
 		written = map[string]resource.Resource{}
 		mu      sync.Mutex
