@@ -194,9 +194,8 @@ func startWriteCounter(t testing.TB, endpoint string) *writeCounter {
 func (c *writeCounter) note(headers metadata.MD, method string) {
 	call := sandbox.Call{Time: time.Now(), Verb: sandbox.Verb(path.Base(method))}
 
-	// A newer Omni has Teardown methods, which write too.
-	if strings.HasPrefix(string(call.Verb), "Teardown") {
-		call.Verb = sandbox.Update
+	if call.Verb == "TeardownAndDestroy" {
+		call.Verb = sandbox.Teardown
 	}
 
 	signature, err := message.NewGRPC(headers, method).Signature()

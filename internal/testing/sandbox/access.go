@@ -145,7 +145,7 @@ func authorizeProvider(caller Key, call Call) (scope, error) {
 		}
 
 		writable := sharedTypes[call.Type]
-		if !writable && (call.Verb == Create || call.Verb == Destroy) {
+		if !writable && call.IsWrite() && call.Verb != Update {
 			return scope{}, denied(caller, call)
 		}
 

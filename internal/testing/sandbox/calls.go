@@ -14,17 +14,18 @@ import (
 	"github.com/cosi-project/runtime/pkg/resource"
 )
 
-// Verb is a method of the state API. There is no teardown or finalizer verb: clients do those with Get and Update.
+// Verb is a method of the state API. Clients change finalizers with Get and Update, and so do they tear down without Options.TeardownCall.
 type Verb string
 
 // The verbs.
 const (
-	Get     Verb = "Get"
-	List    Verb = "List"
-	Watch   Verb = "Watch"
-	Create  Verb = "Create"
-	Update  Verb = "Update"
-	Destroy Verb = "Destroy"
+	Get      Verb = "Get"
+	List     Verb = "List"
+	Watch    Verb = "Watch"
+	Create   Verb = "Create"
+	Update   Verb = "Update"
+	Teardown Verb = "Teardown"
+	Destroy  Verb = "Destroy"
 )
 
 // Call is one call of the state API.
@@ -49,7 +50,7 @@ type Call struct {
 
 // IsWrite reports whether the call asks for a change.
 func (c Call) IsWrite() bool {
-	return c.Verb == Create || c.Verb == Update || c.Verb == Destroy
+	return c.Verb == Create || c.Verb == Update || c.Verb == Teardown || c.Verb == Destroy
 }
 
 // By reports whether one of the keys signed the call.

@@ -45,6 +45,9 @@ type Options struct {
 	// ClusterDeletion puts Omni's finalizer on clusters, and removes one that is torn down together with its unowned patches.
 	// Without it a cluster is a plain resource.
 	ClusterDeletion bool
+
+	// TeardownCall serves COSI's Teardown call, as Omni does from v1.9.
+	TeardownCall bool
 }
 
 // Omni is a running stand-in.

@@ -19,7 +19,7 @@ import (
 
 var errNotFound = status.Error(codes.NotFound, "not found")
 
-// stateServer is the state API. Like Omni v1.6 it has no Teardown methods, for which clients have a fallback.
+// stateServer is the state API. For the Teardown methods that it lacks, clients have a fallback.
 type stateServer struct {
 	v1alpha1.UnimplementedStateServer
 

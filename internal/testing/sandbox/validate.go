@@ -15,8 +15,17 @@ import (
 	"google.golang.org/grpc/status"
 )
 
-// validate checks what a client writes; old is nil for a creation. Like Omni, it lets any patch request through.
+// maxAnnotationBytes is Omni's limit from v1.9.
+const maxAnnotationBytes = 16 << 10
+
+// validate checks what a client writes; old is nil for a creation. Like Omni, it lets any patch request's text through.
 func validate(ctx context.Context, st state.State, old, res resource.Resource) error {
+	for key, value := range res.Metadata().Annotations().Raw() {
+		if len(value) > maxAnnotationBytes && (old == nil || old.Metadata().Annotations().Raw()[key] != value) {
+			return status.Errorf(codes.InvalidArgument, "failed to validate: the annotation %q has %d bytes, and may have %d", key, len(value), maxAnnotationBytes)
+		}
+	}
+
 	if res.Metadata().Type() != omni.ConfigPatchType || (old != nil && sameSpec(old, res)) {
 		return nil
 	}

@@ -64,6 +64,34 @@ func (s *stateServer) Update(ctx context.Context, req *v1alpha1.UpdateRequest) (
 	return &v1alpha1.UpdateResponse{Resource: stored}, err
 }
 
+// Teardown reads and then updates, as COSI does inside Omni. The hooks run in between, so that a test can have it lose to another.
+func (s *stateServer) Teardown(ctx context.Context, req *v1alpha1.TeardownRequest) (resp *v1alpha1.TeardownResponse, err error) {
+	if !s.omni.options.TeardownCall {
+		return s.UnimplementedStateServer.Teardown(ctx, req)
+	}
+
+	ptr := resource.NewMetadata(req.GetNamespace(), req.GetType(), req.GetId(), resource.VersionUndefined)
+	read, readErr := s.omni.store.Load().Get(ctx, ptr)
+
+	err = s.omni.serve(ctx, Call{Verb: Teardown, Namespace: ptr.Namespace(), Type: ptr.Type(), ID: ptr.ID()}, func(_ Call, within scope) error {
+		current, err := s.existing(ctx, ptr, within)
+		if err != nil {
+			return err
+		}
+
+		// The call has no code of its own for a phase conflict.
+		if readErr == nil && read.Metadata().Phase() != current.Metadata().Phase() {
+			return status.Errorf(codes.FailedPrecondition, "resource %s is not in phase %s", ptr, read.Metadata().Phase())
+		}
+
+		resp, err = server.NewState(s.omni.store.Load()).Teardown(ctx, req)
+
+		return err
+	})
+
+	return resp, err
+}
+
 func (s *stateServer) Destroy(ctx context.Context, req *v1alpha1.DestroyRequest) (*v1alpha1.DestroyResponse, error) {
 	call := Call{Verb: Destroy, Namespace: req.GetNamespace(), Type: req.GetType(), ID: req.GetId()}
 

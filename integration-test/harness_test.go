@@ -2,12 +2,13 @@
 // License, v. 2.0. If a copy of the MPL was not distributed with this
 // file, You can obtain one at http://mozilla.org/MPL/2.0/.
 
-package harness_test
+package integration_test
 
 import (
 	"errors"
 	"io"
 	"net/netip"
+	"strings"
 	"sync/atomic"
 	"testing"
 
@@ -24,9 +25,7 @@ import (
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
-func TestMain(m *testing.M) { harness.Main(m) }
-
-func TestMachinesComeAndGo(t *testing.T) {
+func TestHarnessMachinesComeAndGo(t *testing.T) {
 	t.Parallel()
 
 	omni := harness.NewOmni(t)
@@ -49,7 +48,7 @@ func TestMachinesComeAndGo(t *testing.T) {
 	assert.Len(t, omni.Exposures(), 1)
 }
 
-func TestHeldMachineJoinsLater(t *testing.T) {
+func TestHarnessHeldMachineJoinsLater(t *testing.T) {
 	t.Parallel()
 
 	omni := harness.NewStandInOmni(t)
@@ -67,7 +66,7 @@ func TestHeldMachineJoinsLater(t *testing.T) {
 	})
 }
 
-func TestKubeHooksWaitForTheWholeRequest(t *testing.T) {
+func TestHarnessKubeHooksWaitForTheWholeRequest(t *testing.T) {
 	t.Parallel()
 
 	env := harness.NewStandIn(t)
@@ -99,7 +98,7 @@ func TestKubeHooksWaitForTheWholeRequest(t *testing.T) {
 	assert.True(t, <-sentWhenHooked)
 }
 
-func TestKubeProxy(t *testing.T) {
+func TestHarnessKubeProxy(t *testing.T) {
 	t.Parallel()
 
 	env := harness.NewStandIn(t)
@@ -145,7 +144,7 @@ func TestKubeProxy(t *testing.T) {
 	})
 }
 
-func TestAnnounced(t *testing.T) {
+func TestHarnessAnnounced(t *testing.T) {
 	t.Parallel()
 
 	endpoints, err := harness.Announced(`machine: {network: {kubespan: {enabled: true}}}
@@ -156,4 +155,18 @@ extraAnnouncedEndpoints: ["192.0.2.1:52000"]
 `)
 	require.NoError(t, err)
 	assert.Equal(t, []netip.AddrPort{netip.MustParseAddrPort("192.0.2.1:52000")}, endpoints)
+}
+
+func TestTheStandInCapsAnAnnotation(t *testing.T) {
+	t.Parallel()
+
+	omni := harness.NewStandInOmni(t)
+	provider, request := omni.ProviderState(), infra.NewConfigPatchRequest("large")
+
+	request.Metadata().Annotations().Set("note", strings.Repeat("x", 16<<10))
+	require.NoError(t, provider.Create(t.Context(), request))
+
+	request = infra.NewConfigPatchRequest("too-large")
+	request.Metadata().Annotations().Set("note", strings.Repeat("x", 16<<10+1))
+	require.ErrorContains(t, provider.Create(t.Context(), request), "may have 16384")
 }
