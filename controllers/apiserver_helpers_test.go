@@ -28,14 +28,18 @@ const (
 	apiSet     = "prod-control-planes"
 	apiService = "apiserver-" + apiSet
 
+	// canary is a second set, whose changes show that the controller is at work.
+	canary     = "canary-control-planes"
+	canaryRule = "  - {machineSet: " + canary + ", apiServer: {sourceRanges: [192.0.2.0/24]}}\n"
+
 	noAPIServerConfig = `
 pools:
   public: {ports: 52000-52009, loadBalancer: metallb, address: 203.0.113.10, share: pool}
 expose:
-  - machineSet: "*-control-planes"
+  - machineSet: prod-control-planes
 `
 	// With these two the controller probes the set's backends, so only a test in a network namespace of its own may give the set any.
-	apiConfig         = noAPIServerConfig + "    apiServer: {sourceRanges: [192.0.2.0/24]}\n"
+	apiConfig         = noAPIServerConfig + "    apiServer: {sourceRanges: [192.0.2.0/24]}\n" + canaryRule
 	apiDeclaredConfig = noAPIServerConfig + "    apiServer: {address: 203.0.113.11, advertise: [API.example.net], sourceRanges: [192.0.2.0/24]}\n"
 )
 
@@ -159,8 +163,6 @@ func (env apiEnv) writes() []string {
 // restartQuietly restarts the controllers, and requires that they write nothing for the set up to a sign that they have been over it.
 func (env apiEnv) restartQuietly(instance *harness.Embedded, config string, sign func()) *harness.Embedded {
 	env.t.Helper()
-
-	const canary = "canary-control-planes"
 
 	waitCanary := func(address string) {
 		env.SetServiceIngress(resources.APIServerServiceName(canary), address)

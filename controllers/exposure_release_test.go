@@ -230,16 +230,3 @@ func TestAWrongNamespaceMovesAndFreesNothing(t *testing.T) {
 	env.Embed(config)
 	env.WaitReleased(id)
 }
-
-func TestAServiceThatIsCreatedAfterItsMachineWasReleasedIsTakenBack(t *testing.T) {
-	t.Parallel()
-
-	env := harness.NewStandIn(t)
-	id := env.RequestMachines("set", 1)[0]
-
-	createLate(t, env, tenPorts, resources.ServiceName(id), nil, func() {
-		env.DeleteSet("set")
-		env.WaitReleased(id)
-	})
-	env.WaitReleased(id)
-}

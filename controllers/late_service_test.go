@@ -5,7 +5,6 @@
 package controllers_test
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"io"
@@ -26,9 +25,46 @@ type roundTripper func(*http.Request) (*http.Response, error)
 
 func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
 
-// createLate has an instance ask for the named Service, and holds that request back while a second instance sees to release.
+func TestAServiceThatIsCreatedAfterTheReleaseIsTakenBack(t *testing.T) {
+	t.Parallel()
+
+	// With a Static pool, the set's Service is the only one.
+	const onlyAPIServer = `
+pools:
+  router: {type: Static, ports: 53000-53009, address: 198.51.100.7}
+  api: {annotations: {lb.example.net/tier: api}}
+expose:
+  - {machineSet: prod-control-planes, pool: router, apiServer: {pool: api, sourceRanges: [192.0.2.0/24]}}
+`
+
+	for _, test := range []struct {
+		lostReply    error
+		name, config string
+	}{
+		{nil, "a machine's", tenPorts},
+		{io.ErrUnexpectedEOF, "a machine's, with no reply", tenPorts},
+		{nil, "a set's", onlyAPIServer},
+		{io.ErrUnexpectedEOF, "a set's, with no reply", onlyAPIServer},
+	} {
+		t.Run(test.name, func(t *testing.T) {
+			t.Parallel()
+
+			env := apiEnv{harness.NewStandIn(t), t}
+			id := env.RequestMachines(apiSet, 1)[0]
+
+			createLate(t, env.Env, test.config, test.lostReply, func() {
+				env.DeleteSet(apiSet)
+				env.WaitReleased(id)
+				env.WaitGone(env.like().Metadata())
+			})
+			env.WaitTrue("the removal of the late Service", func() bool { return len(env.Services()) == 0 })
+		})
+	}
+}
+
+// createLate has an instance ask for a Service, and holds that request back while a second instance sees to release.
 // It returns once the Service has been created. The first instance runs on, and gets lostReply in place of the answer unless that is nil.
-func createLate(t *testing.T, env *harness.Env, config, name string, lostReply error, release func()) {
+func createLate(t *testing.T, env *harness.Env, config string, lostReply error, release func()) {
 	t.Helper()
 
 	var asked, created atomic.Bool
@@ -38,7 +74,7 @@ func createLate(t *testing.T, env *harness.Env, config, name string, lostReply e
 
 	holdBack := func(upstream http.RoundTripper) http.RoundTripper {
 		return roundTripper(func(r *http.Request) (*http.Response, error) {
-			if !createsService(t, r, name) || asked.Swap(true) {
+			if !createsService(r) || asked.Swap(true) {
 				return upstream.RoundTrip(r)
 			}
 
@@ -83,15 +119,6 @@ func createLate(t *testing.T, env *harness.Env, config, name string, lostReply e
 	env.WaitTrue("the late Service", created.Load)
 }
 
-func createsService(t *testing.T, r *http.Request, name string) bool {
-	if r.Method != http.MethodPost || !strings.HasSuffix(r.URL.Path, "/services") {
-		return false
-	}
-
-	body, err := io.ReadAll(r.Body)
-	assert.NoError(t, err)
-
-	r.Body = io.NopCloser(bytes.NewReader(body))
-
-	return bytes.Contains(body, []byte(name))
+func createsService(r *http.Request) bool {
+	return r.Method == http.MethodPost && strings.HasSuffix(r.URL.Path, "/services")
 }

@@ -7,6 +7,7 @@ package harness
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -19,6 +20,7 @@ import (
 	"github.com/siderolabs/omni/client/pkg/omni/resources/infra"
 	"github.com/stretchr/testify/require"
 	"go.uber.org/zap"
+	"go.uber.org/zap/zaptest/observer"
 
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
@@ -47,7 +49,8 @@ func (e *Env) Settle() int {
 
 	e.Wait("the controllers to come to rest", func() error {
 		for _, c := range embedded {
-			c.passOverAll()
+			c.passOver(infra.MachineRequestStatusType)
+			c.passOver(resources.NewAPIServerEndpoint(e.Provider, "").Metadata().Type())
 		}
 
 		if passes++; e.Writes() != count {
@@ -63,33 +66,39 @@ func (e *Env) Settle() int {
 
 	// A loop that has been slowed down is silent too.
 	for _, exposure := range e.Exposures() {
-		require.False(e.t, HasReason("BackingOff")(exposure.TypedSpec()), "the controllers did not come to rest: %+v", exposure.TypedSpec())
+		require.False(e.t, HasReason(resources.ReasonBackingOff)(exposure.TypedSpec()), "the controllers did not come to rest: %+v", exposure.TypedSpec())
 	}
 
 	return count
 }
 
-// passOverAll returns once a reconcile of each machine and API server endpoint has ended.
-func (c *Embedded) passOverAll() {
+// passOver returns once a reconcile of each resource of a controller's primary type has ended.
+func (c *Embedded) passOver(typ resource.Type) {
 	c.env.t.Helper()
 	c.WaitReady()
 
-	logged := c.logs.Len()
-	endpoints := resources.NewAPIServerEndpoint(c.env.Provider, "").Metadata().Type()
+	var (
+		logged  = c.logs.Len()
+		resent  []*resource.Metadata
+		watched bool
+	)
 
-	for _, md := range c.state.resync(infra.MachineRequestStatusType, endpoints) {
-		reconciled := []zap.Field{zap.String("job", "reconcile"), zap.String("type", md.Type()), zap.String("id", md.ID())}
+	c.env.WaitTrue("a watch of "+typ, func() bool {
+		resent, watched = c.state.resync(typ)
+
+		return watched
+	})
+
+	for _, md := range resent {
+		// COSI logs the end of each reconcile with these fields.
+		fields := []zap.Field{zap.String("job", "reconcile"), zap.String("type", typ), zap.String("id", md.ID())}
 
 		c.env.WaitTrue("a reconcile of "+md.ID(), func() bool {
-			for _, entry := range c.logs.All()[logged:] {
+			return slices.ContainsFunc(c.logs.All()[logged:], func(entry observer.LoggedEntry) bool {
 				lacks := func(field zap.Field) bool { return !slices.ContainsFunc(entry.Context, field.Equals) }
 
-				if strings.HasPrefix(entry.Message, "reconcile ") && !slices.ContainsFunc(reconciled, lacks) {
-					return true
-				}
-			}
-
-			return false
+				return strings.HasPrefix(entry.Message, "reconcile ") && !slices.ContainsFunc(fields, lacks)
+			})
 		})
 	}
 }
@@ -108,10 +117,10 @@ type resyncingWatch struct {
 	typ      resource.Type
 }
 
-func (s *resyncingState) WatchKindAggregated(ctx context.Context, kind resource.Kind, ch chan<- []state.Event, opts ...state.WatchKindOption) error {
-	upstream := make(chan []state.Event)
+func (s *resyncingState) WatchKind(ctx context.Context, kind resource.Kind, ch chan<- state.Event, opts ...state.WatchKindOption) error {
+	upstream := make(chan state.Event)
 
-	if err := s.State.WatchKindAggregated(ctx, kind, upstream, opts...); err != nil {
+	if err := s.State.WatchKind(ctx, kind, upstream, opts...); err != nil {
 		return err
 	}
 
@@ -127,10 +136,10 @@ func (s *resyncingState) WatchKindAggregated(ctx context.Context, kind resource.
 	return nil
 }
 
-// resync returns the resources that are delivered again.
-func (s *resyncingState) resync(types ...resource.Type) (resent []*resource.Metadata) {
+// resync returns the resources that are delivered again, or false if the type is not watched.
+func (s *resyncingState) resync(typ resource.Type) (resent []*resource.Metadata, watched bool) {
 	s.mu.Lock()
-	watches := xslices.Filter(s.watches, func(watch *resyncingWatch) bool { return slices.Contains(types, watch.typ) })
+	watches := xslices.Filter(s.watches, func(watch *resyncingWatch) bool { return watch.typ == typ })
 	s.mu.Unlock()
 
 	for _, watch := range watches {
@@ -138,43 +147,37 @@ func (s *resyncingState) resync(types ...resource.Type) (resent []*resource.Meta
 
 		select {
 		case watch.requests <- answer:
-			resent = append(resent, <-answer...)
+			resent, watched = append(resent, <-answer...), true
 		case <-watch.ended:
 		}
 	}
 
-	return resent
+	return resent, watched
 }
 
-func (w *resyncingWatch) forward(ctx context.Context, upstream <-chan []state.Event, ch chan<- []state.Event) {
+func (w *resyncingWatch) forward(ctx context.Context, upstream <-chan state.Event, ch chan<- state.Event) {
 	known := map[resource.ID]resource.Resource{}
 
 	for {
-		var events []state.Event
-
 		select {
 		case <-ctx.Done():
 			return
 		case answer := <-w.requests:
+			answer <- xslices.Map(slices.Collect(maps.Values(known)), resource.Resource.Metadata)
+
 			for _, res := range known {
-				events = append(events, state.Event{Type: state.Updated, Resource: res.DeepCopy(), Old: res})
+				channel.SendWithContext(ctx, ch, state.Event{Type: state.Updated, Resource: res.DeepCopy(), Old: res.DeepCopy()})
+			}
+		case event := <-upstream:
+			switch event.Type {
+			case state.Created, state.Updated:
+				known[event.Resource.Metadata().ID()] = event.Resource.DeepCopy()
+			case state.Destroyed:
+				delete(known, event.Resource.Metadata().ID())
+			default:
 			}
 
-			answer <- xslices.Map(events, func(event state.Event) *resource.Metadata { return event.Old.Metadata() })
-		case events = <-upstream:
-			for _, event := range events {
-				switch event.Type {
-				case state.Created, state.Updated:
-					known[event.Resource.Metadata().ID()] = event.Resource.DeepCopy()
-				case state.Destroyed:
-					delete(known, event.Resource.Metadata().ID())
-				default:
-				}
-			}
-		}
-
-		if !channel.SendWithContext(ctx, ch, events) {
-			return
+			channel.SendWithContext(ctx, ch, event)
 		}
 	}
 }
