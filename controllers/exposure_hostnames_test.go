@@ -101,3 +101,42 @@ backend: {addresses: "{{ .MachineID }}.vms.example.net"}
 		})
 	}
 }
+
+func TestAnIPv6EndpointStandsWhileAAAAFailsAcrossARestart(t *testing.T) {
+	t.Parallel()
+
+	const name = "dual.example.net"
+
+	var (
+		config = poolWith("type: Static, ports: 52000-52009, advertise: " + name)
+		record = dnsserver.Record{Addresses: []netip.Addr{netip.MustParseAddr("203.0.113.1"), netip.MustParseAddr("2001:db8::1")}}
+	)
+
+	dns.Set(name, record)
+
+	env := harness.New(t)
+	instance := env.Embed(config)
+	id := env.RequestMachines("set", 1)[0]
+
+	env.WaitEndpoints(id, "203.0.113.1:52000", "[2001:db8::1]:52000")
+	env.Settle()
+	instance.Stop()
+
+	record.FailIPv6 = true
+	dns.Set(name, record)
+
+	before := len(env.OmniWrites())
+
+	env.Embed(config)
+	assert.Contains(t, env.WaitReason(id, resources.ReasonHostNotResolved).Message, name)
+	env.Settle()
+	env.WaitEndpoints(id, "203.0.113.1:52000", "[2001:db8::1]:52000")
+
+	for _, write := range env.OmniWrites()[before:] {
+		assert.Equal(t, env.WaitExposure(id).Metadata().Type(), write.Type, "only the status changes")
+	}
+
+	// An answer that the name has no such address does withdraw it.
+	answer(name, "203.0.113.1")
+	env.WaitEndpoints(id, "203.0.113.1:52000")
+}
