@@ -188,7 +188,7 @@ func (k Keeper) Remove(ctx context.Context, stored *infra.ConfigPatchRequest) st
 		switch ready, err = k.writer.Teardown(ctx, md); {
 		case state.IsNotFoundError(err):
 			ready = true
-		case state.IsConflictError(err) && !state.IsOwnerConflictError(err):
+		case state.IsPhaseConflictError(err), omnistate.IsRace(err):
 			// The SDK is doing the same. That is a conflict of phase, but from v1.9 Omni reports it as a plain one.
 			return step.FromOmni(fmt.Errorf("%w: %w", step.ErrStale, err))
 		case err != nil:
