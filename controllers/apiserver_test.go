@@ -5,6 +5,7 @@
 package controllers_test
 
 import (
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -229,7 +230,8 @@ func TestAPIServerServiceSurvivesAWrongOmni(t *testing.T) {
 	before := env.service()
 	wrong := apiEnv{harness.NewStandIn(t), t}
 
-	wrong.Embed(apiConfig, inNamespace(env.Namespace)).WaitLog("this Omni knows nothing of its machine set")
+	instance = wrong.Embed(apiConfig, inNamespace(env.Namespace))
+	wrong.WaitTrue("a warning", func() bool { return regexp.MustCompile(`this Omni knows nothing of.*"` + apiService + `"`).MatchString(instance.Logs()) })
 
 	// Unlike a machine's name, a set's may well be in two Omnis.
 	wrong.RequestMachines(apiSet, 1)

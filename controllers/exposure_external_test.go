@@ -74,7 +74,7 @@ func TestExternalServicesAreAnnouncedAndNeverWritten(t *testing.T) {
 func TestExternalServicesOfEachKind(t *testing.T) {
 	t.Parallel()
 
-	env := harness.New(t)
+	env := harness.NewStandIn(t)
 	env.AddNode("10.0.0.1", "203.0.113.1")
 	env.Embed(fmt.Sprintf(`
 pools:

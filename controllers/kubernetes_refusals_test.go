@@ -5,6 +5,7 @@
 package controllers_test
 
 import (
+	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"slices"
@@ -71,9 +72,12 @@ func TestARefusalGivesAMachineAndAnAPIServerTheSameReason(t *testing.T) {
 					}
 
 					answer := httptest.NewRecorder()
+					answer.Header().Set("Content-Type", "application/json")
 					answer.WriteHeader(code)
 
-					return answer.Result(), nil
+					_, err := fmt.Fprintf(answer, `{"kind": "Status", "apiVersion": "v1", "status": "Failure", "code": %d, "message": "refused"}`, code)
+
+					return answer.Result(), err
 				})
 			}
 

@@ -22,6 +22,7 @@ import (
 	"go.uber.org/zap"
 	"go.uber.org/zap/zaptest/observer"
 
+	"github.com/omni-kubespan/omni-kubespan/internal/testing/sandbox"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
@@ -45,7 +46,7 @@ func (e *Env) Settle() int {
 	onlyEmbedded := len(embedded) > 0 && !slices.ContainsFunc(e.controllers, (*Process).Running)
 	e.mu.Unlock()
 
-	count, since, passes := e.Writes(), time.Now(), 0
+	count, since, passes := e.acceptedWrites(), time.Now(), 0
 
 	e.Wait("the controllers to come to rest", func() error {
 		for _, c := range embedded {
@@ -53,8 +54,8 @@ func (e *Env) Settle() int {
 			c.passOver(resources.NewAPIServerEndpoint(e.Provider, "").Metadata().Type())
 		}
 
-		if passes++; e.Writes() != count {
-			count, since, passes = e.Writes(), time.Now(), 0
+		if passes++; e.acceptedWrites() != count {
+			count, since, passes = e.acceptedWrites(), time.Now(), 0
 		}
 
 		if passes < quietPasses || (!onlyEmbedded && time.Since(since) < restPeriod) {
@@ -69,7 +70,12 @@ func (e *Env) Settle() int {
 		require.False(e.t, HasReason(resources.ReasonBackingOff)(exposure.TypedSpec()), "the controllers did not come to rest: %+v", exposure.TypedSpec())
 	}
 
-	return count
+	return e.Writes()
+}
+
+// acceptedWrites leaves out what the stand-in has refused, which each pass rightly tries again.
+func (e *Env) acceptedWrites() int {
+	return len(xslices.Filter(e.OmniWrites(), func(call sandbox.Call) bool { return call.Err == nil })) + len(e.KubeProxy.Writes())
 }
 
 // passOver returns once a reconcile of each resource of a controller's primary type has ended.
