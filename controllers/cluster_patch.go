@@ -13,7 +13,6 @@ import (
 	"github.com/cosi-project/runtime/pkg/controller"
 	"github.com/cosi-project/runtime/pkg/resource"
 	"github.com/cosi-project/runtime/pkg/safe"
-	"github.com/cosi-project/runtime/pkg/state"
 	"github.com/siderolabs/gen/optional"
 	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
 	"go.uber.org/zap"
@@ -46,7 +45,7 @@ func (c *clusterPatchController) Name() string {
 // Settings implements controller.QController.
 func (c *clusterPatchController) Settings() controller.QSettings {
 	return controller.QSettings{
-		Inputs:      []controller.Input{{Namespace: kubespan.LocalNamespace, Type: kubespan.ClusterSummaryType, Kind: controller.InputQPrimary}},
+		Inputs:      []controller.Input{input(kubespan.NewClusterSummary(""), controller.InputQPrimary)},
 		Outputs:     []controller.Output{{Type: kubespan.PatchStatusType, Kind: controller.OutputExclusive}},
 		Concurrency: optional.Some[uint](operatorWorkers),
 	}
@@ -144,17 +143,13 @@ func (c *clusterPatchController) outcome(cluster resource.ID, before resources.C
 func setPatchStatus(ctx context.Context, r controller.QRuntime, cluster resource.ID, spec kubespan.PatchStatusSpec) error {
 	ctx = context.WithoutCancel(ctx)
 
-	if spec != (kubespan.PatchStatusSpec{}) {
-		return safe.WriterModify(ctx, r, kubespan.NewPatchStatus(cluster), func(status *kubespan.PatchStatus) error {
-			*status.TypedSpec() = spec
-
-			return nil
-		})
+	if spec == (kubespan.PatchStatusSpec{}) {
+		return omnistate.Destroy(ctx, r, kubespan.NewPatchStatus(cluster).Metadata())
 	}
 
-	if err := r.Destroy(ctx, kubespan.NewPatchStatus(cluster).Metadata()); !state.IsNotFoundError(err) {
-		return err
-	}
+	return safe.WriterModify(ctx, r, kubespan.NewPatchStatus(cluster), func(status *kubespan.PatchStatus) error {
+		*status.TypedSpec() = spec
 
-	return nil
+		return nil
+	})
 }

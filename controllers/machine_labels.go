@@ -39,10 +39,7 @@ func (c *machineLabelsController) Name() string {
 // Settings implements controller.QController. The primary input finds the labels of exposures that went while we were down.
 func (c *machineLabelsController) Settings() controller.QSettings {
 	return controller.QSettings{
-		Inputs: []controller.Input{
-			{Namespace: omni.NewMachineLabels("").Metadata().Namespace(), Type: omni.MachineLabelsType, Kind: controller.InputQPrimary},
-			c.wantedInput,
-		},
+		Inputs:      []controller.Input{input(omni.NewMachineLabels(""), controller.InputQPrimary), c.wantedInput},
 		Concurrency: optional.Some[uint](operatorWorkers),
 	}
 }

@@ -13,7 +13,6 @@ import (
 	"github.com/cosi-project/runtime/pkg/resource"
 	"github.com/cosi-project/runtime/pkg/state"
 	"github.com/cosi-project/runtime/pkg/state/owned"
-	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/omni-kubespan/omni-kubespan/internal/kubespan"
@@ -31,7 +30,7 @@ const (
 // operator runs what needs the operator key. It has a runtime of its own, so that a bad key holds up no endpoint.
 type operator struct {
 	env         *environment
-	chooser     *kubespan.OperatorChooser
+	chooser     kubespan.Chooser
 	wakeMachine func(resource.ID)
 	// The limiters outlive a runtime.
 	patchLimiter, labelsLimiter *throttle.Limiter
@@ -107,7 +106,7 @@ func (o operator) run(ctx context.Context, onListed func()) error {
 			onListed()
 
 			group.Go(func() error {
-				return env.runControllers(ctx, st, []resource.Kind{omni.NewMachineLabels("").Metadata()}, clusterPatch, machineLabels)
+				return env.runControllers(ctx, st, kindsOf(machineLabels), clusterPatch, machineLabels)
 			})
 		}))
 	})
@@ -116,17 +115,12 @@ func (o operator) run(ctx context.Context, onListed func()) error {
 }
 
 func apply(ctx context.Context, writer omnistate.Writer, write kubespan.Write) error {
-	if write.Resource == nil {
+	switch {
+	case write.Resource == nil:
 		return nil
-	}
-
-	if !write.Destroy {
+	case write.Destroy:
+		return omnistate.Destroy(ctx, writer, write.Resource.Metadata())
+	default:
 		return omnistate.Save(ctx, writer, write.Resource)
 	}
-
-	if err := writer.Destroy(ctx, write.Resource.Metadata()); err != nil {
-		return fmt.Errorf("failed to remove %s: %w", omnistate.Describe(write.Resource.Metadata()), err)
-	}
-
-	return nil
 }

@@ -30,57 +30,48 @@ type Machine struct {
 	SetSetup Setup
 }
 
-// Chooser decides in which form, and by which patch, a machine's KubeSpan is turned on. It returns warnings too.
-type Chooser interface {
-	Choose(Machine) (Setup, []resources.Condition)
+// Chooser decides in which form, and by which patch, a machine's KubeSpan is turned on. Its copies share their connection.
+type Chooser struct {
+	// index is nil without the operator key. With it, it holds nil unless there is an index that is complete and follows Omni.
+	index *atomic.Pointer[Index]
+	cfg   config.KubeSpan
 }
 
 // WithoutOperator returns the Chooser for the provider key alone.
 func WithoutOperator(cfg config.KubeSpan) Chooser {
-	return withoutOperator{cfg: cfg}
+	return Chooser{cfg: cfg}
 }
 
-type withoutOperator struct {
-	cfg config.KubeSpan
-}
-
-func (w withoutOperator) Choose(m Machine) (Setup, []resources.Condition) {
-	return chooseWithoutCluster(m, w.cfg, operatorHint{})
-}
-
-// OperatorChooser is the Chooser for the operator key.
-type OperatorChooser struct {
-	// index is nil unless it is complete and follows Omni.
-	index atomic.Pointer[Index]
-	cfg   config.KubeSpan
-}
-
-// WithOperator returns a chooser that is disconnected.
-func WithOperator(cfg config.KubeSpan) *OperatorChooser {
-	return &OperatorChooser{cfg: cfg}
+// WithOperator returns the Chooser for the operator key. It is disconnected.
+func WithOperator(cfg config.KubeSpan) Chooser {
+	return Chooser{cfg: cfg, index: &atomic.Pointer[Index]{}}
 }
 
 // Connect has all further choices made on an index whose kinds are listed, and wakes the machines.
-func (o *OperatorChooser) Connect(index *Index) {
-	o.index.Store(index)
+func (c Chooser) Connect(index *Index) {
+	c.index.Store(index)
 	index.wakeAll()
 }
 
 // Disconnect says that the index no longer follows Omni.
-func (o *OperatorChooser) Disconnect() {
-	o.index.Store(nil)
+func (c Chooser) Disconnect() {
+	c.index.Store(nil)
 }
 
-// Choose implements Chooser. A choice holds if no write to the cluster's patch began before its form was reserved.
-func (o *OperatorChooser) Choose(m Machine) (Setup, []resources.Condition) {
-	index := o.index.Load()
+// Choose returns a machine's setup, and warnings. A choice holds if no write to the cluster's patch began before its form was reserved.
+func (c Chooser) Choose(m Machine) (Setup, []resources.Condition) {
+	if c.index == nil {
+		return chooseWithoutCluster(m, c.cfg, operatorHint{})
+	}
+
+	index := c.index.Load()
 	if index == nil {
-		return chooseWithoutCluster(m, o.cfg, operatorHint{disconnected: true})
+		return chooseWithoutCluster(m, c.cfg, operatorHint{disconnected: true})
 	}
 
 	for {
 		before := index.stateFor(m)
-		setup, warnings := chooseInCluster(m, o.cfg, before)
+		setup, warnings := chooseInCluster(m, c.cfg, before)
 
 		index.reserve(m, setup.Form)
 

@@ -28,8 +28,7 @@ type Member struct {
 type Config struct {
 	talosconfig.Config
 
-	Err    error
-	source Compressed
+	Err error
 }
 
 // Cluster returns the name of the machine's cluster.
@@ -75,14 +74,13 @@ func ReadConfigs(ctx context.Context, from *Mirror, members map[resource.ID]*Mem
 	parsers.SetLimit(runtime.GOMAXPROCS(0))
 
 	previous := from.configs
-	from.configs = make(map[resource.ID]*Config, len(sources))
+	from.configs = make(map[Compressed]*Config, len(sources))
 
 	for uuid, source := range sources {
-		config := previous[uuid]
-
 		// A mirror hands out the same resource until it changes.
-		if config == nil || config.source != source {
-			config = &Config{source: source}
+		config := previous[source]
+		if config == nil {
+			config = &Config{}
 
 			parsers.Go(func() error {
 				config.Config, config.Err = ParseConfig(source)
@@ -91,7 +89,7 @@ func ReadConfigs(ctx context.Context, from *Mirror, members map[resource.ID]*Mem
 			})
 		}
 
-		members[uuid].Config, from.configs[uuid] = config, config
+		members[uuid].Config, from.configs[source] = config, config
 	}
 
 	return parsers.Wait()

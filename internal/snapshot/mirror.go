@@ -29,7 +29,7 @@ type Mirror struct {
 	mu      sync.Mutex
 
 	// configs are those of the last ReadConfigs, as parsing them is most of a read's work.
-	configs map[resource.ID]*Config
+	configs map[Compressed]*Config
 }
 
 // filter narrows a watch in Omni, so that what is large and none of ours is never sent.

@@ -11,6 +11,7 @@ import (
 	"slices"
 
 	"github.com/cosi-project/runtime/pkg/resource"
+	"github.com/siderolabs/gen/xslices"
 	"github.com/siderolabs/omni/client/pkg/omni/resources/infra"
 	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
 	corev1 "k8s.io/api/core/v1"
@@ -145,13 +146,7 @@ func (s *Snapshot) APIServers() []*APIServer {
 }
 
 func sortedValues[T any](byID map[string]T) []T {
-	values := make([]T, 0, len(byID))
-
-	for _, id := range slices.Sorted(maps.Keys(byID)) {
-		values = append(values, byID[id])
-	}
-
-	return values
+	return xslices.Map(slices.Sorted(maps.Keys(byID)), func(id string) T { return byID[id] })
 }
 
 func (s *Snapshot) machine(id resource.ID) *Machine {
@@ -162,17 +157,17 @@ func (s *Snapshot) machine(id resource.ID) *Machine {
 	return s.machines[id]
 }
 
-// Label returns the value of a resource's label, or nothing.
-func Label(res resource.Resource, key string) string {
-	value, _ := res.Metadata().Labels().Get(key)
-
-	return value
-}
-
 func (s *Snapshot) apiServer(machineSet string) *APIServer {
 	if s.apiServers[machineSet] == nil {
 		s.apiServers[machineSet] = &APIServer{MachineSet: machineSet}
 	}
 
 	return s.apiServers[machineSet]
+}
+
+// Label returns the value of a resource's label, or nothing.
+func Label(res resource.Resource, key string) string {
+	value, _ := res.Metadata().Labels().Get(key)
+
+	return value
 }

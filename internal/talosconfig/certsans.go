@@ -10,7 +10,6 @@ import (
 	"net/netip"
 	"strings"
 
-	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
 	"k8s.io/apimachinery/pkg/util/validation"
 )
 
@@ -21,7 +20,7 @@ type CertSANs []string
 // From 1.14 on it has a KubeAPIServerConfig document instead, and a config with both is invalid.
 // An upgrade changes nothing: Omni goes on generating a cluster's configs for the version that it was created with.
 func (v Version) HasLegacyAPIServer() bool {
-	return v.CanAnnounce() && !v.atLeast(1, 14)
+	return v.CanAnnounce() && v.Before(Version{Major: 1, Minor: 14})
 }
 
 type legacyAPIServer struct {
@@ -44,13 +43,7 @@ func (names CertSANs) Encode(version Version) ([]byte, error) {
 		}
 	}
 
-	data := []byte(names.Legacy())
-
-	if err := omni.ValidateConfigPatch(data); err != nil {
-		return nil, fmt.Errorf("the patch fails Omni's validation: %w", err)
-	}
-
-	return data, nil
+	return checked([]byte(names.Legacy()))
 }
 
 // IsCertSAN reports whether a certificate can have the name. Talos takes any text, and then fails to issue the certificate.

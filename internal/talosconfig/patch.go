@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"net/netip"
 
-	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
 	"github.com/siderolabs/talos/pkg/machinery/config/types/network"
 	"github.com/siderolabs/talos/pkg/machinery/config/types/v1alpha1"
 	"github.com/siderolabs/talos/pkg/machinery/constants"
@@ -49,13 +48,7 @@ func (p Patch) Encode(version Version) ([]byte, error) {
 		return nil, err
 	}
 
-	data := p.marshal()
-
-	if err := omni.ValidateConfigPatch(data); err != nil {
-		return nil, fmt.Errorf("the patch fails Omni's validation: %w", err)
-	}
-
-	return data, nil
+	return checked(p.marshal())
 }
 
 // Matches reports whether stored data says exactly what the patch says, in any layout.

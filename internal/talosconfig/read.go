@@ -5,11 +5,8 @@
 package talosconfig
 
 import (
-	"bytes"
 	"cmp"
-	"errors"
 	"fmt"
-	"io"
 	"net/netip"
 	"strings"
 
@@ -86,20 +83,13 @@ func read(data []byte) (contents, error) {
 		first error
 	)
 
-	decoder := yaml.NewDecoder(bytes.NewReader(data))
+	documents, err := decodeAll[yaml.Node](data)
 
-	for {
-		var document yaml.Node
-
-		switch err := decoder.Decode(&document); {
-		case errors.Is(err, io.EOF):
-			return found, first
-		case err != nil:
-			return found, cmp.Or(first, err)
-		}
-
-		first = cmp.Or(first, found.addDocument(&document))
+	for i := range documents {
+		first = cmp.Or(first, found.addDocument(&documents[i]))
 	}
+
+	return found, cmp.Or(first, err)
 }
 
 func (c *contents) addDocument(document *yaml.Node) error {

@@ -33,7 +33,7 @@ func (v Version) String() string {
 
 // CanAnnounce reports whether the version knows KubeSpanEndpointsConfig.
 func (v Version) CanAnnounce() bool {
-	return v.atLeast(1, 8)
+	return !v.Before(Version{Major: 1, Minor: 8})
 }
 
 // Knows reports whether the version accepts a form of KubeSpan's configuration.
@@ -48,9 +48,5 @@ func FirstWithDocument() Version {
 
 // Before reports whether the version is an earlier release than the other.
 func (v Version) Before(other Version) bool {
-	return !v.atLeast(other.Major, other.Minor)
-}
-
-func (v Version) atLeast(major, minor uint64) bool {
-	return v.Major > major || (v.Major == major && v.Minor >= minor)
+	return v.Major < other.Major || (v.Major == other.Major && v.Minor < other.Minor)
 }

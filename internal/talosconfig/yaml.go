@@ -11,6 +11,7 @@ import (
 	"io"
 	"reflect"
 
+	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
 	"go.yaml.in/yaml/v4"
 )
 
@@ -40,27 +41,37 @@ func sameMeaning(a, b []byte) bool {
 		return true
 	}
 
-	first, firstErr := values(a)
-	second, secondErr := values(b)
+	first, firstErr := decodeAll[any](a)
+	second, secondErr := decodeAll[any](b)
 
 	return firstErr == nil && secondErr == nil && reflect.DeepEqual(first, second)
 }
 
-func values(data []byte) ([]any, error) {
-	var documents []any
+// decodeAll returns the documents that come before the first error.
+func decodeAll[T any](data []byte) ([]T, error) {
+	var documents []T
 
 	decoder := yaml.NewDecoder(bytes.NewReader(data))
 
 	for {
-		var document any
+		var document T
 
 		switch err := decoder.Decode(&document); {
 		case errors.Is(err, io.EOF):
 			return documents, nil
 		case err != nil:
-			return nil, err
+			return documents, err
 		}
 
 		documents = append(documents, document)
 	}
+}
+
+// checked returns a patch that Omni would take from a user.
+func checked(data []byte) ([]byte, error) {
+	if err := omni.ValidateConfigPatch(data); err != nil {
+		return nil, fmt.Errorf("the patch fails Omni's validation: %w", err)
+	}
+
+	return data, nil
 }

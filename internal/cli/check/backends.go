@@ -25,7 +25,7 @@ import (
 // hostAddresses are addresses in the host cluster's pod network.
 type hostAddresses struct {
 	// sets has those of each machine set's VMs.
-	sets map[string]*hostedSet
+	sets map[string]hostedSet
 	// any are those of all pods of the namespace, which show the network before there is a VM.
 	any []netip.Addr
 }
@@ -40,23 +40,21 @@ func (h hostAddresses) add(s subject, addrs []netip.Addr) {
 		return
 	}
 
-	if h.sets[s.facts.MachineSet] == nil {
-		h.sets[s.facts.MachineSet] = &hostedSet{}
-	}
-
 	set := h.sets[s.facts.MachineSet]
 	set.addrs = append(set.addrs, addrs...)
 
 	if s.UUID() != "" {
 		set.uuids = append(set.uuids, s.UUID())
 	}
+
+	h.sets[s.facts.MachineSet] = set
 }
 
 // checkBackends matches each selector against the pods. `run` has no right to those, so with its credentials the EndpointSlices stand in.
 func (c *checker) checkBackends(ctx context.Context, cluster *kube.Inspector, taken *snapshot.Snapshot) hostAddresses {
 	const name = "backends"
 
-	hosts := hostAddresses{sets: map[string]*hostedSet{}}
+	hosts := hostAddresses{sets: map[string]hostedSet{}}
 
 	subjects, ok := c.subjects(name, taken)
 	if !ok {

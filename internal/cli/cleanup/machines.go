@@ -211,3 +211,35 @@ func (p *planner) removeObjects(g *group, objects snapshot.Objects) {
 		g.add("delete", "Service", objects.Service.Name, removeObject(p.opts.kubernetes.Services, p.opts.provider, objects.Service))
 	}
 }
+
+func (p *planner) apiServers() []*group {
+	var groups []*group
+
+	for _, apiServer := range p.snapshot.APIServers() {
+		if !p.coversSet(apiServer.MachineSet) {
+			continue
+		}
+
+		g := &group{title: "API server endpoint of " + apiServer.MachineSet}
+
+		for _, patch := range apiServer.Patches {
+			g.add("delete", "ConfigPatchRequest", patch.Metadata().ID(), p.asProvider.tearDown(patch))
+			g.warn(nil, "the API servers of %s restart, as their certificates lose the endpoint's names.", apiServer.MachineSet)
+		}
+
+		if apiServer.Orphaned {
+			groups = append(groups, p.orphan(g.title, apiServer.Objects))
+		} else {
+			p.removeObjects(g, apiServer.Objects)
+		}
+
+		if apiServer.Endpoint != nil {
+			p.expectService(g, apiServer.Endpoint.TypedSpec().Service, apiServer.Objects, len(apiServer.Patches) > 0)
+			g.add("delete", "APIServerEndpoint", apiServer.MachineSet, p.asProvider.remove(apiServer.Endpoint))
+		}
+
+		groups = append(groups, g)
+	}
+
+	return groups
+}

@@ -15,6 +15,7 @@ import (
 	"github.com/cosi-project/runtime/pkg/state"
 	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
 
+	"github.com/omni-kubespan/omni-kubespan/internal/kubespan"
 	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
 	"github.com/omni-kubespan/omni-kubespan/internal/snapshot"
 	"github.com/omni-kubespan/omni-kubespan/internal/talosconfig"
@@ -100,18 +101,7 @@ func (p *planner) keepKubeSpan(g *group, m *snapshot.Machine, own talosconfig.Pa
 	kept := talosconfig.Patch{Form: own.Form, Enable: true, MTU: own.MTU}
 	patch := omni.NewConfigPatch(resources.ClusterPatchID("machine-" + m.ID))
 
-	var data []byte
-
-	version, err := talosconfig.ParseVersion(m.Request.TypedSpec().Value.GetTalosVersion())
-	if err == nil {
-		// A request keeps its version for life. This form was chosen for the one to which the Operator key saw the machine upgraded.
-		if recordedCluster(m) != "" && !version.Knows(own.Form) {
-			version = talosconfig.FirstWithDocument()
-		}
-
-		data, err = kept.Encode(version)
-	}
-
+	data, err := kept.Encode(kubespan.PatchVersion(m.Request.TypedSpec().Value.GetTalosVersion(), kubespan.Setup{Form: own.Form, Cluster: recordedCluster(m)}))
 	if err == nil {
 		err = patch.TypedSpec().Value.SetUncompressedData(data)
 	}

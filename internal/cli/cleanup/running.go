@@ -11,6 +11,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/cosi-project/runtime/pkg/resource"
 	"github.com/cosi-project/runtime/pkg/state"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -98,32 +99,26 @@ func probe(ctx context.Context, opts options, listed *resources.KubeSpanExposure
 		return err
 	}
 
-	events := make(chan state.Event)
+	// Not a deadline, which gRPC would pass on for Omni to fail the call with.
+	quiet, stop := context.WithCancel(ctx)
+	defer time.AfterFunc(opts.quietPeriod, stop).Stop()
 
-	if err := opts.omni.Watch(ctx, md, events); err != nil {
+	// The watch only ends the wait early. What a broken one misses, the next write finds as a conflict.
+	_, err := opts.omni.WatchFor(quiet, md, state.WithCondition(func(res resource.Resource) (bool, error) {
+		return !res.Metadata().Version().Equal(md.Version()), nil
+	}))
+
+	switch {
+	case err == nil:
+		return errRunning
+	case quiet.Err() == nil:
 		return fmt.Errorf("failed to watch the exposure %s, so nothing was removed: %w", md.ID(), err)
 	}
 
-	for quiet := time.After(opts.quietPeriod); ; {
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-quiet:
-			// The exposure may be one that stays.
-			spec.Warnings = spec.Warnings[:len(spec.Warnings)-1]
+	// The exposure may be one that stays.
+	spec.Warnings = spec.Warnings[:len(spec.Warnings)-1]
 
-			return writeCanary(ctx, opts.omni, canary)
-		case event := <-events:
-			if event.Type == state.Errored {
-				return fmt.Errorf("failed to watch the exposure %s, so nothing was removed: %w", md.ID(), event.Error)
-			}
-
-			exposure, ok := event.Resource.(*resources.KubeSpanExposure)
-			if !ok || event.Type == state.Destroyed || !slices.Contains(exposure.TypedSpec().Warnings, mark) {
-				return errRunning
-			}
-		}
-	}
+	return writeCanary(ctx, opts.omni, canary)
 }
 
 func writeCanary(ctx context.Context, st state.State, canary *resources.KubeSpanExposure) error {

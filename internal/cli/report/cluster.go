@@ -5,15 +5,18 @@
 package report
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"net/netip"
 	"slices"
 
 	"github.com/cosi-project/runtime/pkg/resource"
+	"github.com/siderolabs/gen/xslices"
 
 	"github.com/omni-kubespan/omni-kubespan/internal/snapshot"
 	"github.com/omni-kubespan/omni-kubespan/internal/talosconfig"
+	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
 // cluster sums up a guest cluster's machines, whether exposed or not.
@@ -54,7 +57,7 @@ func (q Query) joinClusters(ctx context.Context, from *snapshot.Mirror, all, cho
 
 	var onlyCluster string
 
-	if q.namesMachines() && len(clusters) == 1 {
+	if q.NamesMachines() && len(clusters) == 1 {
 		onlyCluster = slices.Collect(maps.Keys(clusters))[0]
 	}
 
@@ -89,4 +92,69 @@ func (c *cluster) count(member *snapshot.Member) {
 	} else {
 		c.off = append(c.off, member.Name())
 	}
+}
+
+// notices says what the machines' clusters need so that all their machines run KubeSpan. Sets that need the same share a notice.
+// The machines come in the order of their sets.
+func notices(machines []*subject) []Notice {
+	// One machine speaks for its set: one whose cluster can be seen, else one whose form is known.
+	var speakers []*subject
+
+	for _, s := range xslices.Filter(machines, (*subject).announced) {
+		switch last := len(speakers) - 1; {
+		case last < 0 || speakers[last].Provider != s.Provider || speakers[last].MachineSet != s.MachineSet:
+			speakers = append(speakers, s)
+		case speakers[last].cluster == nil && (s.cluster != nil || speakers[last].exposure.Form == resources.FormUnknown):
+			speakers[last] = s
+		}
+	}
+
+	all := []Notice{}
+
+	for _, speaker := range speakers {
+		warning, ok := speaker.clusterWarning()
+		if !ok {
+			continue
+		}
+
+		at := slices.IndexFunc(all, func(notice Notice) bool { return notice.Warning == warning })
+		if at < 0 {
+			at, all = len(all), append(all, Notice{Warning: warning})
+		}
+
+		all[at].MachineSets = append(all[at].MachineSets, speaker.MachineSet)
+	}
+
+	return all
+}
+
+func (s *subject) clusterWarning() (Warning, bool) {
+	if s.exposure.EnabledBy == resources.EnabledByCluster {
+		return Warning{}, false
+	}
+
+	forms := talosconfig.FormsOf(s.exposure.Form)
+	seen := s.cluster != nil && s.cluster.on+len(s.cluster.off) > 0
+
+	if seen {
+		forms = forms.Union(s.cluster.forms)
+	}
+
+	// Where the cluster has neither, the legacy form is the one that every version of Talos takes.
+	form := cmp.Or(forms.Only(), resources.FormLegacy)
+
+	switch {
+	case seen && len(s.cluster.off) == 0:
+		return Warning{Condition: because(ReasonOtherFormConflicts, "each machine's own patch enables KubeSpan, in the %s form", s.exposure.Form)},
+			s.exposure.EnabledBy == resources.EnabledByMachine
+	case forms.Both():
+		return Warning{Condition: because(ReasonMixedForms, "the cluster has both forms of KubeSpan's configuration, so no one patch fits all its machines")}, true
+	}
+
+	cause := "the workers need KubeSpan too, and whether they have it cannot be seen"
+	if seen {
+		cause = "KubeSpan is off on machines of the cluster, and both ends of a tunnel need it"
+	}
+
+	return Warning{Condition: because(ReasonClusterPatchNeeded, "%s", cause), Patch: talosconfig.EnablingPatch(form)}, true
 }

@@ -10,7 +10,6 @@ import (
 
 	"github.com/cosi-project/runtime/pkg/resource"
 	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
-	grpcstatus "google.golang.org/grpc/status"
 
 	"github.com/omni-kubespan/omni-kubespan/internal/snapshot"
 	"github.com/omni-kubespan/omni-kubespan/resources"
@@ -110,9 +109,4 @@ func (s *subject) judgeConfig() {
 	if warning, overlap := SubnetOverlap(slices.Concat(s.Backends, s.cluster.backends), config.Subnets); overlap {
 		s.Warnings = append(s.Warnings, warning)
 	}
-}
-
-// cause is an error's text without gRPC's wrapping.
-func cause(err error) string {
-	return grpcstatus.Convert(err).Message()
 }

@@ -14,9 +14,11 @@ import (
 	"github.com/cosi-project/runtime/pkg/resource"
 	"github.com/cosi-project/runtime/pkg/safe"
 	stateclient "github.com/cosi-project/runtime/pkg/state/protobuf/client"
+	"github.com/siderolabs/gen/xslices"
 	"github.com/siderolabs/talos/pkg/machinery/resources/kubespan"
 	"golang.org/x/sync/errgroup"
 	"google.golang.org/grpc/metadata"
+	grpcstatus "google.golang.org/grpc/status"
 
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/output"
 	"github.com/omni-kubespan/omni-kubespan/resources"
@@ -140,12 +142,7 @@ func (s *subject) judgePeers(answer peerAnswer) {
 	case answer.err != nil:
 		link.hide(because(ReasonMachineUnreachable, "the machine did not answer through Omni: %s", cause(answer.err)))
 	case len(peers.NotUp) > 0:
-		names := make([]string, len(peers.NotUp))
-
-		for i, peer := range peers.NotUp {
-			names[i] = peer.Name
-		}
-
+		names := xslices.Map(peers.NotUp, func(peer Peer) string { return peer.Name })
 		link.breaks(because(ReasonPeerDown, "no tunnel to %s; %d of %d peers are up", output.Some(names), peers.Up, peers.Total))
 	case peers.Total < s.cluster.on-1:
 		link.breaks(because(ReasonPeersUndiscovered, "the machine has found %d of the %d other machines of cluster %s", peers.Total, s.cluster.on-1, s.Cluster))
@@ -154,4 +151,9 @@ func (s *subject) judgePeers(answer peerAnswer) {
 	default:
 		link.hold()
 	}
+}
+
+// cause is an error's text without gRPC's wrapping.
+func cause(err error) string {
+	return grpcstatus.Convert(err).Message()
 }

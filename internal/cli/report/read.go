@@ -8,6 +8,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
+	"reflect"
 	"strings"
 	"time"
 
@@ -40,8 +42,8 @@ type Query struct {
 	SkipPeers bool
 }
 
-// namesMachines reports whether the user has said which machines are meant.
-func (q Query) namesMachines() bool {
+// NamesMachines reports whether the user has said which machines are meant.
+func (q Query) NamesMachines() bool {
 	return q.Machine != "" || q.MachineSet != ""
 }
 
@@ -70,14 +72,11 @@ func NewReader(omni *client.Client, query Query) *Reader {
 
 // Read reports once.
 func (r *Reader) Read(ctx context.Context) (Report, error) {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-
-	if err := r.signIn(ctx); err != nil {
-		return Report{}, err
+	for report, err := range r.Follow(ctx) {
+		return report, err
 	}
 
-	return r.report(ctx, snapshot.NewMirror(ctx, r.state))
+	return Report{}, ctx.Err()
 }
 
 var errSignIn = errors.New("failed to sign in")
@@ -132,8 +131,10 @@ func (r *Reader) report(ctx context.Context, from *snapshot.Mirror) (Report, err
 
 	for _, s := range chosen {
 		s.sumUp()
-		report.Machines = append(report.Machines, s.printable())
+		report.Machines = append(report.Machines, s.Machine)
 	}
+
+	makePrintable(reflect.ValueOf(&report).Elem())
 
 	return report, ctx.Err()
 }
@@ -159,4 +160,86 @@ func (q Query) snapshots(ctx context.Context, from *snapshot.Mirror) ([]*snapsho
 	}
 
 	return snapshots, nil
+}
+
+const (
+	// settleTime gathers a burst of changes into one report.
+	settleTime = 100 * time.Millisecond
+	// retryTime is the pause after Omni was lost.
+	retryTime = 2 * time.Second
+	// shortestPause lies between two rounds of asking machines.
+	shortestPause = time.Second
+)
+
+// Follow yields a report now, and again whenever it may have changed, until the context ends.
+// While Omni is away it yields an error for each try. Trying again is in vain after one that IsRefusal.
+func (r *Reader) Follow(ctx context.Context) iter.Seq2[Report, error] {
+	return func(yield func(Report, error) bool) {
+		for {
+			err := r.followUntilBreak(ctx, yield)
+			if err == nil || ctx.Err() != nil || !yield(Report{}, err) {
+				return
+			}
+
+			select {
+			case <-ctx.Done():
+				return
+			case <-time.After(retryTime):
+			}
+		}
+	}
+}
+
+// IsRefusal reports whether an error means that Omni does not take the key.
+func IsRefusal(err error) bool {
+	return isDenied(err) || grpcstatus.Code(err) == codes.Unauthenticated || errors.Is(err, errSignIn)
+}
+
+func isDenied(err error) bool {
+	return grpcstatus.Code(err) == codes.PermissionDenied
+}
+
+// followUntilBreak returns nil once the caller has had enough.
+func (r *Reader) followUntilBreak(ctx context.Context, yield func(Report, error) bool) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+
+	if err := r.signIn(ctx); err != nil {
+		return err
+	}
+
+	mirror := snapshot.NewMirror(ctx, r.state)
+
+	for {
+		changed := mirror.Changed()
+
+		report, err := r.report(ctx, mirror)
+		if err != nil || !yield(report, nil) {
+			return err
+		}
+
+		select {
+		case <-ctx.Done():
+			return ctx.Err()
+		case <-r.peersDue():
+		case <-changed:
+			time.Sleep(settleTime)
+		}
+	}
+}
+
+// peersDue fires when it is time to ask a machine again.
+func (r *Reader) peersDue() <-chan time.Time {
+	if r.query.SkipPeers || len(r.peers) == 0 {
+		return nil
+	}
+
+	interval := peerInterval(len(r.peers))
+	next := interval
+
+	for _, answer := range r.peers {
+		next = min(next, time.Until(answer.at.Add(interval)))
+	}
+
+	return time.After(max(next, shortestPause))
 }

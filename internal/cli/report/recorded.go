@@ -8,10 +8,13 @@ import (
 	"cmp"
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/cosi-project/runtime/pkg/resource"
+	"github.com/siderolabs/gen/xslices"
 
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/output"
 	"github.com/omni-kubespan/omni-kubespan/internal/snapshot"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
@@ -53,13 +56,12 @@ func unexposed(provider resources.Provider, machine *snapshot.Machine) *subject 
 	s := newSubject(provider, machine.ID)
 	s.MachineSet, s.UUID = machine.MachineSet(), machine.UUID()
 
+	cause := because(ReasonNotSelected, "not selected, or the controller is not running")
 	if machine.Status == nil {
-		s.LinkNamed(resources.LinkSelected).breaks(because(ReasonWaitingForProvider, "the infra provider %s has not taken up this machine request", provider))
-
-		return s
+		cause = because(ReasonWaitingForProvider, "the infra provider %s has not taken up this machine request", provider)
 	}
 
-	s.LinkNamed(resources.LinkSelected).breaks(because(ReasonNotSelected, "not selected, or the controller is not running"))
+	s.LinkNamed(resources.LinkSelected).breaks(cause)
 
 	return s
 }
@@ -98,19 +100,63 @@ func (s *subject) announced() bool {
 }
 
 func (s *subject) sumUp() {
-	broken, isBroken := s.first(resources.LinkBroken)
-	unknown, _ := s.first(resources.LinkUnknown)
+	broken, unknown := s.first(resources.LinkBroken), s.first(resources.LinkUnknown)
 
 	switch {
 	case s.exposure == nil:
 		s.State, s.Link, s.Reason = StateUnexposed, broken.Name, broken.Reason
 	case !s.live():
 		s.State = StateReleasing
-	case isBroken:
+	case broken.Name != "":
 		s.State, s.Link, s.Reason = StateBroken, broken.Name, broken.Reason
 	case s.LinkNamed(resources.LinkPeersUp).State == resources.LinkOK:
 		s.State = StateReady
 	default:
 		s.State, s.Link, s.Reason = StateUnknown, unknown.Name, unknown.Reason
 	}
+}
+
+// apiServers returns the endpoints that the query is about: all, or those of the chosen machines' sets.
+func (q Query) apiServers(snapshots []*snapshot.Snapshot, chosen []*subject) []APIServer {
+	servers := []APIServer{}
+
+	for _, taken := range snapshots {
+		for _, server := range taken.APIServers() {
+			inSet := func(s *subject) bool { return s.Provider == taken.Provider && s.MachineSet == server.MachineSet }
+
+			if server.Endpoint != nil && (q.matches(&Machine{MachineSet: server.MachineSet}) || slices.ContainsFunc(chosen, inSet)) {
+				servers = append(servers, apiServerOf(taken.Provider, server.Endpoint))
+			}
+		}
+	}
+
+	return servers
+}
+
+func apiServerOf(provider resources.Provider, endpoint *resources.APIServerEndpoint) APIServer {
+	spec := endpoint.TypedSpec()
+
+	explain := func(condition resources.Condition) Warning {
+		if condition.Reason != resources.ReasonCertificateNotPatched {
+			return Warning{Condition: condition}
+		}
+
+		return Warning{Condition: condition, Patch: strings.Join(xslices.Map(strings.Split(spec.ManualPatch, "\n"), output.Printable), "\n")}
+	}
+
+	server := APIServer{
+		MachineSet: endpoint.Metadata().ID(), Provider: provider, Phase: spec.Phase, Reason: spec.Reason, Service: spec.Service,
+		RecordedAt: endpoint.Metadata().Updated().UTC().Truncate(time.Second),
+		Endpoints:  append([]string{}, spec.Endpoints...),
+		Backends:   append([]resources.APIServerBackend{}, spec.Backends...),
+		Problems:   append([]Warning{}, xslices.Map(spec.Problems, explain)...),
+		Warnings:   append([]Warning{}, xslices.Map(spec.Warnings, explain)...),
+	}
+
+	// An IPv6 zone is free text.
+	for i, backend := range server.Backends {
+		server.Backends[i].Address = backend.Address.WithZone("")
+	}
+
+	return server
 }

@@ -7,9 +7,11 @@ package report
 
 import (
 	"net/netip"
+	"reflect"
 	"slices"
 	"time"
 
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/output"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
@@ -65,6 +67,20 @@ type Machine struct {
 	Peers *Peers `json:"peers,omitempty"`
 }
 
+// APIServer is the status of a machine set's API server endpoint, as the controller last recorded it.
+type APIServer struct {
+	MachineSet string                       `json:"machineSet"`
+	Provider   resources.Provider           `json:"provider"`
+	Phase      resources.APIServerPhase     `json:"phase"`
+	Reason     resources.Reason             `json:"reason,omitempty"`
+	Service    string                       `json:"service,omitempty"`
+	Endpoints  []string                     `json:"endpoints"`
+	Backends   []resources.APIServerBackend `json:"backends"`
+	RecordedAt time.Time                    `json:"recordedAt,omitzero"`
+	Problems   []Warning                    `json:"problems"`
+	Warnings   []Warning                    `json:"warnings"`
+}
+
 // Link is one link of a machine's chain.
 type Link struct {
 	Name  resources.LinkName  `json:"name"`
@@ -107,14 +123,15 @@ func (m *Machine) LinkNamed(name resources.LinkName) *Link {
 	return &m.Links[slices.Index(resources.Chain(), name)]
 }
 
-func (m *Machine) first(state resources.LinkState) (Link, bool) {
+// first returns the first link in a state, or the zero link.
+func (m *Machine) first(state resources.LinkState) Link {
 	for _, link := range m.Links {
 		if link.State == state {
-			return link, true
+			return link
 		}
 	}
 
-	return Link{}, false
+	return Link{}
 }
 
 func (l *Link) hold() {
@@ -127,4 +144,24 @@ func (l *Link) breaks(condition resources.Condition) {
 
 func (l *Link) hide(condition resources.Condition) {
 	l.State, l.Condition = resources.LinkUnknown, condition
+}
+
+// makePrintable cleans every text in a report, for all formats alike, so that no new field can be forgotten.
+// Patches, which have several lines, and peers, which reports share, are cleaned where they are made.
+func makePrintable(value reflect.Value) {
+	switch value.Kind() {
+	case reflect.String:
+		value.SetString(output.Printable(value.String()))
+	case reflect.Slice:
+		for _, item := range value.Seq2() {
+			makePrintable(item)
+		}
+	case reflect.Struct:
+		for field, item := range value.Fields() {
+			if field.IsExported() && field.Name != "Patch" {
+				makePrintable(item)
+			}
+		}
+	default:
+	}
 }

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/siderolabs/gen/xslices"
+
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/output"
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/report"
 	"github.com/omni-kubespan/omni-kubespan/resources"
@@ -110,11 +112,6 @@ func describePeer(p report.Peer) string {
 }
 
 func join[T fmt.Stringer](values []T) string {
-	texts := make([]string, len(values))
-
-	for i, value := range values {
-		texts[i] = output.Printable(value.String()) // an IPv6 zone is free text
-	}
-
-	return strings.Join(texts, ",")
+	// An IPv6 zone is free text.
+	return output.Printable(strings.Join(xslices.Map(values, T.String), ","))
 }

@@ -102,7 +102,9 @@ func (p *printer) describe(page *page, current report.Report) {
 
 	// Text between the rows of a watch would break up its table.
 	if p.detail || !p.stream {
-		page.notices(current.Notices)
+		for _, notice := range current.Notices {
+			page.explain(page.paintAs("warning", string(notice.Reason))+": the cluster of "+output.Some(notice.MachineSets), notice.Warning)
+		}
 	}
 
 	p.describeAPIServers(page, current.APIServers)
@@ -137,4 +139,18 @@ func (p *page) paintAs(state, text string) string {
 	}
 
 	return "\x1b[" + code + "m" + text + "\x1b[0m"
+}
+
+func (p *page) explain(title string, warning report.Warning) {
+	p.line("\n%s", title)
+	p.line("  Cause: %s", warning.Message)
+
+	if warning.Cure != "" {
+		p.line("  Cure:  %s", warning.Cure)
+	}
+
+	if warning.Patch != "" {
+		p.line("")
+		output.Indent(p, 4, warning.Patch)
+	}
 }

@@ -8,12 +8,16 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 	"strings"
+	"text/tabwriter"
 	"unicode/utf8"
 
-	"github.com/omni-kubespan/omni-kubespan/internal/cli/output"
+	"github.com/siderolabs/gen/xslices"
+
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/report"
+	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
 type row [9]string
@@ -37,17 +41,11 @@ type machineTable struct {
 }
 
 func rowOf(m *report.Machine) row {
-	var (
-		peers    string
-		warnings []string
-	)
+	warnings := xslices.Map(m.Warnings, func(warning report.Warning) string { return string(warning.Reason) })
 
+	peers := ""
 	if m.Peers != nil {
 		peers = fmt.Sprintf("%d/%d", m.Peers.Up, m.Peers.Total)
-	}
-
-	for _, warning := range m.Warnings {
-		warnings = append(warnings, string(warning.Reason))
 	}
 
 	return row{string(m.Provider), m.ID, m.Pool, join(m.Endpoints), string(m.State), string(m.Link), string(m.Reason), peers, strings.Join(warnings, ",")}
@@ -150,25 +148,40 @@ func (p *page) causes(machines []report.Machine) {
 	}
 }
 
-func (p *page) notices(notices []report.Notice) {
-	for _, notice := range notices {
-		p.explain(p.paintAs("warning", string(notice.Reason))+": the cluster of "+output.Some(notice.MachineSets), notice.Warning)
+// describeAPIServers writes a table of its own. In a watch it comes again only when it has changed.
+func (p *printer) describeAPIServers(page *page, servers []report.APIServer) {
+	rows := xslices.Map(servers, apiServerRow)
+
+	if len(servers) == 0 || (p.last != nil && !p.detail && reflect.DeepEqual(xslices.Map(p.last.APIServers, apiServerRow), rows)) {
+		return
+	}
+
+	table := tabwriter.NewWriter(page, 0, 0, gap, ' ', 0)
+
+	page.line("")
+	fmt.Fprintln(table, "API SERVERS OF\tENDPOINT\tPHASE\tSERVING\tREASON\n"+strings.Join(rows, "\n"))
+	table.Flush() //nolint:errcheck // it goes to memory
+
+	if p.stream && !p.detail {
+		page.line("")
+
+		return
+	}
+
+	for _, server := range servers {
+		for _, problem := range server.Problems {
+			page.explain(page.paintAs("broken", string(problem.Reason))+": the API servers of "+server.MachineSet, problem)
+		}
+
+		for _, warning := range server.Warnings {
+			page.explain(page.paintAs("warning", string(warning.Reason))+": the API servers of "+server.MachineSet, warning)
+		}
 	}
 }
 
-func (p *page) explain(title string, warning report.Warning) {
-	p.line("\n%s", title)
-	p.line("  Cause: %s", warning.Message)
+func apiServerRow(server report.APIServer) string {
+	serving := xslices.Filter(server.Backends, func(backend resources.APIServerBackend) bool { return backend.Serving })
 
-	if warning.Cure != "" {
-		p.line("  Cure:  %s", warning.Cure)
-	}
-
-	if warning.Patch != "" {
-		p.line("")
-
-		for line := range strings.Lines(warning.Patch) {
-			p.WriteString("    " + line)
-		}
-	}
+	return fmt.Sprintf("%s\t%s\t%s\t%d/%d\t%s",
+		server.MachineSet, cmp.Or(strings.Join(server.Endpoints, ","), "-"), server.Phase, len(serving), len(server.Backends), cmp.Or(server.Reason, "-"))
 }

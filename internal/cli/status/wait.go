@@ -9,6 +9,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/flags"
@@ -28,11 +30,11 @@ func (f *options) goal(machine string) (resources.LinkName, error) {
 		return "", nil
 	}
 
-	if link, err := report.ParseLink(machine); err == nil {
+	if link, err := parseLink(machine); err == nil {
 		return "", fmt.Errorf("%q would be taken for a machine: write --wait=%s", machine, link)
 	}
 
-	goal, err := report.ParseLink(f.wait)
+	goal, err := parseLink(f.wait)
 
 	switch {
 	case err != nil:
@@ -59,10 +61,10 @@ func (f *options) waitFor(ctx context.Context, goal resources.LinkName, query re
 	}
 
 	var (
-		last     report.Report
-		progress report.Progress
-		line     = output.Progress{Out: os.Stderr}
-		outage   = errors.New("no answer from Omni")
+		last   report.Report
+		made   progress
+		line   = output.Progress{Out: os.Stderr}
+		outage = errors.New("no answer from Omni")
 	)
 
 	for current, err := range reader.Follow(waiting) {
@@ -76,10 +78,10 @@ func (f *options) waitFor(ctx context.Context, goal resources.LinkName, query re
 			continue
 		}
 
-		last, progress = current, query.Toward(goal, current)
-		line.Show("Waiting for %s", progress)
+		last, made = current, toward(goal, query, current)
+		line.Show("Waiting for %s", made)
 
-		if progress.Done() || progress.Hidden {
+		if made.done() || made.hidden {
 			break
 		}
 	}
@@ -100,16 +102,103 @@ func (f *options) waitFor(ctx context.Context, goal resources.LinkName, query re
 	}
 
 	switch {
-	case progress.Done():
+	case made.done():
 		return nil
-	case progress.Hidden:
+	case made.hidden:
 		fmt.Fprintf(os.Stderr, "%s cannot be seen for %s: %s. %s Or wait for another link, such as with --wait=%s.\n",
-			goal, progress.Waiting, progress.Obstacle.Message, progress.Obstacle.Cure, resources.LinkPatchWritten)
+			goal, made.waiting, made.obstacle.Message, made.obstacle.Cure, resources.LinkPatchWritten)
 
 		return flags.ExitCodeError(exitHidden)
 	default:
-		fmt.Fprintf(os.Stderr, "Timed out after %s waiting for %s\n", f.timeout, progress)
+		fmt.Fprintf(os.Stderr, "Timed out after %s waiting for %s\n", f.timeout, made)
 
 		return flags.ExitCodeError(exitTimedOut)
 	}
+}
+
+// parseLink finds a link by its name, in any letter case and with or without separators: PatchWritten, patch-written.
+func parseLink(text string) (resources.LinkName, error) {
+	bare := strings.NewReplacer("-", "", "_", "", " ", "").Replace(text)
+
+	var names []string
+
+	for _, name := range resources.Chain() {
+		if strings.EqualFold(bare, string(name)) {
+			return name, nil
+		}
+
+		names = append(names, string(name))
+	}
+
+	return "", fmt.Errorf("%q is no link: the links are %s", text, strings.Join(names, ", "))
+}
+
+// progress is how far machines have come toward a link.
+type progress struct {
+	goal resources.LinkName
+	// waiting is the first machine that is not there, or the first that hides the goal, and obstacle is its link.
+	waiting  string
+	obstacle report.Link
+	reached  int
+	total    int
+	// hidden means that waiting is in vain: the goal cannot be seen for one of the machines.
+	hidden bool
+}
+
+// done reports whether there are machines, and all are there.
+func (p progress) done() bool {
+	return p.total > 0 && p.reached == p.total
+}
+
+func (p progress) String() string {
+	if p.total == 0 {
+		return fmt.Sprintf("%s: no machine to wait for yet", p.goal)
+	}
+
+	text := fmt.Sprintf("%s: %d of %d machines", p.goal, p.reached, p.total)
+	if p.done() {
+		return text
+	}
+
+	return fmt.Sprintf("%s; %s is at %s: %s", text, p.waiting, p.obstacle.Name, p.obstacle.Reason)
+}
+
+// toward measures a report against a goal. A machine is there when that link holds and none before it is broken.
+//
+// The machines that count are those that the query names, else those of the sets that have an exposure:
+// the controller may not have come to all of a set yet.
+func toward(goal resources.LinkName, query report.Query, current report.Report) progress {
+	made := progress{goal: goal}
+	exposedSets := map[string]bool{}
+
+	for _, m := range current.Machines {
+		if m.State != report.StateUnexposed && m.State != report.StateReleasing {
+			exposedSets[m.MachineSet] = true
+		}
+	}
+
+	for _, m := range current.Machines {
+		if m.State == report.StateReleasing || (!query.NamesMachines() && !exposedSets[m.MachineSet]) {
+			continue
+		}
+
+		made.total++
+
+		links := m.Links[:slices.Index(resources.Chain(), goal)+1]
+		obstacle := *m.LinkNamed(goal)
+		hidden := obstacle.State == resources.LinkUnknown && (obstacle.Reason == report.ReasonAccessDenied || obstacle.Reason == resources.ReasonNotVisible)
+
+		if at := slices.IndexFunc(links, func(link report.Link) bool { return link.State == resources.LinkBroken }); at >= 0 && !hidden {
+			obstacle = links[at]
+		}
+
+		switch {
+		case obstacle.State == resources.LinkOK || obstacle.State == resources.LinkUnused:
+			made.reached++
+		case made.waiting == "" || (hidden && !made.hidden):
+			made.waiting, made.obstacle, made.hidden = m.ID, obstacle, hidden
+		}
+	}
+
+	return made
 }

@@ -2,7 +2,7 @@
 // License, v. 2.0. If a copy of the MPL was not distributed with this
 // file, You can obtain one at http://mozilla.org/MPL/2.0/.
 
-package report_test
+package status
 
 import (
 	"testing"
@@ -54,10 +54,10 @@ func TestToward(t *testing.T) {
 		{want: "PatchApplied: 0 of 2 machines; no-pod is at PatchApplied: AccessDenied", goal: "PatchApplied", machines: []report.Machine{sibling, noPod}, hidden: true},
 		{want: "Backend: 0 of 1 machines; static is at Backend: NotVisible", goal: "Backend", machines: []report.Machine{static}, hidden: true},
 	} {
-		progress := test.query.Toward(test.goal, report.Report{Machines: test.machines})
-		assert.Equal(t, test.want, progress.String())
-		assert.Equal(t, test.done, progress.Done(), test.want)
-		assert.Equal(t, test.hidden, progress.Hidden, test.want)
+		made := toward(test.goal, test.query, report.Report{Machines: test.machines})
+		assert.Equal(t, test.want, made.String())
+		assert.Equal(t, test.done, made.done(), test.want)
+		assert.Equal(t, test.hidden, made.hidden, test.want)
 	}
 }
 
@@ -65,11 +65,11 @@ func TestParseLink(t *testing.T) {
 	t.Parallel()
 
 	for _, text := range []string{"PatchWritten", "patch-written", " patch written", "PATCH_WRITTEN"} {
-		link, err := report.ParseLink(text)
+		link, err := parseLink(text)
 		require.NoError(t, err)
 		assert.Equal(t, resources.LinkPatchWritten, link)
 	}
 
-	_, err := report.ParseLink("written")
+	_, err := parseLink("written")
 	require.ErrorContains(t, err, "Selected, PortClaimed")
 }
