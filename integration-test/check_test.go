@@ -225,6 +225,23 @@ backend: {addresses: [192.0.2.7]}
 	assert.NotContains(t, process.Logs(), "forbidden")
 }
 
+func TestCheckOnlyWarnsWithoutTheRightsToEvents(t *testing.T) {
+	t.Parallel()
+
+	env := harness.New(t)
+
+	cfg, err := config.Parse([]byte(tenPorts))
+	require.NoError(t, err)
+
+	role, _ := kube.Rules(kube.Features(cfg, false)...)
+	role = slices.DeleteFunc(role, func(rule rbacv1.PolicyRule) bool { return slices.Contains(rule.Resources, "events") })
+
+	out := checkRun(t, env, tenPorts, checkKubeconfig(t, env, role, nil))
+	checkSays(t, out, "warn", "rbac", "may not list, watch events")
+	checkSays(t, out, "warn", "rbac", "may not create events")
+	assert.Contains(t, out, " 0 failed")
+}
+
 func TestCheckPoolsAndProviderData(t *testing.T) {
 	t.Parallel()
 

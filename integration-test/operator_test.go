@@ -20,6 +20,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/omni-kubespan/omni-kubespan/integration-test/harness"
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/report"
 	"github.com/omni-kubespan/omni-kubespan/internal/testing/kubeserver/process"
 	"github.com/omni-kubespan/omni-kubespan/internal/testing/sandbox"
 	"github.com/omni-kubespan/omni-kubespan/resources"
@@ -191,10 +192,11 @@ func TestTalosThatCannotAnnounceGetsNoClusterPatch(t *testing.T) {
 }
 
 // Together they are more than one message of Omni's can hold.
-func TestLargePatchesOfOthersBreakNoWatch(t *testing.T) {
+func TestLargePatchesOfOthersBreakNoWatchAndNoCommand(t *testing.T) {
 	t.Parallel()
 
-	c := opNewCluster(t, harness.NewStandInOmni(t), opNewTalos, 1)
+	env := harness.NewStandIn(t)
+	c := opNewCluster(t, env.Omni, opNewTalos, 1)
 
 	for i := range 42 {
 		patch := omni.NewConfigPatch(fmt.Sprint("large-", i))
@@ -203,8 +205,18 @@ func TestLargePatchesOfOthersBreakNoWatch(t *testing.T) {
 		require.NoError(t, c.State.Create(t.Context(), patch))
 	}
 
-	opLive(t, c.Provider, c.StateAs(c.ProviderKey), c.StateAs(c.OperatorKey), opConfig("auto"), false)
+	running := env.RunWithOperator(opConfig("auto"))
 	c.waitShape(opHandedOver(resources.FormDocument))
+	running.Stop()
+
+	operator := "--omni-operator-key-file=" + env.OperatorKeyFile
+
+	assert.Equal(t, report.ReasonNotInCluster, newStatusUser(t, env).report().Machines[0].Reason, "status has found the machine's ConfigPatch")
+	assert.Contains(t, checkRun(t, env, opConfig("auto"), operator), " 0 failed")
+
+	cleanupRun(t, env, 0, "--yes", "--disable-kubespan", operator)
+	env.WaitGone(c.clusterPatch().Metadata())
+	assert.Empty(t, cleanupLeft(t, env))
 }
 
 func TestBadOperatorKeyHoldsUpNoEndpoint(t *testing.T) {

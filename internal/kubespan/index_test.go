@@ -8,9 +8,12 @@ import (
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"runtime"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
+	"weak"
 
 	"github.com/cosi-project/runtime/pkg/resource"
 	"github.com/cosi-project/runtime/pkg/state"
@@ -154,6 +157,25 @@ func TestTheOrderOfEventsDoesNotMatter(t *testing.T) {
 		require.Equal(t, empty, f.Index, "nothing is left in memory")
 		require.Zero(t, f.published("prod"))
 	}
+}
+
+func TestTheTextOfAUsersPatchIsNotKept(t *testing.T) {
+	t.Parallel()
+
+	manifest := "cluster: {inlineManifests: [{name: cni, contents: " + strings.Repeat("x", 500_000) + "}]}\n"
+	f := newFixture(newCluster()...)
+
+	for id, text := range map[resource.ID]string{"unrelated": manifest, "enabling": manifest + "---\n" + documentOn} {
+		patch := withText(t, labelled(omni.NewConfigPatch(id), omni.LabelCluster, "prod"), text)
+		spec := weak.Make(patch.TypedSpec().Value)
+
+		f.send(state.Created, patch)
+		runtime.GC()
+		assert.Nil(t, spec.Value(), id)
+	}
+
+	assert.Len(t, f.patches.byKey, 1, "nothing at all is kept of the unrelated one")
+	assert.Equal(t, "enabling", f.published("prod").Everywhere.EnabledBy)
 }
 
 func TestAPendingRequestsVersionCounts(t *testing.T) {
