@@ -8,6 +8,8 @@ package config
 import (
 	"net/netip"
 
+	"github.com/siderolabs/gen/xslices"
+
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
@@ -39,6 +41,22 @@ type Pool struct {
 	NodeSelector      map[string]string       `yaml:"nodeSelector"`
 	AllocateNodePorts *bool                   `yaml:"allocateNodePorts"`
 	Hairpin           bool                    `yaml:"hairpin"`
+}
+
+// ClaimSettings returns what a machine's claim keeps of the pool.
+func (p Pool) ClaimSettings() (resources.FrozenSettings, resources.Settings) {
+	frozen := resources.FrozenSettings{Type: p.Type, LoadBalancer: p.LoadBalancer, Address: p.Address, Share: p.Share, Class: p.Class, IPFamilies: p.IPFamilies}
+
+	return frozen, resources.Settings{
+		Advertise:         xslices.Map(p.Advertise, func(host Host) string { return string(host) }),
+		SourceRanges:      p.SourceRanges,
+		Annotations:       p.Annotations,
+		Labels:            p.Labels,
+		TrafficPolicy:     p.TrafficPolicy,
+		NodeSelector:      p.NodeSelector,
+		AllocateNodePorts: p.AllocateNodePorts,
+		Hairpin:           p.Hairpin,
+	}
 }
 
 // Host is an IP address or a host name.

@@ -41,6 +41,7 @@ func (r *report) checkConfig(c Config) {
 	r.checkRules(c)
 	r.checkKubeSpan(c)
 	r.checkBackend(c.Backend)
+	r.checkSizes(c)
 }
 
 func (r *report) checkKubeSpan(c Config) {

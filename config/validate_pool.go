@@ -17,9 +17,6 @@ import (
 
 const labelSyntax = "use at most 63 letters, digits, '-', '_' and '.', with a letter or digit at each end"
 
-// maxAnnotationBytes leaves half of Kubernetes' limit to us and to the load balancer.
-const maxAnnotationBytes = 128 << 10
-
 // poolFields lists the fields that mean something for each type of pool.
 var poolFields = map[resources.PoolType][]string{
 	resources.PoolLoadBalancer: {
@@ -178,17 +175,9 @@ func (r *report) checkLabels(at field, labels map[string]string) {
 }
 
 func (r *report) checkAnnotations(at field, annotations map[string]string) {
-	size := 0
-
 	for _, key := range sortedKeys(annotations) {
 		// Kubernetes allows capitals in the prefix of an annotation, though not of a label.
 		r.checkKey(at.key(key), strings.ToLower(key))
-
-		size += len(key) + len(annotations[key])
-	}
-
-	if size > maxAnnotationBytes {
-		r.add(at, "are larger than the limit of %d KiB; shorten them", maxAnnotationBytes>>10)
 	}
 }
 

@@ -5,6 +5,7 @@
 package config_test
 
 import (
+	"fmt"
 	"net/netip"
 	"strings"
 	"testing"
@@ -23,6 +24,25 @@ func pool(fields ...string) string {
 // rules returns a list of rules, one on each line after the first.
 func rules(rules ...string) string {
 	return "expose:\n  - {" + strings.Join(rules, "}\n  - {") + "}\n"
+}
+
+// apiServerPool is like pool, but only an API server endpoint uses it.
+func apiServerPool(fields ...string) string {
+	return pool(fields...) + "  default: {type: NodePort}\n" + rules("machineSet: a, apiServer: {pool: p, "+aRange+"}")
+}
+
+func annotation(letter string, count int) string {
+	return "annotations: {a: '" + strings.Repeat(letter, count) + "'}"
+}
+
+// many returns entries that differ in two numbers, each of which fits a byte.
+func many(format string, count int) string {
+	entries := make([]string, count)
+	for i := range entries {
+		entries[i] = fmt.Sprintf(format, i>>8, i&0xff)
+	}
+
+	return strings.Join(entries, ",")
 }
 
 const (
@@ -88,7 +108,13 @@ var refused = []struct{ text, message string }{
 	{pool("class: a b"), "no load balancer class"},
 	{pool("labels: {a: b c}"), "no valid label value"},
 	{pool("annotations: {a/b/c: d}"), "no valid key"},
-	{pool("annotations: {a: " + strings.Repeat("x", 128<<10) + "}"), "limit of 128 KiB"},
+	{pool(annotation("x", 20<<10)), "line 3: pools.p.annotations: these make the copy of the settings in each patch request 20"},
+	{pool(annotation("<", 3<<10)), "past Omni's limit of 16 KiB"},
+	{pool("annotations: {a: b}", "labels: {"+many("key-%d-%d: value", 1000)+"}"), "line 4: pools.p.labels: these make the copy"},
+	{pool("sourceRanges: [" + many("10.%d.%d.0/24", 1200) + "]"), "line 3: pools.p.sourceRanges: these make the copy"},
+	{pool("type: External", "nodeSelector: {"+many("key-%d-%d: value", 1000)+"}"), "line 4: pools.p.nodeSelector: these make the copy"},
+	{apiServerPool(annotation("<", 40<<10)), "line 3: pools.p.annotations: these make the annotations of the Service of expose[0].apiServer (line 6)"},
+	{rules("machineSet: a, apiServer: {sourceRanges: [" + many("10.%d.%d.1", 16000) + "]}"), "line 2: expose[0].apiServer.sourceRanges: these make the annotations"},
 	{pool("labels: {omni-kubespan.dev/owner: me}"), "kept for omni-kubespan itself"},
 	{pool("annotations: {omni-kubespan.dev/claim: me}"), "kept for omni-kubespan itself"},
 	{pool("type: NodePort", "nodeSelector: {a b: c}"), "no valid key"},
@@ -206,6 +232,8 @@ func TestAcceptedAtTheEdge(t *testing.T) {
 		"kubespan: {mtu: 1280, hideLocalEndpoints: true}",
 		"pools: {a: {ports: 1-5}, b: {ports: 6-65535}, c: {type: NodePort}, d: {type: NodePort}}",
 		pool(anAddress),
+		pool(annotation("x", 15<<10)),
+		apiServerPool(annotation("x", 120<<10)),
 		pool(anAddress, "share: pool", "annotations: {metallb.io/allow-shared-ip: mine}"),
 		pool("loadBalancer: metallb", anAddress, "ports: 52000"),
 		pool("loadBalancer: metallb", "trafficPolicy: Local", "annotations: {metallb.io/address-pool: a, Example.com/a: b}"),

@@ -51,7 +51,7 @@ var invariantMutants = []mutant{
 	},
 	{
 		name: "invariant-8/frozen-settings-follow-the-pool", pkg: "internal/allocator", test: "TestEditsThatWouldCutAMachineOffAreNotApplied", says: "Not equal",
-		edits: []edit{{"internal/allocator/claim.go", "claim.Settings = liveSettings(claim, pool)", "claim.Frozen = frozenOf(pool)"}},
+		edits: []edit{{"internal/allocator/claim.go", "claim.Settings = liveSettings(claim, pool)", "claim.Frozen = frozen"}},
 	},
 	{
 		name: "invariant-8/unselected-machine-released", pkg: "controllers", test: "TestAConfigEditNeverCutsOffALiveMachine", says: "KubeSpanExposures",

@@ -10,8 +10,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/siderolabs/gen/xslices"
-
 	"github.com/omni-kubespan/omni-kubespan/config"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
@@ -27,7 +25,8 @@ func HasService(poolType resources.PoolType) bool {
 // NewClaim returns the claim that a machine gets in a pool, without its port.
 func NewClaim(cfg config.Config, poolName string, machine Machine) (Claim, error) {
 	pool := cfg.Pools[poolName]
-	claim := Claim{MachineRequest: machine.RequestID, MachineSet: machine.MachineSet, Pool: poolName, Frozen: frozenOf(pool), Settings: settingsOf(pool)}
+	claim := Claim{MachineRequest: machine.RequestID, MachineSet: machine.MachineSet, Pool: poolName}
+	claim.Frozen, claim.Settings = pool.ClaimSettings()
 
 	var err error
 
@@ -36,25 +35,6 @@ func NewClaim(cfg config.Config, poolName string, machine Machine) (Claim, error
 	}
 
 	return claim, err
-}
-
-func frozenOf(pool config.Pool) resources.FrozenSettings {
-	return resources.FrozenSettings{
-		Type: pool.Type, LoadBalancer: pool.LoadBalancer, Address: pool.Address, Share: pool.Share, Class: pool.Class, IPFamilies: pool.IPFamilies,
-	}
-}
-
-func settingsOf(pool config.Pool) resources.Settings {
-	return resources.Settings{
-		Advertise:         xslices.Map(pool.Advertise, func(host config.Host) string { return string(host) }),
-		SourceRanges:      pool.SourceRanges,
-		Annotations:       pool.Annotations,
-		Labels:            pool.Labels,
-		TrafficPolicy:     pool.TrafficPolicy,
-		NodeSelector:      pool.NodeSelector,
-		AllocateNodePorts: pool.AllocateNodePorts,
-		Hairpin:           pool.Hairpin,
-	}
 }
 
 // Refresh applies to a held claim those edits of the config that cannot move it, and warns of the others.
@@ -84,10 +64,11 @@ func Refresh(cfg config.Config, claim Claim, machine Machine, selection Selectio
 	case pool.Type != claim.Frozen.Type:
 		kept = append(kept, "type", "settings")
 	default:
-		kept = append(kept, ChangedFields(claim.Frozen, frozenOf(pool))...)
+		frozen, settings := pool.ClaimSettings()
+		kept = append(kept, ChangedFields(claim.Frozen, frozen)...)
 		claim.Settings = liveSettings(claim, pool)
 
-		if !slices.Equal(claim.Settings.Advertise, settingsOf(pool).Advertise) {
+		if !slices.Equal(claim.Settings.Advertise, settings.Advertise) {
 			kept = append(kept, "advertise")
 		}
 	}
@@ -115,6 +96,7 @@ func Refresh(cfg config.Config, claim Claim, machine Machine, selection Selectio
 	return claim, warnings
 }
 
+// ChangedFields names the frozen settings that differ, as the config file does.
 func ChangedFields(held, now resources.FrozenSettings) []string {
 	var changed []string
 
@@ -138,7 +120,7 @@ func ChangedFields(held, now resources.FrozenSettings) []string {
 
 // liveSettings takes the pool's settings, but for those that only make sense with frozen ones that the claim does not have.
 func liveSettings(claim Claim, pool config.Pool) resources.Settings {
-	settings := settingsOf(pool)
+	_, settings := pool.ClaimSettings()
 	settings.Selector = claim.Settings.Selector
 
 	// Declaring the address that the load balancer had picked moves nothing.

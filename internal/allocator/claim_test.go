@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/omni-kubespan/omni-kubespan/config"
 	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
@@ -72,4 +73,21 @@ func TestEditsThatMoveNothingAreApplied(t *testing.T) {
 
 	assert.Equal(t, []string{"203.0.113.2"}, got.Settings.Advertise, "the declared address is the one that it has")
 	assert.Equal(t, map[string]string{"vm": machine.RequestID}, got.Settings.Selector, "the old selector finds no pod")
+}
+
+func TestAConfigIsRefusedExactlyWhenNoClaimWouldFitOmnisAnnotation(t *testing.T) {
+	t.Parallel()
+
+	cfg := parseConfig(t, "pools: {p: {annotations: {a: '<'}, labels: {b: c}, advertise: a.example, sourceRanges: 192.0.2.0/24}}")
+
+	claim, err := allocator.NewClaim(cfg, "p", allocator.Machine{Machine: config.Machine{MachineSet: "a", RequestID: "a-abc123"}})
+	require.NoError(t, err)
+
+	claim.Port = 52000
+
+	cfg.Pools["p"].Annotations["a"] += strings.Repeat("x", 16<<10-len(allocator.EncodeClaim(claim)))
+	require.NoError(t, cfg.Validate())
+
+	cfg.Pools["p"].Annotations["a"] += "x"
+	require.ErrorContains(t, cfg.Validate(), "16385 bytes")
 }
