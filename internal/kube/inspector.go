@@ -33,6 +33,10 @@ type Inspector struct {
 
 // NewInspector connects to a cluster.
 func NewInspector(config *rest.Config, namespace string) (*Inspector, error) {
+	if err := checkCredentials(config); err != nil {
+		return nil, err
+	}
+
 	config = rest.CopyConfig(config)
 	config.UserAgent, config.QPS = component, -1
 

@@ -12,6 +12,8 @@ import (
 
 	"github.com/siderolabs/omni/client/pkg/omnictl/config"
 	"github.com/spf13/pflag"
+
+	"github.com/omni-kubespan/omni-kubespan/internal/kube/kubeconfig"
 )
 
 // Context chooses a context of omnictl's config, as omnictl's flags of the same names do.
@@ -35,6 +37,10 @@ type OmnictlContext struct {
 
 // Load returns the context. As in omnictl, OMNI_ENDPOINT takes the place of its URL.
 func (f *Context) Load() (OmnictlContext, error) {
+	if err := kubeconfig.CheckSize(cmp.Or(f.path, os.Getenv(config.OmniConfigEnvVar))); err != nil {
+		return OmnictlContext{}, err
+	}
+
 	conf, err := config.Init(f.path, false)
 	if err != nil {
 		return OmnictlContext{}, fmt.Errorf("failed to read omnictl's config: %w", err)

@@ -18,11 +18,13 @@ import (
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/omni-kubespan/omni-kubespan/internal/kube"
+	"github.com/omni-kubespan/omni-kubespan/internal/kube/kubeconfig"
 )
 
 // Kube says how to reach the cluster in which the machines run.
 type Kube struct {
 	kubeconfig string
+	context    string
 	Namespace  string
 }
 
@@ -30,6 +32,7 @@ type Kube struct {
 func (f *Kube) Register(flags *pflag.FlagSet) {
 	flags.StringVar(&f.kubeconfig, "kubeconfig-file", "", "kubeconfig `file` of the cluster that runs the VMs (default $KUBECONFIG, else in-cluster)")
 	flags.StringVar(&f.kubeconfig, "kubeconfig", "", "the same as --kubeconfig-`file`")
+	flags.StringVar(&f.context, "kube-context", "", "`name` of the kubeconfig's context (default: the current one)")
 	flags.StringVar(&f.Namespace, "namespace", metav1.NamespaceDefault, "`namespace` of the VMs and their Services")
 }
 
@@ -43,9 +46,13 @@ func (f *Kube) RESTConfig(needed bool) (*rest.Config, error) {
 	rules := &clientcmd.ClientConfigLoadingRules{ExplicitPath: f.kubeconfig, Precedence: filepath.SplitList(os.Getenv(clientcmd.RecommendedConfigPathEnvVar))}
 
 	switch {
-	case f.kubeconfig == "" && !needed:
+	case f.kubeconfig == "" && f.context == "" && !needed:
 		return nil, nil //nolint:nilnil // Static pools need no cluster
-	case f.kubeconfig == "" && len(rules.Precedence) == 0:
+	case len(rules.GetLoadingPrecedence()) > 0:
+		return kubeconfig.Load(rules, f.context)
+	case f.context != "":
+		return nil, errors.New("--kube-context needs a kubeconfig, and ~/.kube/config is not read unless named: give --kubeconfig-file, or set KUBECONFIG")
+	default:
 		config, err := rest.InClusterConfig()
 		if errors.Is(err, rest.ErrNotInCluster) {
 			return nil, errors.New("no Kubernetes cluster: give --kubeconfig-file, set KUBECONFIG, or run in a pod")
@@ -53,18 +60,6 @@ func (f *Kube) RESTConfig(needed bool) (*rest.Config, error) {
 
 		return config, err
 	}
-
-	loaded, err := rules.Load()
-	if err != nil {
-		return nil, fmt.Errorf("failed to read the kubeconfig: %w", err)
-	}
-
-	config, err := clientcmd.NewDefaultClientConfig(*loaded, nil).ClientConfig()
-	if clientcmd.IsEmptyConfig(err) {
-		return nil, fmt.Errorf("the kubeconfig %s is missing or has no current context: check --kubeconfig-file and KUBECONFIG", rules.GetLoadingPrecedence())
-	}
-
-	return config, err
 }
 
 // Inspector returns nil if no cluster is needed, and neither a flag nor the environment offers one.
