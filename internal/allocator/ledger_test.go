@@ -47,7 +47,7 @@ expose: [{machineSet: red, ports: 52001-52003}, {machineSet: blue, ports: 52010-
 		var (
 			random = rand.New(rand.NewPCG(seed, 0))
 			woken  bool
-			idx    = allocator.New(provider, cfg, nil, func() { woken = true })
+			ledger = allocator.New(provider, cfg, nil, func() { woken = true })
 			claims = map[uint16]string{}
 			late   []state.Event
 		)
@@ -58,7 +58,7 @@ expose: [{machineSet: red, ports: 52001-52003}, {machineSet: blue, ports: 52010-
 				n := random.IntN(len(late) + 1)
 
 				for _, event := range late[:n] {
-					idx.Observe(event)
+					ledger.Observe(event)
 				}
 
 				late = late[n:]
@@ -70,14 +70,14 @@ expose: [{machineSet: red, ports: 52001-52003}, {machineSet: blue, ports: 52010-
 				port := ports[random.IntN(len(ports))]
 				late = append(late, claimEvent(state.Destroyed, claims[port], port))
 
-				idx.Settle(claims[port], 0)
+				ledger.Settle(claims[port], 0)
 				delete(claims, port)
 			default:
 				set := sets[random.IntN(len(sets))]
 				machine := allocator.Machine{Machine: config.Machine{RequestID: fmt.Sprint(set, step), MachineSet: set}, TalosVersion: "1.12.0"}
 				free := slices.DeleteFunc(slices.Clone(mayHave[set]), func(port uint16) bool { return claims[port] != "" })
 
-				port, ok := idx.Choose(machine, allocator.Candidates(cfg, allocator.Select(cfg, machine)), func(uint16) bool { return false })
+				port, ok := ledger.Choose(machine, allocator.Candidates(cfg, allocator.Select(cfg, machine)), nil)
 
 				switch {
 				case ok:
@@ -90,7 +90,7 @@ expose: [{machineSet: red, ports: 52001-52003}, {machineSet: blue, ports: 52010-
 					woken = false
 
 					for _, event := range late {
-						idx.Observe(event)
+						ledger.Observe(event)
 					}
 
 					late = nil
@@ -102,17 +102,17 @@ expose: [{machineSet: red, ports: 52001-52003}, {machineSet: blue, ports: 52010-
 	}
 }
 
-func TestTheIndexIsCompleteOnlyWhenEveryKindIsListed(t *testing.T) {
+func TestTheLedgerIsCompleteOnlyWhenEveryKindIsListed(t *testing.T) {
 	t.Parallel()
 
 	kinds := []*resource.Metadata{resources.NewKubeSpanExposure(provider, "").Metadata(), resources.NewAllocatedEndpoint(provider, "").Metadata()}
-	idx := allocator.New(provider, config.Default(), []resource.Kind{kinds[0], kinds[1]}, func() {})
+	ledger := allocator.New(provider, config.Default(), []resource.Kind{kinds[0], kinds[1]}, func() {})
 
 	for i, kind := range kinds {
-		idx.Observe(state.Event{Type: state.Bootstrapped, Resource: resource.NewTombstone(kind)})
+		ledger.Observe(state.Event{Type: state.Bootstrapped, Resource: resource.NewTombstone(kind)})
 
 		select {
-		case <-idx.Synced():
+		case <-ledger.Synced():
 			assert.Equal(t, 1, i)
 		default:
 			assert.Equal(t, 0, i)

@@ -5,6 +5,8 @@
 package allocator_test
 
 import (
+	"fmt"
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -72,35 +74,44 @@ expose:
 	}
 }
 
-func TestARuleWinsOverProviderData(t *testing.T) {
+func TestWhichPortsASetMayTake(t *testing.T) {
 	t.Parallel()
 
-	reservations := allocator.Reservations{
-		Rules: []config.Rule{{MachineSet: "ruled", Ports: config.PortRange{First: 1, Last: 2}}},
-		Requested: []allocator.Reservation{
-			{MachineSet: "one", Ports: config.PortRange{First: 2, Last: 4}},
-			{MachineSet: "two", Ports: config.PortRange{First: 4, Last: 4}},
-		},
-	}
+	cfg := parseConfig(t, "pools: {default: {ports: 1-5}}\nexpose: [{machineSet: ruled, ports: 1-2}]")
+	ledger := allocator.NewOffline(cfg,
+		machineOf("one", "kubespan: {ports: 2-4}"),
+		machineOf("two", "kubespan: {ports: 4}"),
+		machineOf("opted-out", "kubespan: {expose: false, ports: 5}"),
+		machineOf("outside-the-pool", "kubespan: {ports: 5-6}"),
+	)
 
 	for set, want := range map[string][]uint16{"ruled": {1, 2, 5}, "one": {3, 4, 5}, "two": {4, 5}, "other": {5}} {
-		var allowed []uint16
+		assert.Equal(t, want, ledger.Available(set, cfg.Pools["default"].Ports), set)
 
 		for port := uint16(1); port <= 5; port++ {
-			if reservations.Allow(set, port) {
-				allowed = append(allowed, port)
-			}
+			assert.Equal(t, slices.Contains(want, port), ledger.Allows(set, port), "%s, %d", set, port)
 		}
-
-		assert.Equal(t, want, allowed, set)
 	}
 }
 
-func TestChoosePortStopsAtTheLastPort(t *testing.T) {
+func TestPlayingAnAllocationThrough(t *testing.T) {
 	t.Parallel()
 
-	_, ok := allocator.ChoosePort(config.PortRange{First: 65534, Last: 65535}, "set", allocator.Reservations{}, func(port uint16) bool { return port >= 65534 })
-	assert.False(t, ok)
+	ports, ledger := config.PortRange{First: 65533, Last: 65535}, allocator.NewOffline(config.Default())
+	ledger.Hold("gone", 65534)
+
+	for _, want := range []uint16{65533, 65535} {
+		assert.Equal(t, want, ledger.Available("set", ports)[0])
+
+		got, _ := ledger.Choose(machineOf(fmt.Sprint(want), ""), ports, nil)
+		assert.Equal(t, want, got)
+	}
+
+	_, found := ledger.Choose(machineOf("late", ""), ports, nil)
+	assert.False(t, found, "there is no port after 65535")
+	assert.Zero(t, ledger.Unheld(ports))
+	assert.Equal(t, 3, ledger.Unheld(config.PortRange{First: 65530, Last: 65535}))
+	assert.Empty(t, ledger.Available("set", config.PortRange{}))
 }
 
 func TestPoolFullNamesTheRuleThatBeatsTheProviderData(t *testing.T) {
