@@ -7,8 +7,10 @@ package cli //nolint:testpackage // the command tree is not exported
 import (
 	"flag"
 	"fmt"
+	"maps"
 	"os"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -35,7 +37,7 @@ func TestReferenceIsCurrent(t *testing.T) {
 }
 
 // prose keeps help text from being read as Markdown's markup.
-var prose = strings.NewReplacer("|", `\|`, "<", `\<`, "*", `\*`, "$", `\$`)
+var prose = strings.NewReplacer("<", `\<`, "*", `\*`, "$", `\$`)
 
 var flagName = regexp.MustCompile(`(^|[\s(])(--[a-z][-a-z]*)`)
 
@@ -49,55 +51,71 @@ func markdown(text string) string {
 	return strings.Join(parts, "`")
 }
 
+// reference lists each flag once. What a command does at length, and its examples, are left to its --help.
 func reference(root *cobra.Command) string {
-	var page strings.Builder
+	var (
+		page   strings.Builder
+		usedBy = map[string][]string{}
+	)
 
 	add := func(format string, args ...any) { fmt.Fprintf(&page, format+"\n", args...) }
 
-	add("# Commands\n\n<!-- Generated from the commands' own help by `make docs`. -->\n\n| Command | Does |\n|---|---|")
-
 	for _, cmd := range root.Commands() {
-		add("| [`%[1]s`](#%[1]s) | %s |", cmd.Name(), markdown(cmd.Short))
+		for _, row := range flagRows(cmd) {
+			usedBy[row] = append(usedBy[row], cmd.Name())
+		}
 	}
 
+	add("# Commands\n\n<!-- Generated from the commands' own help by `make docs`. -->")
+	add("\n`omni-kubespan COMMAND --help` has details and examples. Most commands also take [shared flags](#shared-flags).")
+
 	for _, cmd := range root.Commands() {
-		add("\n## %s\n\n```\n%s\n```", cmd.Name(), cmd.UseLine())
+		add("\n## %s\n\n`%s`\n\n%s.", cmd.Name(), strings.TrimSuffix(cmd.UseLine(), " [flags]"), markdown(cmd.Short))
 
-		if cmd.Long != "" {
-			add("\n%s", markdown(strings.TrimSpace(cmd.Long)))
+		if own := slices.DeleteFunc(flagRows(cmd), func(row string) bool { return len(usedBy[row]) > 1 }); len(own) > 0 {
+			add("\n- %s", strings.Join(own, "\n- "))
 		}
+	}
 
-		if cmd.Example != "" {
-			add("\n```sh\n%s\n```", strings.ReplaceAll("\n"+cmd.Example, "\n  ", "\n")[1:])
+	shared := map[string][]string{}
+
+	for _, row := range slices.Sorted(maps.Keys(usedBy)) {
+		if commands := usedBy[row]; len(commands) > 1 {
+			heading := "`" + strings.Join(commands, "`, `") + "`"
+			shared[heading] = append(shared[heading], row)
 		}
+	}
 
-		if cmd.HasAvailableLocalFlags() {
-			add("\n| Flag | Default | Is |\n|---|---|---|")
-		}
+	add("\n## Shared flags")
 
-		cmd.LocalFlags().VisitAll(func(f *pflag.Flag) {
-			if !f.Hidden {
-				add("%s", flagRow(f))
-			}
-		})
+	for _, heading := range slices.Sorted(maps.Keys(shared)) {
+		add("\nFor %s:\n\n- %s", heading, strings.Join(shared[heading], "\n- "))
 	}
 
 	return page.String()
 }
 
-func flagRow(f *pflag.Flag) string {
-	value, usage := pflag.UnquoteUsage(f)
-	name, byDefault := strings.TrimSpace("--"+f.Name+" "+value), "`"+f.DefValue+"`"
+func flagRows(cmd *cobra.Command) []string {
+	var rows []string
 
-	if f.Shorthand != "" {
-		name = "-" + f.Shorthand + ", " + name
-	}
+	cmd.LocalFlags().VisitAll(func(f *pflag.Flag) {
+		value, usage := pflag.UnquoteUsage(f)
+		name, usage := strings.TrimSpace("--"+f.Name+" "+value), markdown(usage)
 
-	if f.DefValue == "" || f.DefValue == "false" || f.DefValue == "[]" {
-		byDefault = ""
-	}
+		if f.Shorthand != "" {
+			name = "-" + f.Shorthand + ", " + name
+		}
 
-	return fmt.Sprintf("| `%s` | %s | %s |", name, byDefault, markdown(usage))
+		if !slices.Contains([]string{"", "false", "[]"}, f.DefValue) {
+			usage += " (default `" + f.DefValue + "`)"
+		}
+
+		if !f.Hidden {
+			rows = append(rows, "`"+name+"`: "+usage)
+		}
+	})
+
+	return rows
 }
 
 // The guide's own command lines must be ones that the commands take.
