@@ -21,6 +21,7 @@ import (
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/flags"
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/gateway"
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/omnictl"
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/output"
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/plan"
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/run"
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/status"
@@ -41,7 +42,8 @@ func Execute() int {
 		return int(code)
 	}
 
-	fmt.Fprintln(os.Stderr, "Error:", err)
+	// An error may quote a file or a server.
+	output.Indent(os.Stderr, 0, "Error: "+err.Error())
 
 	return 1
 }

@@ -6,20 +6,20 @@ package flags
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"strings"
 
 	"github.com/siderolabs/go-api-signature/pkg/serviceaccount"
 	"github.com/siderolabs/omni/client/pkg/client"
-	"github.com/siderolabs/omni/client/pkg/omnictl/config"
 
 	"github.com/omni-kubespan/omni-kubespan/internal/omni/omniconn"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
 // Connect returns a client with the service account key, else with the user's omnictl context, and the provider if one is named.
-func (f *Omni) Connect(context Context) (*client.Client, resources.Provider, error) {
+func (f *Omni) Connect(ctx context.Context, user Context) (*client.Client, resources.Provider, error) {
 	provider := resources.Provider(f.id)
 
 	// omnictl knows a second variable for the key.
@@ -29,7 +29,7 @@ func (f *Omni) Connect(context Context) (*client.Client, resources.Provider, err
 
 	key, err := f.LoadKey()
 	if errors.Is(err, errNoKey) {
-		omni, err := f.connectAsUser(context)
+		omni, err := f.connectAsUser(ctx, user)
 
 		return omni, provider, err
 	}
@@ -38,7 +38,7 @@ func (f *Omni) Connect(context Context) (*client.Client, resources.Provider, err
 		return nil, "", err
 	}
 
-	if context.name != "" {
+	if user.name != "" {
 		return nil, "", fmt.Errorf("--context and the service account key of %s are both given: leave one out, or unset %s", key.Name, EnvKey)
 	}
 
@@ -61,8 +61,8 @@ func (f *Omni) Connect(context Context) (*client.Client, resources.Provider, err
 	return conn.Client, provider, nil
 }
 
-func (f *Omni) connectAsUser(context Context) (*client.Client, error) {
-	omnictl, err := context.Load()
+func (f *Omni) connectAsUser(ctx context.Context, user Context) (*client.Client, error) {
+	omnictl, err := user.Load()
 	if err == nil && omnictl.identity == "" {
 		err = fmt.Errorf("the context %q has no identity", omnictl.name)
 	}
@@ -71,14 +71,7 @@ func (f *Omni) connectAsUser(context Context) (*client.Client, error) {
 		return nil, fmt.Errorf("%w, or set up omnictl (%w)", errNoKey, err)
 	}
 
-	endpoint := strings.TrimSpace(cmp.Or(f.endpoint, omnictl.URL))
-	if err = omniconn.CheckEndpoint(endpoint); err != nil {
-		return nil, err
-	}
+	options := omniconn.Options{Endpoint: strings.TrimSpace(cmp.Or(f.endpoint, omnictl.URL)), InsecureSkipVerify: f.insecureSkipVerify}
 
-	return client.New(endpoint,
-		client.WithInsecureSkipTLSVerify(f.insecureSkipVerify),
-		client.WithUserAccount(omnictl.name, omnictl.identity),
-		client.WithCustomKeysDir(config.CustomSideroV1KeysDirPath("")),
-	)
+	return omniconn.Login(ctx, options, omnictl.name, omnictl.identity)
 }

@@ -87,7 +87,7 @@ func (f *options) run(ctx context.Context, machine string) error {
 		return err
 	}
 
-	omni, provider, err := f.omni.Connect(f.context)
+	omni, provider, err := f.omni.Connect(ctx, f.context)
 	if err != nil {
 		return err
 	}
