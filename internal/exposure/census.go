@@ -38,7 +38,7 @@ func newCensus() *census {
 // observe takes in one watch event.
 func (c *census) observe(event state.Event) {
 	exposure, ok := event.Resource.(*resources.KubeSpanExposure)
-	if !ok {
+	if !ok || event.Type == state.Bootstrapped || event.Type == state.Noop { // these carry an empty resource of the kind
 		return
 	}
 
