@@ -10,20 +10,20 @@ const integration = "integration-test"
 var invariantMutants = []mutant{
 	{
 		name: "invariant-1/patch-request-under-our-own-name", pkg: "controllers", test: "TestMachinesAreDeletedWhileWeAreDead", says: "the deletion of set joined",
-		edits: []edit{{"controllers/step_patch.go", "owned.New(env.omni, env.provider.PatchRequestOwner())", "owned.New(env.omni, resources.ExposureOwner)"}},
+		edits: []edit{{"internal/patchrequest/patchrequest.go", "owned.New(st, provider.PatchRequestOwner())", "owned.New(st, resources.ExposureOwner)"}},
 	},
 	{
 		name: "invariant-2/failed-read-taken-for-a-deletion", pkg: "controllers", test: "TestAFailedReadRemovesNothing", says: "Not equal",
-		edits: []edit{{"controllers/pass.go", `return fmt.Errorf("failed to read the machine request: %w", err)`, "request = nil"}},
+		edits: []edit{{"internal/exposure/observe.go", `nil, fmt.Errorf("failed to read the machine request %s: %w", id, err)`, "nil, nil"}},
 	},
 	{
 		name: "invariant-2/unseen-service-taken-for-missing", pkg: integration, test: "TestAnExternalServiceThatOneInstanceHasNotSeenKeepsItsEndpoint",
 		says:  "the lagging instance sent",
-		edits: []edit{{"controllers/step_external.go", " || len(held.Endpoints) > 0 || len(p.claims) > 0", ""}},
+		edits: []edit{{"internal/exposure/external.go", " && len(heldEndpoints(seen)) == 0 && len(seen.claims) == 0", ""}},
 	},
 	{
 		name: "invariant-2/any-omni-may-delete", pkg: "controllers", test: "TestAWrongOmniDeletesNothing", says: "the report",
-		edits: []edit{{"controllers/release.go", "known := p.exposure != nil || len(p.claims) > 0", "known := true"}},
+		edits: []edit{{"internal/exposure/reconciler.go", "known := seen.exposure != nil || len(seen.claims) > 0", "known := true"}},
 	},
 	{
 		name: "invariant-3/document-sent-to-any-version", pkg: "internal/talosconfig", test: "TestNoVersionGetsADocumentThatItDoesNotKnow", says: "KubeSpanConfig",
@@ -31,7 +31,7 @@ var invariantMutants = []mutant{
 	},
 	{
 		name: "invariant-4/port-not-claimed-by-its-id", pkg: "controllers", test: "TestAPortThatAnotherInstanceClaimsFirstIsNotUsed", says: "52001",
-		edits: []edit{{"controllers/step_claim.go", "if err != nil || holder != p.id {", `if err != nil || holder == "" {`}},
+		edits: []edit{{"internal/exposure/claims.go", "if claim.TypedSpec().MachineRequest == c.request {", "if claim.TypedSpec().MachineRequest = c.request; true {"}},
 	},
 	{
 		name: "invariant-4/patch-without-a-claim-overlooked", pkg: integration, test: "TestAnExternalEndpointIsNotTakenWhileAPatchHasIt", says: "waited",
@@ -39,15 +39,15 @@ var invariantMutants = []mutant{
 	},
 	{
 		name: "invariant-5/any-service-of-our-name-is-ours", pkg: "controllers", test: "TestAServiceOfOurNameThatIsNotOursIsLeftAlone", says: "KubeSpanExposures",
-		edits: []edit{{"internal/service/desired.go", "return ok && claim.MachineRequest == request", "return !ok || claim.MachineRequest == request"}},
+		edits: []edit{{"internal/service/ownership.go", "return forMachine || forAPIServer", "return forMachine || !forAPIServer"}},
 	},
 	{
 		name: "invariant-6/patch-written-without-a-difference", pkg: integration, test: "TestWhatAReleaseStoredOpensWithNoWrite", says: "come to rest",
-		edits: []edit{{"controllers/step_patch.go", "if sameData && patch.Metadata()", "if false && patch.Metadata()"}},
+		edits: []edit{{"internal/patchrequest/patchrequest.go", "if sameData && md.Equal(", "if false && md.Equal("}},
 	},
 	{
 		name: "invariant-7/full-pool-without-a-reason", pkg: "controllers", test: "TestAMachineWaitsForAFullPool", says: "KubeSpanExposures",
-		edits: []edit{{"controllers/step_claim.go", "p.record(resources.LinkPortClaimed, allocator.PoolFull(p.cfg, p.selection, p.machine.MachineSet))", ""}},
+		edits: []edit{{"internal/exposure/port.go", "allocator.PoolFull(cfg, chosen.Selection, machine.MachineSet)", "resources.Condition{}"}},
 	},
 	{
 		name: "invariant-8/frozen-settings-follow-the-pool", pkg: "internal/allocator", test: "TestEditsThatWouldCutAMachineOffAreNotApplied", says: "Not equal",
@@ -56,7 +56,11 @@ var invariantMutants = []mutant{
 	{
 		name: "invariant-8/unselected-machine-released", pkg: "controllers", test: "TestAConfigEditNeverCutsOffALiveMachine", says: "KubeSpanExposures",
 		edits: []edit{{
-			"controllers/pass.go", "if !isLive(p.request) {", "if !isLive(p.request) || !allocator.Select(p.cfg, allocator.MachineOf(p.request, nil)).Selected {",
+			"internal/exposure/reconciler.go", "if seen.request == nil {", "if seen.request == nil || !allocator.Select(r.Config, seen.machine()).Selected {",
 		}},
+	},
+	{
+		name: "invariant-10/writes-never-back-off", pkg: "controllers", test: "TestAWebhookThatFightsBackGetsFewWritesAndAReason", says: "BackingOff",
+		edits: []edit{{"internal/throttle/throttle.go", "h.writes >= l.burst", "false"}},
 	},
 }

@@ -2,7 +2,7 @@
 // License, v. 2.0. If a copy of the MPL was not distributed with this
 // file, You can obtain one at http://mozilla.org/MPL/2.0/.
 
-// Command mutants plants each fault of table.go in the product, and requires the test named there to fail.
+// Command mutants plants each fault of its tables in the product, and requires the test named there to fail.
 //
 // The sources stay as they are: the compiler reads the edited files through an overlay.
 package main

@@ -49,7 +49,7 @@ func (m mutant) apply(root string) (map[string]string, error) {
 		}
 
 		if n := strings.Count(files[path], e.from); n != 1 {
-			return nil, fmt.Errorf("%s has %q %d times, not once: update hack/mutants/table.go", e.file, e.from, n)
+			return nil, fmt.Errorf("%s has %q %d times, not once: update the mutant in hack/mutants", e.file, e.from, n)
 		}
 
 		files[path] = strings.Replace(files[path], e.from, e.to, 1)

@@ -20,13 +20,13 @@ var faultMutants = []mutant{
 	},
 	{
 		name: "faults/port-freed-before-its-service", pkg: faultSuite, test: faultTest, says: "was freed while its Service",
-		edits: []edit{{"controllers/release.go", "return terminating(p.service), nil", "return resources.Condition{}, nil"}},
+		edits: []edit{{"internal/service/remove.go", "return terminating(current)", "return step.Result{}"}},
 	},
 	{
 		name: "faults/claims-that-never-clash", pkg: faultSuite, test: faultTest, says: "stands in the patch requests of",
 		edits: []edit{
-			{"controllers/step_external.go", "id := p.externalClaimID(endpoint)", `id := resources.AddressClaimID(endpoint) + "-" + p.id`},
-			{"controllers/step_address.go", "return announced\n", "return announced && false\n"},
+			{"internal/exposure/external.go", "id := externalClaimID(cfg, claims, endpoint)", `id := resources.AddressClaimID(endpoint) + "-" + seen.id`},
+			{"internal/exposure/address.go", "around.announcer(endpoint); taken {", "around.announcer(endpoint); taken && false {"},
 		},
 	},
 	{
