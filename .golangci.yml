@@ -58,56 +58,66 @@ linters:
     testifylint:
       disable: [require-error, float-compare]
 
-    # Imports point one way: cmd > cli > controllers > kube, decide, talospatch > config, resources.
+    # Imports run one way, down the layers of docs/architecture.md.
     depguard:
       rules:
-        resources:
-          list-mode: lax
-          files: ["${base-path}/resources/**", "!$test"]
-          deny:
-            - {pkg: github.com/omni-kubespan/omni-kubespan, desc: resources imports nothing of ours}
-        config:
-          list-mode: lax
-          files: ["${base-path}/config/**", "!$test"]
-          deny:
-            - {pkg: github.com/omni-kubespan/omni-kubespan/controllers, desc: config is below the controllers}
-            - {pkg: github.com/omni-kubespan/omni-kubespan/internal/kube, desc: config is below kube}
-            - {pkg: github.com/omni-kubespan/omni-kubespan/internal/decide, desc: config is below decide}
-            - {pkg: github.com/omni-kubespan/omni-kubespan/internal/talosconfig, desc: config is below talospatch}
-        pure:
-          list-mode: lax
-          files: ["${base-path}/internal/decide/**", "${base-path}/internal/talosconfig/**", "!$test"]
-          deny:
-            - {pkg: github.com/omni-kubespan/omni-kubespan/controllers, desc: the controllers call the pure packages}
-            - {pkg: github.com/omni-kubespan/omni-kubespan/internal/kube, desc: a pure package does no I/O}
-            - {pkg: github.com/cosi-project/runtime/pkg/state, desc: a pure package does no I/O}
-        kube:
-          list-mode: lax
-          files: ["${base-path}/internal/kube/**", "!$test"]
-          deny:
-            - {pkg: github.com/omni-kubespan/omni-kubespan/controllers, desc: the controllers call kube}
         cli:
           list-mode: lax
           files: ["$all", "!${base-path}/cmd/**", "!${base-path}/internal/cli/**", "!${base-path}/hack/**", "!$test"]
           deny:
             - {pkg: github.com/omni-kubespan/omni-kubespan/internal/cli, desc: only cmd imports cli}
+            - {pkg: github.com/omni-kubespan/omni-kubespan/internal/snapshot, desc: the snapshot is for commands}
+        commands:
+          list-mode: lax
+          files: ["${base-path}/internal/cli/*/**", "!$test"]
+          allow:
+            - github.com/omni-kubespan/omni-kubespan/internal/cli/flags
+            - github.com/omni-kubespan/omni-kubespan/internal/cli/output
+            - github.com/omni-kubespan/omni-kubespan/internal/cli/report
+          deny:
+            - {pkg: github.com/omni-kubespan/omni-kubespan/internal/cli, desc: commands never import each other}
+        below-controllers:
+          list-mode: lax
+          files: ["${base-path}/internal/**", "!${base-path}/internal/cli/**", "!$test"]
+          deny:
+            - {pkg: github.com/omni-kubespan/omni-kubespan/controllers, desc: the controllers call this package}
+        below-chains:
+          list-mode: lax
+          files: ["${base-path}/internal/{allocator,service,patchrequest,talosconfig,step}/**", "!$test"]
+          deny:
+            - {pkg: github.com/omni-kubespan/omni-kubespan/internal/exposure, desc: the chains call this package}
+            - {pkg: github.com/omni-kubespan/omni-kubespan/internal/apiserver, desc: the chains call this package}
+            - {pkg: github.com/omni-kubespan/omni-kubespan/internal/kubespan, desc: the chains call this package}
+        outside:
+          list-mode: lax
+          files: ["${base-path}/internal/{omni,kube,dns,wake,throttle,telemetry,version}/**", "!$test"]
+          allow:
+            - github.com/omni-kubespan/omni-kubespan/internal/omni/
+            - github.com/omni-kubespan/omni-kubespan/internal/telemetry/
+            - github.com/omni-kubespan/omni-kubespan/internal/throttle
+            - github.com/omni-kubespan/omni-kubespan/internal/version
+            - github.com/omni-kubespan/omni-kubespan/internal/wake
+          deny:
+            - {pkg: github.com/omni-kubespan/omni-kubespan/internal, desc: this package knows nothing of the chains and their parts}
+        formats:
+          list-mode: lax
+          files: ["${base-path}/{config,resources}/**", "!$test"]
+          allow:
+            - github.com/omni-kubespan/omni-kubespan/internal/service/loadbalancer
+            - github.com/omni-kubespan/omni-kubespan/resources
+          deny:
+            - {pkg: github.com/omni-kubespan/omni-kubespan, desc: the formats are below all else}
         kubernetes-clients:
           list-mode: lax
-          files:
-            - $all
-            - "!${base-path}/internal/kube/**"
-            - "!${base-path}/internal/testing/sandbox/**"
-            - "!${base-path}/integration-test/**"
-            - "!${base-path}/hack/**"
-            - "!$test"
+          files: ["$all", "!${base-path}/internal/{kube,testing}/**", "!${base-path}/{integration-test,hack}/**", "!$test"]
           deny:
             - {pkg: k8s.io/client-go/kubernetes, desc: internal/kube is the only caller of Kubernetes}
             - {pkg: k8s.io/client-go/dynamic, desc: internal/kube is the only caller of Kubernetes}
-        sandbox:
+        testing:
           list-mode: lax
-          files: ["$all", "!${base-path}/internal/testing/sandbox/**", "!${base-path}/integration-test/**", "!${base-path}/hack/**", "!$test"]
+          files: ["$all", "!${base-path}/{internal/testing,integration-test,hack}/**", "!$test"]
           deny:
-            - {pkg: github.com/omni-kubespan/omni-kubespan/internal/testing/sandbox, desc: the stand-ins are never linked into the product}
+            - {pkg: github.com/omni-kubespan/omni-kubespan/internal/testing, desc: the stand-ins are never linked into the product}
 
   exclusions:
     rules:
