@@ -231,7 +231,9 @@ func TestAPIServerServiceSurvivesAWrongOmni(t *testing.T) {
 	wrong := apiEnv{harness.NewStandIn(t), t}
 
 	instance = wrong.Embed(apiConfig, inNamespace(env.Namespace))
-	wrong.WaitTrue("a warning", func() bool { return regexp.MustCompile(`this Omni knows nothing of.*"` + apiService + `"`).MatchString(instance.Logs()) })
+	wrong.WaitTrue("a warning", func() bool {
+		return regexp.MustCompile(`this Omni knows nothing of.*"` + apiService + `"`).MatchString(instance.Logs())
+	})
 
 	// Unlike a machine's name, a set's may well be in two Omnis.
 	wrong.RequestMachines(apiSet, 1)

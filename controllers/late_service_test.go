@@ -7,6 +7,7 @@ package controllers_test
 import (
 	"cmp"
 	"context"
+	"errors"
 	"io"
 	"net/http"
 	"strings"
@@ -64,16 +65,21 @@ expose:
 
 // createLate has an instance ask for a Service, and holds that request back while a second instance sees to release.
 // It returns once the Service has been created. The first instance runs on, and gets lostReply in place of the answer unless that is nil.
+// Its first try to take the Service back fails.
 func createLate(t *testing.T, env *harness.Env, config string, lostReply error, release func()) {
 	t.Helper()
 
-	var asked, created atomic.Bool
+	var asked, created, refused atomic.Bool
 
 	released, markReleased := context.WithCancel(t.Context())
 	defer markReleased()
 
 	holdBack := func(upstream http.RoundTripper) http.RoundTripper {
 		return roundTripper(func(r *http.Request) (*http.Response, error) {
+			if r.Method == http.MethodDelete && created.Load() && !refused.Swap(true) {
+				return nil, errors.New("injected")
+			}
+
 			if !createsService(r) || asked.Swap(true) {
 				return upstream.RoundTrip(r)
 			}

@@ -236,7 +236,7 @@ func (k *chartKubelet) mountToken(pod corev1.PodSpec) {
 }
 
 // start runs the container's arguments, with paths moved under the root and the port to loopback, until its probes pass.
-func (k *chartKubelet) start(pod corev1.PodSpec) *metricsTarget {
+func (k *chartKubelet) start(pod corev1.PodSpec) *probedProcess {
 	container := pod.Containers[0]
 	port := container.Ports[0]
 	args := slices.Clone(container.Args)
@@ -251,7 +251,7 @@ func (k *chartKubelet) start(pod corev1.PodSpec) *metricsTarget {
 	require.NotEqual(k.t, -1, address, args)
 	args[address] = "--metrics-address=127.0.0.1:0"
 
-	target := newMetricsTarget(k.t, k.env, k.env.Start(args...))
+	target := newProbed(k.t, k.env, k.env.Start(args...))
 
 	for _, probe := range []*corev1.Probe{container.LivenessProbe, container.ReadinessProbe} {
 		require.Equal(k.t, port.Name, probe.HTTPGet.Port.StrVal)

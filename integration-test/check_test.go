@@ -132,7 +132,7 @@ func TestCheckKeys(t *testing.T) {
 	foreign := env.WriteFile("foreign.key", harness.NewStandInOmni(t).ProviderKey.Encoded)
 	checkSays(t, checkRun(t, env, tenPorts, "--omni-service-account-key-file", foreign), "FAIL", "provider key", "does not accept")
 
-	brief := env.NewKey(sandbox.RoleInfraProvider, 5*time.Second)
+	brief := env.NewKey(sandbox.RoleInfraProvider, time.Second)
 	env.WaitTrue("the key's expiry", func() bool { return time.Since(brief.Expires) > time.Second })
 	checkSays(t, checkRun(t, env, tenPorts, "--omni-service-account-key-file", env.WriteFile("old.key", brief.Encoded)), "FAIL", "provider key", "expired on", "renew")
 }
@@ -166,7 +166,13 @@ func TestCheckEndsWhenServersAreDown(t *testing.T) {
 
 		return next()
 	})
-	checkSays(t, checkRun(t, env, tenPorts, "--timeout=5s"), "FAIL", "omni", "gRPC streams")
+
+	withGrowingLimit(env, func(timeout time.Duration) bool {
+		out = checkRun(t, env, tenPorts, "--timeout", timeout.String())
+
+		return strings.Contains(out, "gRPC streams")
+	})
+	checkSays(t, out, "FAIL", "omni", "gRPC streams")
 	remove()
 
 	env.StandIn.Stop()
@@ -282,11 +288,11 @@ func TestCheckSelectorsAndOrphans(t *testing.T) {
 
 	checkSays(t, checkRun(t, env, tenPorts, least), "skip", "backends", "may not list pods")
 
-	process := env.Run(tenPorts)
+	instance := env.Embed(tenPorts)
 
 	env.WaitReason(ids[0], resources.ReasonMultipleBackends)
 	env.WaitService(ids[1])
-	process.Stop()
+	instance.Stop()
 
 	out = checkRun(t, env, tenPorts, least)
 	checkSays(t, out, "FAIL", "backends", ids[0], "MultipleBackends")

@@ -57,10 +57,10 @@ func TestCleanupIsNotFooledByLaggingReads(t *testing.T) {
 
 	env.StandIn.LagReads(time.Hour)
 
-	process := env.Run(tenPorts)
+	instance := env.Embed(tenPorts)
 
 	env.WaitEndpoints(id)
-	process.Stop()
+	instance.Stop()
 
 	assert.Contains(t, cleanupRun(t, env, 1, "--yes"), "also enable KubeSpan")
 	cleanupRun(t, env, 0, "--yes", "--disable-kubespan")
@@ -78,7 +78,7 @@ func TestCleanupOfClusterPatchesAndLabels(t *testing.T) {
 	prodID, devID := env.RequestMachines(prodSet, 1)[0], env.RequestMachines(devSet, 1)[0]
 	prodLabels, devLabels := omni.NewMachineLabels(sandbox.MachineUUID(prodID)), omni.NewMachineLabels(sandbox.MachineUUID(devID))
 
-	process := env.RunWithOperator(tenPorts)
+	instance := env.Embed(tenPorts, env.WithOperatorKey)
 
 	for _, id := range []string{prodID, devID} {
 		env.WaitExposure(id, func(spec *resources.KubeSpanExposureSpec) bool { return spec.EnabledBy == resources.EnabledByCluster })
@@ -87,7 +87,7 @@ func TestCleanupOfClusterPatchesAndLabels(t *testing.T) {
 	}
 
 	env.Settle()
-	process.Stop()
+	instance.Stop()
 
 	_, err := safe.StateUpdateWithConflicts(t.Context(), env.State, prodLabels.Metadata(), func(labels *omni.MachineLabels) error {
 		labels.Metadata().Labels().Set("rack", "7")
@@ -142,7 +142,14 @@ func TestCleanupLeavesTheClusterPatchToTheSetsThatStay(t *testing.T) {
 	ids := append(env.RequestMachines(set, 1), env.RequestMachines(workers.Metadata().ID(), 1)...)
 	flags := []string{"--omni-operator-key-file", env.OperatorKeyFile, "--yes", "--disable-kubespan", "--machine-set"}
 
-	cleanupExpose(env, tenPorts, ids, flags[:2]...)
+	instance := env.Embed(tenPorts, env.WithOperatorKey)
+
+	for _, id := range ids {
+		env.WaitExposure(id, func(spec *resources.KubeSpanExposureSpec) bool { return spec.EnabledBy == resources.EnabledByCluster })
+	}
+
+	env.Settle()
+	instance.Stop()
 
 	assert.Contains(t, cleanupRun(t, env, 0, append(flags, set)...), "is still exposed")
 	assert.Len(t, cleanupPatches(t, env, omni.LabelCluster, cluster), 1)
@@ -166,12 +173,12 @@ func TestCleanupOfAnAPIServerEndpoint(t *testing.T) {
 
 	env := harness.New(t)
 	id := env.RequestMachines("prod-control-planes", 1)[0]
-	process := env.Run(planAPIServer)
+	instance := env.Embed(planAPIServer)
 
 	env.WaitEndpoints(id)
 	harness.WaitResource(env.Omni, omni.NewConfigPatch(env.Provider.APIServerPatchID(id)))
 	env.Settle()
-	process.Stop()
+	instance.Stop()
 
 	before := cleanupLeft(t, env)
 	require.Subset(t, before, []string{"APIServerEndpoints/prod-control-planes", "Services/apiserver-prod-control-planes"})

@@ -39,7 +39,12 @@ func TestCleanupListsThenRemoves(t *testing.T) {
 	env := harness.New(t)
 	prod, other := env.RequestMachines("prod", 2), env.RequestMachines("prod-eu", 1)[0]
 
-	cleanupExpose(env, cleanupConfig, append(prod, other), "--leader-elect")
+	cleanupExpose(env, cleanupConfig, append(prod, other))
+
+	// A leader that has stopped leaves its Lease.
+	leader := runProbed(t, env, cleanupConfig, "--leader-elect")
+	leader.waitMetric("leader", 1)
+	leader.Stop()
 	env.DeleteOneMachine("prod")
 
 	before, writes := cleanupLeft(t, env), env.Writes()
@@ -151,9 +156,8 @@ func TestCleanupRefusesToRaceAController(t *testing.T) {
 			env := harness.New(t)
 			id := env.RequestMachines("prod", 1)[0]
 
-			env.Run(cleanupConfig, flag)
-			env.WaitEndpoints(id)
-			env.Settle()
+			cleanupExpose(env, cleanupConfig, []string{id})
+			runProbed(t, env, cleanupConfig, flag).wait(map[string]float64{"leader": 1, metricsOmni: 1})
 
 			before, uid := cleanupLeft(t, env), env.WaitService(id).UID
 
@@ -192,11 +196,8 @@ func TestCleanupRemovesInReverseAndResumes(t *testing.T) {
 
 	env := harness.NewStandIn(t)
 	id := env.RequestMachines("prod", 1)[0]
-	process := env.Run(cleanupConfig)
 
-	env.WaitEndpoints(id)
-	env.Settle()
-	process.Stop()
+	cleanupExpose(env, cleanupConfig, []string{id})
 	env.StandIn.LagReads(time.Hour)
 
 	var budget atomic.Int32
@@ -251,10 +252,13 @@ func TestCleanupHoldsAPortWhileItsServiceLingers(t *testing.T) {
 	cleanupExpose(env, cleanupConfig, ids)
 	env.EditService(stuck, func(service *corev1.Service) { service.Finalizers = []string{"example.net/lb"} })
 
-	out := cleanupRun(t, env, 1, "--yes", "--timeout=10s")
-	assert.Contains(t, out, fmt.Sprintf("Service %s: it is still held by the finalizers [example.net/lb]", stuck))
+	// One machine does not hold up another.
+	withGrowingLimit(env, func(timeout time.Duration) bool {
+		out := cleanupRun(t, env, 1, "--yes", "--timeout", timeout.String())
+
+		return strings.Contains(out, fmt.Sprintf("Service %s: it is still held by the finalizers [example.net/lb]", stuck)) && len(env.Claims(ids[1])) == 0
+	})
 	assert.Len(t, env.Claims(ids[0]), 1)
-	assert.Empty(t, env.Claims(ids[1]), "one machine does not hold up another")
 
 	env.EditService(stuck, func(service *corev1.Service) { service.Finalizers = nil })
 	cleanupRun(t, env, 0, "--yes")

@@ -17,14 +17,23 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 
+	"github.com/omni-kubespan/omni-kubespan/controllers"
 	"github.com/omni-kubespan/omni-kubespan/integration-test/harness"
+	"github.com/omni-kubespan/omni-kubespan/internal/testing/kubeserver"
 	"github.com/omni-kubespan/omni-kubespan/internal/testing/sandbox"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
-// dryRun is `run --dry-run` with credentials that can only read.
+var readOnly = []rbacv1.PolicyRule{{
+	APIGroups: []string{"", "discovery.k8s.io"}, Resources: []string{"services", "events", "endpointslices"}, Verbs: []string{"get", "list", "watch"},
+}}
+
+// dryRun has credentials that can only read.
 type dryRun struct {
-	*harness.Process
+	instance interface {
+		Logs() string
+		Stop()
+	}
 
 	t      *testing.T
 	env    *harness.Env
@@ -42,26 +51,27 @@ type dryLine struct {
 func startDryRun(t *testing.T, env *harness.Env, config string, withOperator bool) dryRun {
 	t.Helper()
 
-	reader := env.WriteFile("reader.key", env.NewKey(sandbox.RoleReader, 0).Encoded)
-	readOnly := []rbacv1.PolicyRule{{
-		APIGroups: []string{"", "discovery.k8s.io"}, Resources: []string{"services", "events", "endpointslices"}, Verbs: []string{"get", "list", "watch"},
-	}}
-	flags := []string{"--dry-run", "--omni-service-account-key-file", reader, "--id", string(env.Provider), checkKubeconfig(t, env, readOnly, nil)}
+	kubeconfig, err := env.KubeServer.LimitedKubeconfig(t.Context(), kubeserver.Permissions{Namespace: env.Namespace, Rules: readOnly})
+	require.NoError(t, err)
 
-	if withOperator {
-		flags = append(flags, "--omni-operator-key-file", reader)
-	}
+	writes, reader := env.Writes(), env.StateAs(env.NewKey(sandbox.RoleReader, 0))
 
-	writes := env.Writes()
+	instance := env.Embed(config, func(options *controllers.Options) {
+		options.DryRun, options.State, options.Kubernetes = true, reader, env.RESTConfig(env.KubeProxy.Kubeconfig(kubeconfig))
 
-	return dryRun{Process: env.Run(config, flags...), t: t, env: env, writes: writes}
+		if withOperator {
+			options.OperatorState = reader
+		}
+	})
+
+	return dryRun{instance: instance, t: t, env: env, writes: writes}
 }
 
 // lines returns what it would do so far.
 func (d dryRun) lines() []dryLine {
 	var lines []dryLine
 
-	for text := range strings.Lines(d.Logs()) {
+	for text := range strings.Lines(d.instance.Logs()) {
 		var line dryLine
 
 		if json.Unmarshal([]byte(text), &line) == nil && strings.HasPrefix(line.Msg, "would ") {
@@ -101,8 +111,8 @@ func (d dryRun) finish() {
 	d.t.Helper()
 
 	assert.Equal(d.t, d.writes, d.env.Settle(), "%v %v", d.env.OmniWrites(), d.env.KubeProxy.Writes())
-	d.Stop()
-	assert.NotContains(d.t, d.Logs(), `"level":"error"`)
+	d.instance.Stop()
+	assert.NotContains(d.t, d.instance.Logs(), `"level":"error"`)
 
 	last := map[string]string{}
 
@@ -125,10 +135,10 @@ func TestDryRunWritesNothingAndSaysWhatRunDoes(t *testing.T) {
 			id := env.RequestMachines(set, 1)[0]
 			service, patchID, uuid := resources.ServiceName(id), env.Provider.PatchID(id), sandbox.MachineUUID(id)
 
-			var flags []string
+			var edits []func(*controllers.Options)
 
 			if withOperator {
-				flags = []string{"--omni-operator-key-file", env.OperatorKeyFile}
+				edits = append(edits, env.WithOperatorKey)
 			}
 
 			// A new machine.
@@ -147,10 +157,9 @@ func TestDryRunWritesNothingAndSaysWhatRunDoes(t *testing.T) {
 				return strings.Contains(dry.would("create update", "ConfigPatchRequest", patchID, "203.0.113.10:52000").Patch, "enabled") != withOperator
 			})
 			dry.finish()
-			t.Log(dry.Logs())
 			assert.Empty(t, cleanupLeft(t, env))
 
-			process := env.Run(tenPorts, flags...)
+			instance := env.Embed(tenPorts, edits...)
 			want := dry.would("create update", "ConfigPatchRequest", patchID).Patch
 
 			env.WaitPatch(id, func(text string) bool { return text == want })
@@ -159,10 +168,11 @@ func TestDryRunWritesNothingAndSaysWhatRunDoes(t *testing.T) {
 				text, err := harness.PatchText(harness.WaitResource(env.Omni, omni.NewConfigPatch(resources.ClusterPatchID(cluster))))
 				require.NoError(t, err)
 				assert.Equal(t, clusterPatch.Patch, text)
+				harness.WaitResource(env.Omni, omni.NewMachineLabels(uuid))
 			}
 
 			env.Settle()
-			process.Stop()
+			instance.Stop()
 
 			// A machine that has drifted.
 			env.SetIngress(id, "203.0.113.99")
@@ -177,7 +187,7 @@ func TestDryRunWritesNothingAndSaysWhatRunDoes(t *testing.T) {
 			}
 
 			dry.finish()
-			assert.NotContains(t, dry.Logs(), "would create")
+			assert.NotContains(t, dry.instance.Logs(), "would create")
 
 			// A machine that is deleted.
 			env.DeleteOneMachine(set)
@@ -194,7 +204,7 @@ func TestDryRunWritesNothingAndSaysWhatRunDoes(t *testing.T) {
 			}
 
 			dry.finish()
-			assert.NotContains(t, dry.Logs(), patchID, "the provider has removed it")
+			assert.NotContains(t, dry.instance.Logs(), patchID, "the provider has removed it")
 			assert.Equal(t, before, cleanupLeft(t, env))
 		})
 	}
@@ -204,7 +214,9 @@ func TestDryRunFollowsMachinesAndAPIServerEndpoints(t *testing.T) {
 	t.Parallel()
 
 	env := harness.New(t)
-	dry := startDryRun(t, env, planAPIServer, false)
+	reader := env.WriteFile("reader.key", env.NewKey(sandbox.RoleReader, 0).Encoded)
+	process := env.Run(planAPIServer, "--dry-run", keysFileFlag, reader, "--id", string(env.Provider), checkKubeconfig(t, env, readOnly, nil))
+	dry := dryRun{instance: process, t: t, env: env}
 
 	var patches []string
 
@@ -217,6 +229,7 @@ func TestDryRunFollowsMachinesAndAPIServerEndpoints(t *testing.T) {
 	dry.would("create", "Service", resources.APIServerServiceName("prod-control-planes"))
 
 	dry.would("delete", "ConfigPatchRequest", env.Provider.PatchID(env.DeleteOneMachine("prod-control-planes")))
-	assert.Equal(t, dry.writes, env.Settle())
-	assert.NotContains(t, dry.Logs(), `"level":"error"`)
+	process.Stop()
+	assert.Zero(t, env.Writes())
+	assert.NotContains(t, process.Logs(), `"level":"error"`)
 }

@@ -5,9 +5,7 @@
 package integration_test
 
 import (
-	"testing"
-
-	corev1 "k8s.io/api/core/v1"
+	"time"
 
 	"github.com/omni-kubespan/omni-kubespan/integration-test/harness"
 )
@@ -20,21 +18,16 @@ expose:
   - machineSet: "*"
 `
 
-const lostConfig = `
-pools:
-  declared: {ports: 52005-52009, loadBalancer: metallb, address: 203.0.113.10, share: pool, allocateNodePorts: false}
-  picked: {ports: 52015-52019, loadBalancer: metallb, allocateNodePorts: false}
-  static: {type: Static, ports: 52025-52029, address: 203.0.113.30}
-  nodes: {type: NodePort, advertise: [203.0.113.40]}
-expose:
-  - {machineSet: "declared*", pool: declared}
-  - {machineSet: picked, pool: picked}
-  - {machineSet: static, pool: static}
-  - {machineSet: nodes, pool: nodes}
-`
+// exposeAll has the default pool, whose addresses come from the load balancer.
+const exposeAll = "expose: [{machineSet: '*'}]"
 
-func createProducersService(t *testing.T, env *harness.Env, name, request string, port int32) *corev1.Service {
-	t.Helper()
+// withGrowingLimit is for what must run into a time limit, but not before a given point: a busy machine needs a longer one to get there.
+func withGrowingLimit(env *harness.Env, try func(limit time.Duration) (gotThere bool)) {
+	limit := time.Second
 
-	return env.AddForeignService(name, request, port)
+	env.WaitTrue("a limit that is long enough", func() bool {
+		limit *= 2
+
+		return try(limit)
+	})
 }

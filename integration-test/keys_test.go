@@ -34,7 +34,7 @@ func (p *probedProcess) waitKey(series string, key sandbox.Key) {
 	p.t.Helper()
 
 	p.env.WaitTrue("the expiry of the key in the metrics", func() bool {
-		return time.Unix(int64(p.metric(series)), 0).Sub(key.Expires).Abs() < time.Minute
+		return time.Unix(int64(p.scrape()[series]), 0).Sub(key.Expires).Abs() < time.Minute
 	})
 }
 
@@ -52,17 +52,27 @@ func TestAKeyThatExpiresFreezesAllUntilItIsReplaced(t *testing.T) {
 	process.waitKey(keysExpiry, ageing)
 	process.waitReady()
 
-	env.WriteFile("ageing.key", env.NewKey(sandbox.RoleInfraProvider, 15*time.Second).Encoded)
+	// A key that has expired by the time that it is read is refused.
+	withGrowingLimit(env, func(lifetime time.Duration) bool {
+		before := len(process.Logs())
+		says := func(text string) bool { return strings.Contains(process.Logs()[before:], text) }
+
+		env.WriteFile("ageing.key", env.NewKey(sandbox.RoleInfraProvider, lifetime).Encoded)
+		env.WaitTrue("a verdict on the key", func() bool { return says("key reloaded") || says("the key in use stays") })
+
+		return says("key reloaded")
+	})
 	process.waitNotReady("expired on")
 	process.WaitLog("the key has expired")
 
-	writes := env.Settle()
+	writes := env.Writes()
 
 	env.DeleteMachine(machines[1])
 
 	late := env.RequestMachines("late", 1)[0]
 
-	assert.Equal(t, writes, env.Settle())
+	process.waitNotReady("expired on")
+	assert.Equal(t, writes, env.Writes())
 	assert.Len(t, env.Services(), 2)
 
 	env.WriteFile("ageing.key", env.ProviderKey.Encoded)
@@ -193,7 +203,7 @@ func TestABadReplacementLeavesTheKeyInUse(t *testing.T) {
 
 	env.WaitEndpoints(env.RequestMachines("prod", 1)[0])
 	process.waitKey(keysExpiry, env.ProviderKey)
-	assert.Zero(t, process.metric(outageOmniRestarts), "the watches were never given up")
+	assert.Zero(t, process.wait(map[string]float64{metricsOmni: 1})[metricsRestarts], "the watches were never given up")
 }
 
 // Omni checks a key when a call begins, so the watches of a revoked one live on.

@@ -6,7 +6,6 @@ package integration_test
 
 import (
 	"context"
-	"net/netip"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -19,10 +18,9 @@ import (
 	"github.com/omni-kubespan/omni-kubespan/integration-test/harness"
 	"github.com/omni-kubespan/omni-kubespan/internal/testing/kubeserver"
 	"github.com/omni-kubespan/omni-kubespan/internal/testing/sandbox"
-	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
-// shortLease is for the tests that wait for a leader to give up.
+// shortLease has a standby look every 0.4 s, and a leader give up after 2 s. client-go's elector takes no clock.
 const shortLease = "--lease-seconds=3"
 
 func TestAStandbyIsReadyWritesNothingAndTakesOver(t *testing.T) {
@@ -43,7 +41,7 @@ func TestAStandbyIsReadyWritesNothingAndTakesOver(t *testing.T) {
 	looks := len(proxy.Calls())
 
 	env.WaitTrue("the standby to look at the Lease again", func() bool { return len(proxy.Calls()) > looks })
-	assert.Zero(t, standby.metric("leader"))
+	assert.Equal(t, []string{"build_info", "key_expiry_timestamp_seconds", "leader", "ready"}, metricsNames(standby.wait(map[string]float64{"leader": 0, "ready": 1})))
 	assert.Len(t, env.StandIn.Calls(key), 1, "one call shows that Omni accepts the key")
 
 	for _, call := range proxy.Calls() {
@@ -55,7 +53,7 @@ func TestAStandbyIsReadyWritesNothingAndTakesOver(t *testing.T) {
 	added, _ := env.Scale("prod", 2)
 
 	env.WaitEndpoints(added[0], "203.0.113.10:52001")
-	standby.waitMetric("leader", 1)
+	standby.wait(map[string]float64{"leader": 1, metricsNoAddress: 2, metricsOmni: 1})
 	standby.waitReady()
 	untouched()
 }
@@ -83,8 +81,8 @@ func TestAStandbyIsReadyOnlyOnceOmniHasAcceptedItsKey(t *testing.T) {
 	standby.waitReady()
 
 	env.StandIn.Stop()
-	assert.EqualValues(t, 1, standby.metric("ready"), "a later outage is the leader's to report")
-	assert.Zero(t, standby.metric("leader"))
+	assert.EqualValues(t, 1, standby.scrape()["ready"], "a later outage is the leader's to report")
+	standby.waitMetric("leader", 0)
 }
 
 // It would keep the Lease from the replicas that work, and do nothing with it.
@@ -98,45 +96,15 @@ func TestAReplicaThatOmniNeverAcceptedDoesNotCompete(t *testing.T) {
 
 	refused := runProbed(t, env, tenPorts, "--leader-elect", keysFileFlag, env.WriteFile("refused.key", revoked.Encoded))
 	refused.waitNotReady("Omni does not accept the key")
-	env.Settle()
-	require.Empty(t, env.KubeProxy.Calls())
 
-	accepted := runProbed(t, env, tenPorts, "--leader-elect")
+	accepted := runProbed(t, env, tenPorts, "--leader-elect", "--kubeconfig-file", env.KubeServer.Kubeconfig())
 
 	env.WaitEndpoints(env.RequestMachines("prod", 1)[0], "203.0.113.10:52000")
 	accepted.Stop()
+	require.Empty(t, env.KubeProxy.Calls())
 
 	env.WriteFile("refused.key", env.ProviderKey.Encoded)
 	refused.waitMetric("leader", 1)
-}
-
-func TestAFormerLeaderNoticesThatItsKeyIsAcceptedAgain(t *testing.T) {
-	t.Parallel()
-
-	env := harness.NewStandIn(t)
-	process := runProbed(t, env, tenPorts, "--leader-elect", shortLease, keysFileFlag, env.WriteFile("leader.key", env.ProviderKey.Encoded))
-
-	process.waitMetric("leader", 1)
-	env.WaitEndpoints(env.RequestMachines("prod", 1)[0])
-
-	accept := env.StandIn.AddHook(func(_ context.Context, call sandbox.Call, next func() error) error {
-		if call.By(env.ProviderKey) {
-			return status.Error(codes.Unauthenticated, "the clock is wrong")
-		}
-
-		return next()
-	})
-
-	env.Scale("prod", 2)
-	process.waitNotReady("Omni does not accept the key")
-
-	env.KubeProxy.Stop()
-	process.waitMetric("leader", 0)
-	accept()
-
-	// The same key: the write only spares the wait for the check once a minute.
-	env.WriteFile("leader.key", env.ProviderKey.Encoded)
-	process.waitNotReady("the Lease")
 }
 
 func TestALeaderThatLosesItsLeaseStepsDownAndCompetesAgain(t *testing.T) {
@@ -146,14 +114,27 @@ func TestALeaderThatLosesItsLeaseStepsDownAndCompetesAgain(t *testing.T) {
 	process := runProbed(t, env, tenPorts, "--leader-elect", shortLease)
 	untouched := outageWitness(t, env, env.RequestMachines("prod", 1)[0])
 
-	env.KubeProxy.Stop()
-	process.waitMetric("leader", 0)
-	process.waitNotReady("the Lease")
+	accept := env.StandIn.AddHook(func(_ context.Context, call sandbox.Call, next func() error) error {
+		if call.By(env.ProviderKey) {
+			return status.Error(codes.Unauthenticated, "the clock is wrong")
+		}
 
-	env.KubeProxy.Resume()
+		return next()
+	})
 
 	added, _ := env.Scale("prod", 2)
 
+	process.waitNotReady("Omni does not accept the key")
+
+	env.KubeProxy.Stop()
+	process.waitMetric("leader", 0)
+	accept()
+
+	// It notices even as a standby. The key is the same: the write only spares the wait for the check once a minute.
+	env.WriteFile("provider.key", env.ProviderKey.Encoded)
+	process.waitNotReady("the Lease")
+
+	env.KubeProxy.Resume()
 	env.WaitEndpoints(added[0], "203.0.113.10:52001")
 	process.waitMetric("leader", 1)
 	process.waitMetric(`pool_claims{pool="public"}`, 2)
@@ -172,52 +153,4 @@ func TestAReplicaThatMayNotTakeTheLeaseIsNotReady(t *testing.T) {
 	require.NoError(t, err)
 
 	runProbed(t, env, tenPorts, "--leader-elect", "--kubeconfig-file", kubeconfig).waitNotReady(`cannot create resource "leases"`)
-}
-
-func TestTwoActiveInstancesAgree(t *testing.T) {
-	t.Parallel()
-
-	env := harness.NewStandIn(t)
-
-	for _, process := range []*probedProcess{runProbed(t, env, tenPorts), runProbed(t, env, tenPorts)} {
-		process.waitReady()
-	}
-
-	agreeOn := func(machines int) {
-		t.Helper()
-
-		env.WaitTrue("ten machines to be announced, and the rest to wait", func() bool {
-			counts := map[resources.Phase]int{}
-
-			for _, exposure := range env.Exposures() {
-				if spec := exposure.TypedSpec(); spec.Phase == resources.PhaseAnnounced || spec.Reason == resources.ReasonPoolFull {
-					counts[spec.Phase]++
-				}
-			}
-
-			return counts[resources.PhaseAnnounced] == 10 && counts[resources.PhasePending] == machines-10 && len(env.Exposures()) == machines
-		})
-		env.Settle()
-
-		owners := map[netip.AddrPort]string{}
-
-		for _, exposure := range env.Exposures() {
-			if id := exposure.Metadata().ID(); exposure.TypedSpec().Phase == resources.PhaseAnnounced {
-				endpoint := env.WaitEndpoints(id)[0]
-				owners[endpoint] = id
-
-				assert.EqualValues(t, endpoint.Port(), env.WaitService(id).Spec.Ports[0].Port)
-			}
-		}
-
-		assert.Len(t, owners, 10)
-		assert.Len(t, env.Claims(), 10)
-		assert.Len(t, env.Services(), 10)
-	}
-
-	env.RequestMachines("prod", 14)
-	agreeOn(14)
-
-	env.Scale("prod", 10)
-	agreeOn(10)
 }

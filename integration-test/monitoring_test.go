@@ -89,7 +89,7 @@ func TestMonitoringNamesOnlyMetricsThatExist(t *testing.T) {
 	t.Parallel()
 
 	env := harness.NewStandIn(t)
-	target := runWithMetrics(t, env, "--omni-operator-key-file", env.OperatorKeyFile)
+	target := runProbed(t, env, metricsConfig, "--omni-operator-key-file", env.OperatorKeyFile)
 
 	env.RequestMachines("prod", 4)
 	target.wait(map[string]float64{metricsNoAddress: 3, metricsPoolFull: 1})

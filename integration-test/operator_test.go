@@ -15,12 +15,14 @@ import (
 
 	"github.com/cosi-project/runtime/pkg/resource"
 	"github.com/cosi-project/runtime/pkg/safe"
+	"github.com/siderolabs/omni/client/pkg/omni/resources/infra"
 	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/omni-kubespan/omni-kubespan/integration-test/harness"
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/report"
+	"github.com/omni-kubespan/omni-kubespan/internal/kubespan"
 	"github.com/omni-kubespan/omni-kubespan/internal/testing/kubeserver/process"
 	"github.com/omni-kubespan/omni-kubespan/internal/testing/sandbox"
 	"github.com/omni-kubespan/omni-kubespan/resources"
@@ -46,32 +48,36 @@ func TestClusterPatchFromFirstMachineToDeletion(t *testing.T) {
 	c.setPatch("500", opDocumentMTU)
 	c.waitShape(opHandedOver(resources.FormDocument))
 
-	writes := env.Settle()
 	running.Stop()
 	assert.NotContains(t, running.Logs(), "top-secret")
 
-	// The config now names the form that the user's patch rules out.
-	for _, start := range []func(string, ...string) *harness.Process{env.RunWithOperator, env.Run} {
-		running = start(opConfig("legacy"))
-		running.WaitLog(opWatchingOmni)
-		assert.Equal(t, writes, env.Settle(), "a restart writes nothing, with the key or without")
-		running.Stop()
-	}
+	instance := env.Embed(opConfig("auto"), env.WithOperatorKey)
+	writes := env.Settle()
 
-	running = env.Run(opConfig("legacy"))
+	instance.Stop()
+
+	// The config now names the form that the user's patch rules out.
+	instance = env.Embed(opConfig("legacy"), env.WithOperatorKey)
+	instance.WaitReconciled(kubespan.NewClusterSummary(c.id).Metadata())
+	assert.Equal(t, writes, env.Settle(), "a restart with the key writes nothing")
+	instance.Stop()
+
+	instance = env.Embed(opConfig("legacy"))
+	assert.Equal(t, writes, env.Settle(), "nor does one without")
+
 	added, _ := env.Scale(c.controlPlanes, 3)
 	c.machines = append(c.machines, added...)
 	c.waitShape(opHandedOver(resources.FormDocument))
-	running.Stop()
+	instance.Stop()
 
-	running = env.RunWithOperator("kubespan: {mtu: 1320}")
+	instance = env.Embed("kubespan: {mtu: 1320}", env.WithOperatorKey)
 	env.DeleteSet(c.controlPlanes)
 
 	for _, id := range c.machines {
 		env.WaitReleased(id)
 	}
 
-	running.Stop()
+	instance.Stop()
 
 	c.machines = nil
 	require.NoError(t, c.hasShape(opHandedOver(resources.FormDocument)), "the workers keep KubeSpan without a rule or an exposure")
@@ -80,7 +86,7 @@ func TestClusterPatchFromFirstMachineToDeletion(t *testing.T) {
 	require.NoError(t, err)
 	env.WaitGone(omni.NewCluster(c.id).Metadata())
 
-	env.RunWithOperator("")
+	env.Embed(exposeAll, env.WithOperatorKey)
 	env.WaitGone(c.clusterPatch().Metadata())
 }
 
@@ -102,7 +108,7 @@ func TestClusterRecreatedWhileWeAreDownKeepsThePatch(t *testing.T) {
 			env := harness.NewStandIn(t, opClusterDeletion)
 			c := opNewCluster(t, env.Omni, opNewTalos, 1)
 
-			running := env.RunWithOperator(opConfig("auto"))
+			running := env.Embed(opConfig("auto"), env.WithOperatorKey)
 			c.waitShape(opHandedOver(resources.FormDocument))
 			running.Stop()
 
@@ -120,7 +126,7 @@ func TestClusterRecreatedWhileWeAreDownKeepsThePatch(t *testing.T) {
 			}
 
 			// No rule selects the new cluster.
-			running = env.RunWithOperator("kubespan: {mtu: 1320}")
+			running = env.Embed("kubespan: {mtu: 1320}", env.WithOperatorKey)
 			running.WaitLog(opWatchingOperator)
 			env.WaitTrue("the old machine's release", func() bool { return len(env.Exposures()) == 0 })
 			c.waitShape(opHandedOver(test.want))
@@ -161,7 +167,7 @@ func TestClusterPatchSurvivesTemplateSync(t *testing.T) {
 
 	template("sync", "[]")
 
-	env.RunWithOperator(opConfig("auto"))
+	env.Embed(opConfig("auto"), env.WithOperatorKey)
 	c.machines = env.RequestMachines(c.controlPlanes, 1, harness.TalosVersion(opNewTalos))
 	c.waitShape(opHandedOver(resources.FormDocument))
 
@@ -233,17 +239,17 @@ func TestBadOperatorKeyHoldsUpNoEndpoint(t *testing.T) {
 	c.waitShape(opHandedOver(resources.FormLegacy))
 	running.WaitLog(opWatchingOperator)
 
-	writes := env.Settle()
+	request := harness.WaitResource(env.Omni, infra.NewConfigPatchRequest(env.Provider.PatchID(c.machines[0])))
 
 	env.StandIn.RevokeKey(env.OperatorKey)
 	env.StandIn.CutStreams()
 	running.WaitLog("the operator key cannot read")
 	env.WaitTrue("the provider's new watches", func() bool { return strings.Count(running.Logs(), opWatchingOmni) > 1 })
-	assert.Equal(t, writes, env.Settle())
 
 	added, _ := env.Scale(c.controlPlanes, 2)
 	c.machines = append(c.machines, added...)
 	c.waitShape(opHandedOver(resources.FormLegacy))
+	assert.Equal(t, request.Metadata().Version(), harness.WaitResource(env.Omni, request).Metadata().Version())
 
 	c.setPatch("400", opLegacyOff, opOnHosted(c)...)
 	env.WriteFile("second.key", env.NewKey(sandbox.RoleOperator, 0).Encoded)
@@ -270,7 +276,7 @@ func TestMachinesShowEndpointAndStateAsLabels(t *testing.T) {
 	t.Parallel()
 
 	env := harness.New(t)
-	running := env.RunWithOperator("", "--expose", "*")
+	running := env.Embed(exposeAll, env.WithOperatorKey)
 	ids := env.RequestMachines("labelled", 2)
 	edited, plain := sandbox.MachineUUID(ids[0]), sandbox.MachineUUID(ids[1])
 
@@ -299,7 +305,7 @@ func TestMachinesShowEndpointAndStateAsLabels(t *testing.T) {
 
 	running.Stop()
 	env.DeleteSet("labelled")
-	env.RunWithOperator("", "--expose", "*")
+	env.Embed(exposeAll, env.WithOperatorKey)
 
 	left := opWaitLabels(env.Omni, edited, map[string]string{"rack": "7"})
 	assert.True(t, left.Metadata().Annotations().Empty())

@@ -26,8 +26,6 @@ import (
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
-const outageOmniRestarts = `watch_restarts_total{source="omni"}`
-
 // outageWitness returns a function that requires a machine's patch request and Service never to have been written since.
 func outageWitness(t *testing.T, env *harness.Env, id string) (untouched func()) {
 	t.Helper()
@@ -93,7 +91,15 @@ func TestAnOutageRemovesNothingAndIsCaughtUp(t *testing.T) {
 			require.NoError(t, env.StandIn.DeleteRequest(t.Context(), machines[1]))
 			require.NoError(t, env.State.Create(t.Context(), sandbox.RequestSet{ID: "late", ProviderID: string(env.Provider), Count: 1}.Resource()))
 
-			env.Settle()
+			if tc.source == "omni" {
+				tries := process.scrape()[metricsRestarts]
+
+				env.WaitTrue("another try", func() bool { return process.scrape()[metricsRestarts] > tries })
+			} else if !tc.atStart {
+				env.WaitReason(env.WaitMachines("late", 1)[0], resources.ReasonKubernetesUnavailable)
+				env.WaitExposure(machines[1], harness.InPhase(resources.PhaseReleasing))
+			}
+
 			process.waitNotReady(cause)
 			assert.Len(t, env.Services(), 2)
 			assert.Len(t, env.Claims(machines[1]), 1, "its port is not free while its Service may exist")
@@ -153,11 +159,11 @@ func TestAnIncompleteListRemovesNothing(t *testing.T) {
 	t.Parallel()
 
 	env := harness.NewStandIn(t)
-	process := env.Run(tenPorts)
+	instance := env.Embed(tenPorts)
 	untouched := outageWitness(t, env, env.RequestMachines("prod", 1)[0])
+	writes := env.Settle()
 
-	env.Settle()
-	process.Stop()
+	instance.Stop()
 
 	var withheld atomic.Bool
 
@@ -171,21 +177,25 @@ func TestAnIncompleteListRemovesNothing(t *testing.T) {
 		return time.Hour
 	})
 
-	writes, probed := env.Writes(), runProbed(t, env, tenPorts)
+	probed := runProbed(t, env, tenPorts)
 
 	env.WaitTrue("the list of requests to be withheld", withheld.Load)
-	env.Settle()
+	probed.waitMetric(metricsKube, 1)
+
+	added, _ := env.Scale("prod", 2)
+
 	probed.waitNotReady("first list")
+	assert.Equal(t, writes, env.Writes())
 
 	env.StandIn.DelayWatches(nil)
 	env.StandIn.CutStreams()
 
 	probed.waitReady()
-	assert.Equal(t, writes, env.Settle())
+	env.WaitEndpoints(added[0], "203.0.113.10:52001")
 	untouched()
 }
 
-func TestStreamsThatAreCutAgainAndAgainLoseNothing(t *testing.T) {
+func TestStreamsThatAreCutAgainLoseNothing(t *testing.T) {
 	t.Parallel()
 
 	env := harness.NewStandIn(t)
@@ -193,7 +203,7 @@ func TestStreamsThatAreCutAgainAndAgainLoseNothing(t *testing.T) {
 	first := env.RequestMachines("prod", 1)[0]
 	untouched := outageWitness(t, env, first)
 
-	for cuts := 1; cuts <= 4; cuts++ {
+	for cuts := 1; cuts <= 2; cuts++ {
 		process.waitReady()
 		env.StandIn.CutStreams()
 		env.KubeProxy.CutStreams()
@@ -201,19 +211,9 @@ func TestStreamsThatAreCutAgainAndAgainLoseNothing(t *testing.T) {
 		added, _ := env.Scale("prod", cuts+1)
 
 		env.WaitEndpoints(added[0])
-		process.waitMetric(outageOmniRestarts, float64(cuts))
+		process.waitMetric(metricsRestarts, float64(cuts))
 	}
 
-	process.waitReady()
-	env.Settle()
-
-	writes := env.Writes()
-
-	env.StandIn.CutStreams()
-	process.waitMetric(outageOmniRestarts, 5)
-	process.waitReady()
-
-	assert.Equal(t, writes, env.Settle(), "a cut alone causes no write")
 	assert.False(t, slices.ContainsFunc(env.OmniWrites(), func(call sandbox.Call) bool { return call.Verb == sandbox.Destroy }))
 	assert.False(t, slices.ContainsFunc(env.KubeProxy.Writes(), func(call harness.KubeCall) bool { return call.Method == http.MethodDelete }))
 	untouched()

@@ -53,7 +53,7 @@ kubespan: {enable: document}`},
 			require.Zero(t, result.ExitCode, result.Stderr)
 
 			ids := env.RequestMachines(set, 2, harness.TalosVersion(tt.talos), harness.ProviderData(tt.data))
-			env.Run(tt.config)
+			env.Embed(tt.config)
 
 			// Which machine gets which port is all that the plan leaves open.
 			slices.SortFunc(ids, func(a, b string) int { return env.WaitEndpoints(a)[0].Compare(env.WaitEndpoints(b)[0]) })

@@ -126,7 +126,7 @@ func TestStatusPrintsTheCertificateNamesThatAPersonMustAdd(t *testing.T) {
 	t.Parallel()
 
 	env := harness.NewStandIn(t)
-	env.Embed(tenPorts + "    apiServer: {address: 203.0.113.11, advertise: [API.example.net], sourceRanges: [192.0.2.0/24]}\n")
+	env.Embed(planAPIServer)
 	env.RequestMachines("prod-control-planes", 1, harness.TalosVersion("1.14.0"))
 
 	harness.WaitResource(env.Omni, resources.NewAPIServerEndpoint(env.Provider, "prod-control-planes"), func(endpoint *resources.APIServerEndpoint) bool {

@@ -132,7 +132,7 @@ func (u *statusUser) patchCluster(id, text string) {
 func (u *statusUser) hosted(podIP string, options ...harness.SetOption) string {
 	u.t.Helper()
 
-	u.Run(tenPorts)
+	u.Embed(tenPorts)
 
 	id := u.RequestMachines("prod-control-planes", 1, options...)[0]
 	u.AddVMPod(id, podIP)

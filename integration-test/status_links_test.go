@@ -148,7 +148,7 @@ func TestStatusQuotesTheLoadBalancer(t *testing.T) {
 	t.Parallel()
 
 	u := newStatusUser(t, harness.New(t))
-	u.Run("", "--expose", "*")
+	u.Embed(exposeAll)
 
 	ids := u.RequestMachines("prod-control-planes", 2)
 	service := u.WaitService(ids[0])
@@ -182,7 +182,7 @@ func TestStatusShowsTheBackendThroughARestartAndABadSelector(t *testing.T) {
 	t.Parallel()
 
 	u := newStatusUser(t, harness.New(t))
-	u.Run(tenPorts)
+	u.Embed(tenPorts)
 
 	id := u.RequestMachines("prod-control-planes", 1)[0]
 	pod := u.AddVMPod(id, "10.244.1.7")

@@ -9,6 +9,7 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -61,15 +62,20 @@ func TestStatusWatchesAndWaits(t *testing.T) {
 	stream.WaitLog(`"machines":[]`)
 	waiting.WaitLog("no machine to wait for yet")
 
-	u.Run("", "--expose", "*")
+	u.Embed(exposeAll)
 	id := u.RequestMachines("prod-control-planes", 1)[0]
 
 	table.WaitLog("WaitingForAddress")
 	waiting.WaitLog(id + " is at Address: WaitingForAddress")
 
-	late := u.Exec(u.args(id, "--wait=PatchWritten", "--timeout", "10s")...)
-	assert.Equal(t, 2, late.ExitCode)
-	assert.Contains(t, late.Stderr, "Timed out after 10s waiting for PatchWritten: 0 of 1 machines")
+	var late harness.Result
+
+	withGrowingLimit(u.Env, func(timeout time.Duration) bool {
+		late = u.Exec(u.args(id, "--wait=PatchWritten", "--timeout", timeout.String())...)
+
+		return late.ExitCode == 2
+	})
+	assert.Regexp(t, `Timed out after \d+s waiting for PatchWritten: 0 of 1 machines`, late.Stderr)
 	assert.Contains(t, late.Stdout, "First broken link: Address")
 	require.True(t, waiting.Running())
 

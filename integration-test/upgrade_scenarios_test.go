@@ -98,16 +98,15 @@ expose:
   - {machineSet: no-pod, pool: public}
 backend: {addresses: '{{ if eq .MachineSet "no-pod" }}192.0.2.1{{ else }}{{ .InfraID }}{{ end }}'}
 `,
-		play: func(t *testing.T, env *harness.Env) {
+		play: func(_ *testing.T, env *harness.Env) {
 			external := env.RequestMachines("external", 1)[0]
 
-			createProducersService(t, env, "theirs", external, 51820)
+			env.AddForeignService("theirs", external, 51820)
 			env.SetServiceIngress("theirs", "203.0.113.30")
 
 			for _, id := range []string{external, env.RequestMachines("static", 1)[0], env.RequestMachines("no-pod", 1)[0]} {
 				env.WaitEndpoints(id)
 			}
-
 		},
 	},
 }

@@ -11,7 +11,6 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
-	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -22,6 +21,7 @@ import (
 	"github.com/cosi-project/runtime/pkg/resource/protobuf"
 	"github.com/cosi-project/runtime/pkg/state"
 	"github.com/siderolabs/omni/client/pkg/omni/resources/infra"
+	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"google.golang.org/protobuf/encoding/protojson"
@@ -31,6 +31,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/omni-kubespan/omni-kubespan/integration-test/harness"
+	"github.com/omni-kubespan/omni-kubespan/internal/kubespan"
 	"github.com/omni-kubespan/omni-kubespan/internal/testing/kubeserver"
 	"github.com/omni-kubespan/omni-kubespan/internal/testing/sandbox"
 	"github.com/omni-kubespan/omni-kubespan/resources"
@@ -52,12 +53,12 @@ type storedState struct {
 	Operator bool                        `json:"operatorKey,omitempty"`
 }
 
-func (s storedState) run(env *harness.Env) *harness.Process {
+func (s storedState) run(env *harness.Env) *harness.Embedded {
 	if s.Operator {
-		return env.RunWithOperator(s.Config, "--log-level", "debug")
+		return env.Embed(s.Config, env.WithOperatorKey)
 	}
 
-	return env.Run(s.Config, "--log-level", "debug")
+	return env.Embed(s.Config)
 }
 
 // newFixtureEnv needs a cluster that is not shared, as a fixture names its namespace and its node ports. It leaves the namespace empty.
@@ -106,7 +107,11 @@ func TestWhatAReleaseStoredOpensWithNoWrite(t *testing.T) {
 			machines := restore(t, env, stored)
 			require.NotEmpty(t, machines)
 
-			waitReconciled(env, stored.run(env), machines...)
+			if instance := stored.run(env); stored.Operator {
+				waitOperatorControllers(t, env, instance)
+			}
+
+			env.Settle()
 			assert.Empty(t, env.OmniWrites())
 			assert.Empty(t, env.KubeProxy.Writes())
 
@@ -187,10 +192,10 @@ func record(t *testing.T, server *kubeserver.Server, path string, scenario store
 		}
 	})
 
-	process := stored.run(env)
+	instance := stored.run(env)
 	scenario.play(t, env)
 	env.Settle()
-	process.Stop()
+	instance.Stop()
 
 	mu.Lock()
 	defer mu.Unlock()
@@ -227,13 +232,15 @@ func record(t *testing.T, server *kubeserver.Server, path string, scenario store
 	require.NoError(t, os.WriteFile(path, append(data, '\n'), 0o644))
 }
 
-// waitReconciled waits until a process that logs at the debug level has been through each machine, and has nothing more to write.
-func waitReconciled(env *harness.Env, process *harness.Process, machines ...string) {
-	for _, id := range machines {
-		done := regexp.MustCompile(`"reconcile succeeded".*"id":"` + regexp.QuoteMeta(id) + `","job":"reconcile"`)
+// waitOperatorControllers waits for what Settle does not pass over.
+func waitOperatorControllers(t *testing.T, env *harness.Env, instance *harness.Embedded) {
+	t.Helper()
 
-		env.WaitTrue("a reconcile of "+id, func() bool { return done.MatchString(process.Logs()) })
+	for _, cluster := range cleanupList(t, env, omni.NewCluster("")) {
+		instance.WaitReconciled(kubespan.NewClusterSummary(cluster.Metadata().ID()).Metadata())
 	}
 
-	env.Settle()
+	for _, labels := range cleanupList(t, env, omni.NewMachineLabels("")) {
+		instance.WaitReconciled(labels.Metadata())
+	}
 }

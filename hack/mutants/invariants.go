@@ -17,7 +17,7 @@ var invariantMutants = []mutant{
 		edits: []edit{{"internal/exposure/observe.go", `nil, fmt.Errorf("failed to read the machine request %s: %w", id, err)`, "nil, nil"}},
 	},
 	{
-		name: "invariant-2/unseen-service-taken-for-missing", pkg: integration, test: "TestAnExternalServiceThatOneInstanceHasNotSeenKeepsItsEndpoint",
+		name: "invariant-2/unseen-service-taken-for-missing", pkg: "controllers", test: "TestAnExternalServiceThatOneInstanceHasNotSeenKeepsItsEndpoint",
 		says:  "the lagging instance sent",
 		edits: []edit{{"internal/exposure/external.go", " && len(heldEndpoints(seen)) == 0 && len(seen.claims) == 0", ""}},
 	},
@@ -34,7 +34,7 @@ var invariantMutants = []mutant{
 		edits: []edit{{"internal/exposure/claims.go", "if claim.TypedSpec().MachineRequest == c.request {", "if claim.TypedSpec().MachineRequest = c.request; true {"}},
 	},
 	{
-		name: "invariant-4/patch-without-a-claim-overlooked", pkg: integration, test: "TestAnExternalEndpointIsNotTakenWhileAPatchHasIt", says: "waited",
+		name: "invariant-4/patch-without-a-claim-overlooked", pkg: "controllers", test: "TestAnExternalEndpointIsNotTakenWhileAPatchHasIt", says: "waited",
 		edits: []edit{{"internal/allocator/ledger.go", "if claim.Frozen.Type == resources.PoolExternal {", "if false {"}},
 	},
 	{

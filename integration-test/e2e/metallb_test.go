@@ -86,7 +86,7 @@ func TestExposureQuotesWhyMetalLBGivesNoAddress(t *testing.T) {
 				return nil
 			})
 
-			s.Settle()
+			s.waitQuiet()
 			assert.Equal(t, test.announced, s.HasPatchRequest(request))
 		})
 	}

@@ -11,6 +11,7 @@ import (
 	"net/netip"
 	"os/exec"
 	"testing"
+	"time"
 
 	"github.com/siderolabs/gen/xslices"
 	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
@@ -135,7 +136,22 @@ func (s *site) watchPatch(v *vm) (requireUntouched func()) {
 
 	return func() {
 		s.t.Helper()
-		s.Settle()
+		s.waitQuiet()
 		require.Equal(s.t, before, read(), "the patch of %s was written", v.request)
 	}
+}
+
+// waitQuiet waits for a second without a write, as neither the binary nor MetalLB can be asked whether it is done.
+func (s *site) waitQuiet() {
+	s.t.Helper()
+
+	writes, since := s.Writes(), time.Now()
+
+	s.WaitTrue("the writes to end", func() bool {
+		if now := s.Writes(); now != writes {
+			writes, since = now, time.Now()
+		}
+
+		return time.Since(since) > time.Second
+	})
 }

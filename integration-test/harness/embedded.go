@@ -34,6 +34,7 @@ type Embedded struct {
 	stop    func()
 	// readiness is what OnReady was last called with.
 	readiness atomic.Pointer[error]
+	wasReady  atomic.Bool
 	stopped   atomic.Bool
 }
 
@@ -53,7 +54,7 @@ func (e *Env) Embed(configText string, edits ...func(*controllers.Options)) *Emb
 		Kubernetes: e.RESTConfig(e.KubeconfigFile),
 		Logger:     zap.New(core),
 		Metrics:    c.metrics,
-		OnReady:    func(err error) { c.readiness.Store(&err) },
+		OnReady:    c.setReadiness,
 		ProviderID: string(e.Provider),
 		Namespace:  e.Namespace,
 		Config:     cfg,
@@ -88,6 +89,19 @@ func (e *Env) Embed(configText string, edits ...func(*controllers.Options)) *Emb
 	e.embedded = append(e.embedded, c)
 
 	return c
+}
+
+func (c *Embedded) setReadiness(err error) {
+	c.readiness.Store(&err)
+
+	if err == nil {
+		c.wasReady.Store(true)
+	}
+}
+
+// WithOperatorKey is an edit for Embed.
+func (e *Env) WithOperatorKey(options *controllers.Options) {
+	options.OperatorState = e.StateAs(e.OperatorKey)
 }
 
 // RESTConfig reads a kubeconfig file.
@@ -137,6 +151,13 @@ func (c *Embedded) WaitReady() {
 	c.env.t.Helper()
 
 	c.env.Wait("the controllers to be ready", func() error { return *c.readiness.Load() })
+}
+
+// WaitNotReady waits until the controllers are not ready, for a cause that contains the text.
+func (c *Embedded) WaitNotReady(cause string) {
+	c.env.t.Helper()
+
+	c.env.WaitTrue(fmt.Sprintf("the controllers to report %q", cause), func() bool { return strings.Contains(fmt.Sprint(*c.readiness.Load()), cause) })
 }
 
 // WaitGauge waits until a gauge without labels has the value.

@@ -11,7 +11,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"time"
 
 	"github.com/cosi-project/runtime/pkg/resource"
 	"github.com/cosi-project/runtime/pkg/state"
@@ -26,27 +25,21 @@ import (
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
-const (
-	// quietPasses is 2 because a reconcile that was under way at a resync may be taken for its answer.
-	quietPasses = 2
+// quietPasses is 2 because a reconcile that was under way at a resync may be taken for its answer.
+const quietPasses = 2
 
-	// restPeriod is how long a process, which cannot be asked for a pass, must write nothing to count as being at rest.
-	restPeriod = time.Second
-)
-
-// Settle waits until the controllers have nothing more to write, and returns Writes. A write loop fails the test.
-//
-// Embedded controllers prove it: they pass over each machine and API server endpoint again, and write nothing. A process
-// is only silent, as is one that is still starting, so first wait for a sign that it is at work.
+// Settle waits until the controllers from Embed have passed over each machine and API server endpoint again with no write,
+// and returns Writes. A write loop fails the test.
 func (e *Env) Settle() int {
 	e.t.Helper()
 
 	e.mu.Lock()
 	embedded := xslices.Filter(e.embedded, func(c *Embedded) bool { return !c.stopped.Load() })
-	onlyEmbedded := len(embedded) > 0 && !slices.ContainsFunc(e.controllers, (*Process).Running)
 	e.mu.Unlock()
 
-	count, since, passes := e.acceptedWrites(), time.Now(), 0
+	require.NotEmpty(e.t, embedded, "a process cannot be asked for a pass: use Embed, or wait for what it does")
+
+	count, passes := e.acceptedWrites(), 0
 
 	e.Wait("the controllers to come to rest", func() error {
 		for _, c := range embedded {
@@ -55,10 +48,10 @@ func (e *Env) Settle() int {
 		}
 
 		if passes++; e.acceptedWrites() != count {
-			count, since, passes = e.acceptedWrites(), time.Now(), 0
+			count, passes = e.acceptedWrites(), 0
 		}
 
-		if passes < quietPasses || (!onlyEmbedded && time.Since(since) < restPeriod) {
+		if passes < quietPasses {
 			return fmt.Errorf("their last writes were %v and %v", last(e.OmniWrites(), 3), last(e.KubeProxy.Writes(), 3))
 		}
 
@@ -81,7 +74,7 @@ func (e *Env) acceptedWrites() int {
 // passOver returns once a reconcile of each resource of a controller's primary type has ended.
 func (c *Embedded) passOver(typ resource.Type) {
 	c.env.t.Helper()
-	c.WaitReady()
+	c.env.WaitTrue("the first lists", c.wasReady.Load)
 
 	var (
 		logged  = c.logs.Len()
@@ -96,17 +89,29 @@ func (c *Embedded) passOver(typ resource.Type) {
 	})
 
 	for _, md := range resent {
-		// COSI logs the end of each reconcile with these fields.
-		fields := []zap.Field{zap.String("job", "reconcile"), zap.String("type", typ), zap.String("id", md.ID())}
-
-		c.env.WaitTrue("a reconcile of "+md.ID(), func() bool {
-			return slices.ContainsFunc(c.logs.All()[logged:], func(entry observer.LoggedEntry) bool {
-				lacks := func(field zap.Field) bool { return !slices.ContainsFunc(entry.Context, field.Equals) }
-
-				return strings.HasPrefix(entry.Message, "reconcile ") && !slices.ContainsFunc(fields, lacks)
-			})
-		})
+		c.waitReconciled(md, logged)
 	}
+}
+
+// WaitReconciled waits until a controller has been through the resource once.
+func (c *Embedded) WaitReconciled(ptr resource.Pointer) {
+	c.env.t.Helper()
+	c.waitReconciled(ptr, 0)
+}
+
+func (c *Embedded) waitReconciled(ptr resource.Pointer, afterLines int) {
+	c.env.t.Helper()
+
+	// COSI logs the end of each reconcile with these fields.
+	fields := []zap.Field{zap.String("job", "reconcile"), zap.String("type", ptr.Type()), zap.String("id", ptr.ID())}
+
+	c.env.WaitTrue("a reconcile of "+ptr.ID(), func() bool {
+		return slices.ContainsFunc(c.logs.All()[afterLines:], func(entry observer.LoggedEntry) bool {
+			lacks := func(field zap.Field) bool { return !slices.ContainsFunc(entry.Context, field.Equals) }
+
+			return strings.HasPrefix(entry.Message, "reconcile ") && !slices.ContainsFunc(fields, lacks)
+		})
+	})
 }
 
 // resyncingState can have its watches deliver what they know once more, like a Kubernetes informer. Nothing is written for that.

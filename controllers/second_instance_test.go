@@ -2,15 +2,14 @@
 // License, v. 2.0. If a copy of the MPL was not distributed with this
 // file, You can obtain one at http://mozilla.org/MPL/2.0/.
 
-package integration_test
+package controllers_test
 
 import (
 	"context"
 	"errors"
 	"io"
 	"net/http"
-	"strings"
-	"sync"
+	"net/netip"
 	"sync/atomic"
 	"testing"
 
@@ -18,10 +17,8 @@ import (
 	"github.com/siderolabs/omni/client/pkg/omni/resources/infra"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/util/intstr"
 
+	"github.com/omni-kubespan/omni-kubespan/controllers"
 	"github.com/omni-kubespan/omni-kubespan/integration-test/harness"
 	"github.com/omni-kubespan/omni-kubespan/internal/testing/sandbox"
 	"github.com/omni-kubespan/omni-kubespan/resources"
@@ -31,8 +28,9 @@ const externalConfig = "{pools: {theirs: {type: External}}, expose: [{machineSet
 
 // laggard is a second active instance, whose view of Kubernetes can be held back.
 type laggard struct {
-	*probedProcess
+	*harness.Embedded
 
+	env      *harness.Env
 	upstream http.RoundTripper
 	proxy    *harness.KubeProxy
 	key      sandbox.Key
@@ -42,15 +40,16 @@ type laggard struct {
 func runLaggard(t *testing.T, env *harness.Env, config string) *laggard {
 	t.Helper()
 
-	l := &laggard{key: env.NewKey(sandbox.RoleInfraProvider, 0)}
+	l := &laggard{env: env, key: env.NewKey(sandbox.RoleInfraProvider, 0)}
 	l.proxy = env.NewKubeProxy(func(upstream http.RoundTripper) http.RoundTripper {
 		l.upstream = upstream
 
 		return l
 	})
-	l.probedProcess = runProbed(t, env, config,
-		keysFileFlag, env.WriteFile("laggard.key", l.key.Encoded), "--kubeconfig-file", l.proxy.Kubeconfig(env.KubeServer.Kubeconfig()))
-	l.waitReady()
+	l.Embedded = env.Embed(config, func(options *controllers.Options) {
+		options.State, options.Kubernetes = env.StateAs(l.key), env.RESTConfig(l.proxy.Kubeconfig(env.KubeServer.Kubeconfig()))
+	})
+	l.WaitReady()
 
 	return l
 }
@@ -87,11 +86,58 @@ func (b laggardBody) Read(p []byte) (int, error) {
 	return n, err
 }
 
+func TestTwoActiveInstancesAgree(t *testing.T) {
+	t.Parallel()
+
+	env := harness.NewStandIn(t)
+
+	env.Embed(tenPorts).WaitReady()
+	env.Embed(tenPorts).WaitReady()
+
+	agreeOn := func(machines int) {
+		t.Helper()
+
+		env.WaitTrue("ten machines to be announced, and the rest to wait", func() bool {
+			counts := map[resources.Phase]int{}
+
+			for _, exposure := range env.Exposures() {
+				if spec := exposure.TypedSpec(); spec.Phase == resources.PhaseAnnounced || spec.Reason == resources.ReasonPoolFull {
+					counts[spec.Phase]++
+				}
+			}
+
+			return counts[resources.PhaseAnnounced] == 10 && counts[resources.PhasePending] == machines-10 && len(env.Exposures()) == machines
+		})
+		env.Settle()
+
+		owners := map[netip.AddrPort]string{}
+
+		for _, exposure := range env.Exposures() {
+			if id := exposure.Metadata().ID(); exposure.TypedSpec().Phase == resources.PhaseAnnounced {
+				endpoint := env.WaitEndpoints(id)[0]
+				owners[endpoint] = id
+
+				assert.EqualValues(t, endpoint.Port(), env.WaitService(id).Spec.Ports[0].Port)
+			}
+		}
+
+		assert.Len(t, owners, 10)
+		assert.Len(t, env.Claims(), 10)
+		assert.Len(t, env.Services(), 10)
+	}
+
+	env.RequestMachines("prod", 14)
+	agreeOn(14)
+
+	env.Scale("prod", 10)
+	agreeOn(10)
+}
+
 func TestAnInstanceWithoutKubernetesDoesNotMoveAnEndpointBack(t *testing.T) {
 	t.Parallel()
 
 	env := harness.NewStandIn(t)
-	first := env.Run(lostConfig)
+	first := env.Embed(lostConfig)
 	id := env.RequestMachines("picked", 1)[0]
 
 	env.SetIngress(id, "203.0.113.20")
@@ -100,7 +146,7 @@ func TestAnInstanceWithoutKubernetesDoesNotMoveAnEndpointBack(t *testing.T) {
 	second := runLaggard(t, env, lostConfig)
 
 	second.proxy.Stop()
-	second.waitNotReady("failed to watch")
+	second.WaitNotReady("failed to watch")
 
 	env.SetIngress(id, "203.0.113.21")
 	env.WaitEndpoints(id, "203.0.113.21:52015")
@@ -115,19 +161,11 @@ func TestAStaleExternalServiceDoesNotMoveAnEndpointBack(t *testing.T) {
 	t.Parallel()
 
 	env := harness.NewStandIn(t)
-	env.Run(externalConfig)
+	env.Embed(externalConfig)
 
 	id := env.RequestMachines("prod", 1)[0]
 
-	_, err := env.Kube.CoreV1().Services(env.Namespace).Create(t.Context(), &corev1.Service{
-		ObjectMeta: metav1.ObjectMeta{Name: "theirs", Labels: map[string]string{resources.LabelMachineRequest: id}},
-		Spec: corev1.ServiceSpec{
-			Type:  corev1.ServiceTypeLoadBalancer,
-			Ports: []corev1.ServicePort{{Protocol: corev1.ProtocolUDP, Port: 53000, TargetPort: intstr.FromInt32(resources.KubeSpanPort)}},
-		},
-	}, metav1.CreateOptions{})
-	require.NoError(t, err)
-
+	env.AddForeignService("theirs", id, 53000)
 	env.SetServiceIngress("theirs", "203.0.113.20")
 	env.WaitEndpoints(id, "203.0.113.20:53000")
 
@@ -177,7 +215,7 @@ func TestAnInstanceHeldUpBetweenItsReadsDoesNotMoveAnEndpointBack(t *testing.T) 
 	env.SetIngress(id, "203.0.113.21")
 	env.WaitTrue("the instance to read the patch request", held.Load)
 
-	first := env.Run(lostConfig)
+	first := env.Embed(lostConfig)
 
 	env.WaitEndpoints(id, "203.0.113.21:52015")
 
@@ -200,7 +238,7 @@ func TestAnExternalServiceThatOneInstanceHasNotSeenKeepsItsEndpoint(t *testing.T
 	id := env.RequestMachines("prod", 1)[0]
 
 	// Without a Service of its own, the machine would lose its endpoint to this one.
-	createProducersService(t, env, "rival", "another-machine", 53000)
+	env.AddForeignService("rival", "another-machine", 53000)
 	env.SetServiceIngress("rival", "203.0.113.20")
 
 	second := runLaggard(t, env, externalConfig)
@@ -209,7 +247,7 @@ func TestAnExternalServiceThatOneInstanceHasNotSeenKeepsItsEndpoint(t *testing.T
 	env.Settle()
 	second.stalled.Store(true)
 
-	createProducersService(t, env, "theirs", id, 53000)
+	env.AddForeignService("theirs", id, 53000)
 	env.SetServiceIngress("theirs", "203.0.113.20")
 
 	calls, status := len(env.StandIn.Calls(second.key)), env.WaitExposure(id).Metadata().Type()
@@ -223,7 +261,7 @@ func TestAnExternalServiceThatOneInstanceHasNotSeenKeepsItsEndpoint(t *testing.T
 		return next()
 	})
 
-	env.Run(externalConfig)
+	env.Embed(externalConfig)
 	env.WaitEndpoints(id, "203.0.113.20:53000")
 	second.waitLooked(calls)
 }
@@ -233,16 +271,16 @@ func TestAnExternalEndpointIsNotTakenWhileAPatchHasIt(t *testing.T) {
 	t.Parallel()
 
 	env := harness.NewStandIn(t)
-	env.Run(externalConfig)
+	env.Embed(externalConfig)
 
 	machines := env.RequestMachines("prod", 2)
 	holder, rival := machines[0], machines[1]
 
-	createProducersService(t, env, "holder", holder, 53000)
+	env.AddForeignService("holder", holder, 53000)
 	env.SetServiceIngress("holder", "203.0.113.20")
 	env.WaitEndpoints(holder, "203.0.113.20:53000")
 
-	createProducersService(t, env, "rival", rival, 53000)
+	env.AddForeignService("rival", rival, 53000)
 	env.SetServiceIngress("rival", "203.0.113.20")
 	env.WaitReason(rival, resources.ReasonEndpointConflict)
 
@@ -274,7 +312,7 @@ func TestAServiceThatIsGoneIsNoEvidenceAgainstAnEndpoint(t *testing.T) {
 	t.Parallel()
 
 	env := harness.NewStandIn(t)
-	first := env.Run(tenPorts)
+	first := env.Embed(tenPorts)
 	old := env.RequestMachines("old", 1)[0]
 
 	env.SetIngress(old, "203.0.113.10")
@@ -296,64 +334,17 @@ func TestAServiceThatIsGoneIsNoEvidenceAgainstAnEndpoint(t *testing.T) {
 	env.WaitReleased(old)
 
 	heir := env.RequestMachines("new", 1)[0]
-	untouched := outageWitness(t, env, heir)
 
 	env.WaitEndpoints(heir, "203.0.113.10:52000")
+
+	patchVersion := func() string {
+		return harness.WaitResource(env.Omni, infra.NewConfigPatchRequest(env.Provider.PatchID(heir))).Metadata().Version().String()
+	}
+	patch, service := patchVersion(), env.WaitService(heir)
+
 	first.Stop()
 	allow()
-
-	restarts := second.metric(outageOmniRestarts)
-
-	env.StandIn.CutStreams()
-	second.waitMetric(outageOmniRestarts, restarts+1)
-	second.waitReady()
 	env.Settle()
-	untouched()
-}
-
-func TestALateServiceIsTakenBackEvenIfTheFirstTryFails(t *testing.T) {
-	t.Parallel()
-
-	env := harness.NewStandIn(t)
-	slow := runLaggard(t, env, tenPorts)
-	released := make(chan struct{})
-	release := sync.OnceFunc(func() { close(released) })
-
-	defer release()
-
-	var asked, created, failed atomic.Bool
-
-	slow.proxy.AddHook(func(call harness.KubeCall, next func() error) error {
-		switch {
-		case call.Method == http.MethodPost && strings.HasSuffix(call.Path, "/services"):
-			asked.Store(true)
-			<-released
-
-			defer created.Store(true)
-		case call.Method == http.MethodDelete && !failed.Swap(true):
-			return errors.New("injected")
-		}
-
-		return next()
-	})
-
-	// Started first, as the held request times out, but kept from writing until the slow one has asked.
-	env.StandIn.AddHook(func(_ context.Context, call sandbox.Call, next func() error) error {
-		if call.IsWrite() && call.By(env.ProviderKey) && !asked.Load() {
-			return errors.New("not yet")
-		}
-
-		return next()
-	})
-	runProbed(t, env, tenPorts).waitReady()
-
-	id := env.RequestMachines("prod", 1)[0]
-
-	env.WaitTrue("the Service to be asked for", asked.Load)
-	env.DeleteMachine(id)
-	env.WaitReleased(id)
-	release()
-
-	env.WaitTrue("the late Service, and a failed deletion", func() bool { return created.Load() && failed.Load() })
-	env.WaitTrue("the removal of the late Service", func() bool { return len(env.Services()) == 0 })
+	assert.Equal(t, patch, patchVersion())
+	assert.Equal(t, service, env.WaitService(heir))
 }

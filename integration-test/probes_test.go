@@ -27,12 +27,17 @@ type probedProcess struct {
 	url string
 }
 
-var probedAddress = regexp.MustCompile(`"msg":"serving metrics","address":"(127\.0\.0\.1:\d+)"`)
+var probedAddress = regexp.MustCompile(`serving metrics.*(127\.0\.0\.1:\d+)`)
 
 func runProbed(t *testing.T, env *harness.Env, config string, flags ...string) *probedProcess {
 	t.Helper()
 
-	process := env.Run(config, append([]string{"--metrics-address", "127.0.0.1:0"}, flags...)...)
+	return newProbed(t, env, env.Run(config, append([]string{"--metrics-address", "127.0.0.1:0"}, flags...)...))
+}
+
+func newProbed(t *testing.T, env *harness.Env, process *harness.Process) *probedProcess {
+	t.Helper()
+
 	env.WaitTrue("the metrics address in the log", func() bool { return probedAddress.MatchString(process.Logs()) })
 
 	return &probedProcess{Process: process, t: t, env: env, url: "http://" + probedAddress.FindStringSubmatch(process.Logs())[1]}
@@ -81,32 +86,63 @@ func (p *probedProcess) waitReadyz(want int, text string) {
 	})
 }
 
-// metric returns the value of one series, given without the prefix that all have, or -1 if it is not exported.
-func (p *probedProcess) metric(series string) float64 {
+// waitStatus returns the body.
+func (p *probedProcess) waitStatus(path string, want int) (body string) {
 	p.t.Helper()
 
-	_, body := p.get("/metrics")
+	p.env.Wait(fmt.Sprintf("%d from %s", want, path), func() error {
+		var status int
 
-	for line := range strings.Lines(body) {
-		if text, ok := strings.CutPrefix(line, "omni_kubespan_"+series+" "); ok {
-			value, err := strconv.ParseFloat(strings.TrimSpace(text), 64)
-			require.NoError(p.t, err)
-
-			return value
-		}
-	}
-
-	return -1
-}
-
-func (p *probedProcess) waitMetric(series string, want float64) {
-	p.t.Helper()
-
-	p.env.Wait(fmt.Sprintf("%s to be %v", series, want), func() error {
-		if value := p.metric(series); value != want {
-			return fmt.Errorf("it is %v", value)
+		if status, body = p.get(path); status != want {
+			return fmt.Errorf("%d: %s", status, body)
 		}
 
 		return nil
 	})
+
+	return body
+}
+
+// scrape returns our series, as they are written but without the prefix.
+func (p *probedProcess) scrape() map[string]float64 {
+	p.t.Helper()
+
+	samples := map[string]float64{}
+
+	for line := range strings.Lines(p.waitStatus("/metrics", http.StatusOK)) {
+		if line, ours := strings.CutPrefix(strings.TrimSpace(line), metricsPrefix); ours {
+			at := strings.LastIndex(line, " ")
+
+			value, err := strconv.ParseFloat(line[at+1:], 64)
+			require.NoError(p.t, err)
+
+			samples[line[:at]] = value
+		}
+	}
+
+	return samples
+}
+
+// wait returns the first scrape that has these values.
+func (p *probedProcess) wait(want map[string]float64) (samples map[string]float64) {
+	p.t.Helper()
+
+	p.env.Wait(fmt.Sprint(want), func() error {
+		samples = p.scrape()
+
+		for series, value := range want {
+			if got, exported := samples[series]; !exported || got != value {
+				return fmt.Errorf("%s differs in %v", series, samples)
+			}
+		}
+
+		return nil
+	})
+
+	return samples
+}
+
+func (p *probedProcess) waitMetric(series string, want float64) {
+	p.t.Helper()
+	p.wait(map[string]float64{series: want})
 }
