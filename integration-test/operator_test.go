@@ -114,9 +114,11 @@ func TestClusterRecreatedWhileWeAreDownKeepsThePatch(t *testing.T) {
 
 			env.DeleteSet(c.controlPlanes)
 
-			for _, res := range []resource.Resource{omni.NewMachineSet(c.controlPlanes), omni.NewMachineSet(c.workers), omni.NewCluster(c.id)} {
-				require.NoError(t, c.destroy(res.Metadata(), ""))
-			}
+			// Omni destroys the cluster, by its name. If the test did so first, that call could hit the new one.
+			cluster := omni.NewCluster(c.id).Metadata()
+			_, err := env.State.Teardown(t.Context(), cluster)
+			require.NoError(t, err)
+			env.WaitGone(cluster)
 
 			c = opNewCluster(t, env.Omni, test.talos, 1)
 			c.machines = nil
