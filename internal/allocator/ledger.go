@@ -27,10 +27,14 @@ type Ledger struct {
 	synced   chan struct{}
 	unlisted map[resource.Type]struct{}
 
-	ports holdings
+	// Each holding is kept under its source, its request and its port. Only hold changes them.
+	bySource  map[source][]*holding
+	byRequest map[resource.ID][]*holding
+	// byPort is a slice, as choosing a port scans it.
+	byPort [][]*holding
 
-	reservedBy   map[resource.ID]Reservation
-	reservations map[Reservation]int
+	reservedBy   map[resource.ID]reservation
+	reservations map[reservation]int
 	// longIDs holds the request IDs that are not their own label value, by that value.
 	longIDs map[string]resource.ID
 
@@ -47,9 +51,11 @@ func New(provider resources.Provider, cfg config.Config, kinds []resource.Kind, 
 		onFree:       onFree,
 		synced:       make(chan struct{}),
 		unlisted:     map[resource.Type]struct{}{},
-		ports:        newHoldings(),
-		reservedBy:   map[resource.ID]Reservation{},
-		reservations: map[Reservation]int{},
+		bySource:     map[source][]*holding{},
+		byRequest:    map[resource.ID][]*holding{},
+		byPort:       make([][]*holding, 1<<16),
+		reservedBy:   map[resource.ID]reservation{},
+		reservations: map[reservation]int{},
 		longIDs:      map[string]resource.ID{},
 	}
 
@@ -70,31 +76,29 @@ func (l *Ledger) Observe(event state.Event) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 
-	switch event.Type {
-	case state.Noop, state.Errored:
+	if event.Type == state.Noop || event.Type == state.Errored {
 		return
-	case state.Bootstrapped:
-		if _, waiting := l.unlisted[event.Resource.Metadata().Type()]; waiting {
-			if delete(l.unlisted, event.Resource.Metadata().Type()); len(l.unlisted) == 0 {
-				close(l.synced)
-			}
-		}
-
-		return
-	case state.Created, state.Updated, state.Destroyed:
 	}
 
-	gone := event.Type == state.Destroyed
+	from := source{kind: event.Resource.Metadata().Type(), id: event.Resource.Metadata().ID()}
 
-	switch res := event.Resource.(type) {
-	case *infra.MachineRequest:
-		l.observeRequest(res, gone)
-	case *resources.KubeSpanExposure:
-		l.observeExposure(res, gone)
-	case *resources.AllocatedEndpoint:
-		l.observeClaim(res, gone)
-	case *infra.ConfigPatchRequest:
-		l.observePatch(res, gone)
+	switch request, isRequest := event.Resource.(*infra.MachineRequest); {
+	case event.Type == state.Bootstrapped:
+		l.listed(from.kind)
+	case isRequest:
+		l.observeRequest(request, event.Type == state.Destroyed)
+	case event.Type == state.Destroyed:
+		l.hold(from)
+	default:
+		l.hold(from, l.holdingsOf(event.Resource)...)
+	}
+}
+
+func (l *Ledger) listed(kind resource.Type) {
+	if _, waiting := l.unlisted[kind]; waiting {
+		if delete(l.unlisted, kind); len(l.unlisted) == 0 {
+			close(l.synced)
+		}
 	}
 }
 
@@ -104,69 +108,55 @@ func (l *Ledger) observeRequest(request *infra.MachineRequest, gone bool) {
 		return
 	}
 
-	if value := resources.LabelValue(machine.RequestID); gone {
+	value := resources.LabelValue(machine.RequestID)
+
+	if gone {
 		delete(l.longIDs, value)
-	} else if value != machine.RequestID {
+		l.unreserve(machine.RequestID)
+
+		return
+	}
+
+	if value != machine.RequestID {
 		l.longIDs[value] = machine.RequestID
 	}
 
-	if gone {
-		l.unreserve(machine.RequestID)
-	} else {
-		l.reserve(machine)
-	}
+	l.reserve(machine)
 }
 
-func (l *Ledger) observeExposure(exposure *resources.KubeSpanExposure, gone bool) {
-	id, spec := exposure.Metadata().ID(), exposure.TypedSpec()
-
+// holdingsOf returns the ports that a resource keeps taken. A claim is enough in normal running; the others cover one that is lost or not yet seen.
+func (l *Ledger) holdingsOf(res resource.Resource) []holding {
 	var held []holding
 
-	if !gone {
-		for _, claim := range spec.Claims {
+	switch res := res.(type) {
+	case *resources.AllocatedEndpoint:
+		claim := res.TypedSpec()
+		held = append(held, holding{request: claim.MachineRequest, port: claim.Port, endpoints: claim.Endpoints, pool: claim.Pool, isClaim: true})
+	case *resources.KubeSpanExposure:
+		for _, claim := range res.TypedSpec().Claims {
 			if port, ok := resources.ClaimedPort(claim); ok {
-				held = append(held, holding{request: id, port: port})
+				held = append(held, holding{request: res.Metadata().ID(), port: port})
+			}
+		}
+	case *infra.ConfigPatchRequest:
+		claim, ok := DecodeClaim(res.Metadata().Annotations().Raw())
+		if !ok || res.Metadata().ID() != l.provider.PatchID(claim.MachineRequest) {
+			return nil
+		}
+
+		held = append(held, holding{request: claim.MachineRequest, port: claim.Port})
+
+		// Only in this type of pool does a live machine give up a claim, so only here can another instance's late write announce without one.
+		if claim.Frozen.Type == resources.PoolExternal {
+			stored, _ := talosconfig.Decode(omnistate.PatchData(res)) //nolint:errcheck // it is about to be rewritten
+
+			for _, endpoint := range stored.Endpoints {
+				held = append(held, holding{request: claim.MachineRequest, port: endpoint.Port(), endpoints: []netip.AddrPort{endpoint}})
 			}
 		}
 	}
 
-	l.hold(source{kind: byExposure, id: id}, held...)
-}
-
-func (l *Ledger) observeClaim(claim *resources.AllocatedEndpoint, gone bool) {
-	from, spec := source{kind: byClaim, id: claim.Metadata().ID()}, claim.TypedSpec()
-
-	if gone {
-		l.hold(from)
-
-		return
-	}
-
-	l.hold(from, holding{request: spec.MachineRequest, port: spec.Port, pool: spec.Pool, endpoints: spec.Endpoints})
-}
-
-func (l *Ledger) observePatch(patch *infra.ConfigPatchRequest, gone bool) {
-	from := source{kind: byPatch, id: patch.Metadata().ID()}
-
-	claim, ok := DecodeClaim(patch.Metadata().Annotations().Raw())
-	if gone || !ok || from.id != l.provider.PatchID(claim.MachineRequest) {
-		l.hold(from)
-
-		return
-	}
-
-	held := []holding{{request: claim.MachineRequest, port: claim.Port}}
-
-	// Only in this type of pool does a live machine give up a claim, so only here can another instance's late write announce without one.
-	if claim.Frozen.Type == resources.PoolExternal {
-		stored, _ := talosconfig.Decode(omnistate.PatchData(patch)) //nolint:errcheck // it is about to be rewritten
-
-		for _, endpoint := range stored.Endpoints {
-			held = append(held, holding{request: claim.MachineRequest, port: endpoint.Port(), endpoints: []netip.AddrPort{endpoint}})
-		}
-	}
-
-	l.hold(from, held...)
+	return held
 }
 
 // RequestOf returns the request ID that a Service's label value stands for.

@@ -30,7 +30,7 @@ func (l *Ledger) Hold(request resource.ID, port uint16) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 
-	l.hold(source{kind: byClaim, id: resources.ClaimID(port)}, holding{request: request, port: port})
+	l.hold(source{id: resources.ClaimID(port)}, holding{request: request, port: port})
 }
 
 // Available returns the candidates that one more machine of the set could take, in the order in which Choose proposes them.
@@ -49,7 +49,7 @@ func (l *Ledger) Unheld(ports config.PortRange) int {
 	unheld := 0
 
 	for port := range each(ports) {
-		if len(l.ports.byPort[port]) == 0 {
+		if len(l.byPort[port]) == 0 {
 			unheld++
 		}
 	}

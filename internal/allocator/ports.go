@@ -15,20 +15,13 @@ import (
 	"github.com/omni-kubespan/omni-kubespan/config"
 )
 
-// sourceKind is what keeps a port taken. A claim is enough in normal running; the others cover a claim that is lost or not yet seen.
-type sourceKind uint8
-
-const (
-	byClaim sourceKind = iota
-	byExposure
-	byPatch
-	byChoice
-)
-
+// source is what keeps a port taken: a resource, or a request's choice.
 type source struct {
+	kind resource.Type
 	id   resource.ID
-	kind sourceKind
 }
+
+const byChoice resource.Type = "choice"
 
 type holding struct {
 	request   resource.ID
@@ -36,51 +29,38 @@ type holding struct {
 	endpoints []netip.AddrPort
 	source    source
 	port      uint16
+	isClaim   bool
 }
 
-// holdings holds each holding under its source, its port and its request. Only replace changes them.
-type holdings struct {
-	bySource  map[source][]*holding
-	byRequest map[resource.ID][]*holding
-	// byPort is a slice, as choosing a port scans it.
-	byPort [][]*holding
-}
-
-func newHoldings() holdings {
-	return holdings{bySource: map[source][]*holding{}, byRequest: map[resource.ID][]*holding{}, byPort: make([][]*holding, 1<<16)}
-}
-
-// replace sets what a source holds, and reports whether a request has let go of a port or an endpoint.
-func (all holdings) replace(from source, held []holding) bool {
-	old := all.bySource[from]
+// hold sets what a source holds, and tells if a request has let go of a port or an endpoint.
+func (l *Ledger) hold(from source, held ...holding) {
+	old := l.bySource[from]
 	isOld := func(h *holding) bool { return h.source == from }
 
-	delete(all.bySource, from)
+	delete(l.bySource, from)
 
 	for _, h := range old {
-		all.byPort[h.port] = slices.DeleteFunc(all.byPort[h.port], isOld)
+		l.byPort[h.port] = slices.DeleteFunc(l.byPort[h.port], isOld)
 
-		if all.byRequest[h.request] = slices.DeleteFunc(all.byRequest[h.request], isOld); len(all.byRequest[h.request]) == 0 {
-			delete(all.byRequest, h.request)
+		if l.byRequest[h.request] = slices.DeleteFunc(l.byRequest[h.request], isOld); len(l.byRequest[h.request]) == 0 {
+			delete(l.byRequest, h.request)
 		}
 	}
 
 	for _, h := range held {
 		h.source = from
-		all.bySource[from] = append(all.bySource[from], &h)
-		all.byPort[h.port] = append(all.byPort[h.port], &h)
-		all.byRequest[h.request] = append(all.byRequest[h.request], &h)
+		l.bySource[from] = append(l.bySource[from], &h)
+		l.byPort[h.port] = append(l.byPort[h.port], &h)
+		l.byRequest[h.request] = append(l.byRequest[h.request], &h)
 	}
 
-	return slices.ContainsFunc(old, func(h *holding) bool {
-		return !slices.ContainsFunc(all.byRequest[h.request], func(kept *holding) bool {
+	letGo := func(h *holding) bool {
+		return !slices.ContainsFunc(l.byRequest[h.request], func(kept *holding) bool {
 			return kept.port == h.port && (len(h.endpoints) == 0 || slices.Equal(kept.endpoints, h.endpoints))
 		})
-	})
-}
+	}
 
-func (l *Ledger) hold(from source, held ...holding) {
-	if l.ports.replace(from, held) {
+	if slices.ContainsFunc(old, letGo) {
 		l.onFree()
 	}
 }
@@ -129,7 +109,7 @@ func (l *Ledger) Settle(request resource.ID, claimed uint16) {
 
 	from := source{kind: byChoice, id: request}
 
-	if held := l.ports.bySource[from]; len(held) > 0 && held[0].port != claimed {
+	if held := l.bySource[from]; len(held) > 0 && held[0].port != claimed {
 		l.hold(from)
 	}
 }
@@ -143,7 +123,7 @@ func (l *Ledger) HeldByOther(port uint16, request resource.ID) bool {
 }
 
 func (l *Ledger) heldByOther(port uint16, request resource.ID) bool {
-	return slices.ContainsFunc(l.ports.byPort[port], func(h *holding) bool { return h.request != request })
+	return slices.ContainsFunc(l.byPort[port], func(h *holding) bool { return h.request != request })
 }
 
 // Announcer returns another request whose claim has the endpoint, or whose patch request of an External pool has.
@@ -151,7 +131,7 @@ func (l *Ledger) Announcer(endpoint netip.AddrPort, except resource.ID) (resourc
 	l.mu.Lock()
 	defer l.mu.Unlock()
 
-	for _, h := range l.ports.byPort[endpoint.Port()] {
+	for _, h := range l.byPort[endpoint.Port()] {
 		if h.request != except && slices.Contains(h.endpoints, endpoint) {
 			return h.request, true
 		}
@@ -167,8 +147,8 @@ func (l *Ledger) ClaimsOf(request resource.ID) []resource.ID {
 
 	var ids []resource.ID
 
-	for _, h := range l.ports.byRequest[request] {
-		if h.source.kind == byClaim {
+	for _, h := range l.byRequest[request] {
+		if h.isClaim {
 			ids = append(ids, h.source.id)
 		}
 	}
@@ -181,7 +161,7 @@ func (l *Ledger) Requests() []resource.ID {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 
-	return slices.Collect(maps.Keys(l.ports.byRequest))
+	return slices.Collect(maps.Keys(l.byRequest))
 }
 
 // ClaimsByPool counts the claims of each pool.
@@ -191,8 +171,8 @@ func (l *Ledger) ClaimsByPool() map[string]int {
 
 	counts := map[string]int{}
 
-	for from, held := range l.ports.bySource {
-		if from.kind == byClaim {
+	for _, held := range l.bySource {
+		if held[0].isClaim {
 			counts[held[0].pool]++
 		}
 	}

@@ -11,41 +11,10 @@ import (
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
-// Reservation sets ports aside for a machine set.
-type Reservation struct {
-	MachineSet string
-	Ports      config.PortRange
-}
-
-// Reservations are all the ports that are set aside.
-type Reservations struct {
-	Rules []config.Rule
-	// Requested are the reservations of the machine requests that exist.
-	Requested []Reservation
-}
-
-// Allow reports whether a set may take the port. A rule wins over provider data.
-// Sets whose provider data names the same ports, as when they have one MachineClass, share them.
-func (r Reservations) Allow(machineSet string, port uint16) bool {
-	for _, rule := range r.Rules {
-		if rule.Ports.Contains(port) {
-			return rule.Matches(machineSet)
-		}
-	}
-
-	reserved := false
-
-	for _, reservation := range r.Requested {
-		if reservation.Ports.Contains(port) {
-			if reservation.MachineSet == machineSet {
-				return true
-			}
-
-			reserved = true
-		}
-	}
-
-	return !reserved
+// reservation sets ports aside for a machine set.
+type reservation struct {
+	machineSet string
+	ports      config.PortRange
 }
 
 // reserve sets aside the ports of a machine's rule or provider data. Provider data is immutable, so they are the same for all its life.
@@ -55,7 +24,7 @@ func (l *Ledger) reserve(machine Machine) {
 	}
 
 	if selection := Select(l.cfg, machine); selection.OK() && !selection.Reserved.IsZero() {
-		reserved := Reservation{MachineSet: machine.MachineSet, Ports: selection.Reserved}
+		reserved := reservation{machineSet: machine.MachineSet, ports: selection.Reserved}
 
 		l.reservedBy[machine.RequestID] = reserved
 		l.reservations[reserved]++
@@ -95,8 +64,8 @@ func (l *Ledger) allows(machineSet string, port uint16) bool {
 	allowed := true
 
 	for reserved := range l.reservations {
-		if reserved.Ports.Contains(port) {
-			if reserved.MachineSet == machineSet {
+		if reserved.ports.Contains(port) {
+			if reserved.machineSet == machineSet {
 				return true
 			}
 
@@ -114,17 +83,6 @@ func Candidates(cfg config.Config, selection Selection) config.PortRange {
 	}
 
 	return cfg.Pools[selection.Pool].Ports
-}
-
-// ChoosePort returns the lowest port that is free and that the set may take. Lowest first is what makes endpoints predictable.
-func ChoosePort(candidates config.PortRange, machineSet string, reservations Reservations, taken func(uint16) bool) (uint16, bool) {
-	for i := range candidates.Len() {
-		if port := candidates.First + uint16(i); !taken(port) && reservations.Allow(machineSet, port) {
-			return port, true
-		}
-	}
-
-	return 0, false
 }
 
 // PoolFull explains why Choose found no port.
