@@ -29,7 +29,7 @@ func TestAllAreServedWithoutTheRightToListEvents(t *testing.T) {
 	t.Parallel()
 
 	env := apiEnv{harness.New(t), t}
-	rules, _ := kube.Rules(kube.FeatureWatch, kube.FeatureServices, kube.FeatureSlices)
+	rules, _ := harness.Rules(kube.FeatureWatch, kube.FeatureServices, kube.FeatureSlices)
 	rules = slices.DeleteFunc(rules, func(rule rbacv1.PolicyRule) bool { return slices.Contains(rule.Resources, "events") })
 
 	kubeconfig, err := env.KubeServer.LimitedKubeconfig(t.Context(), kubeserver.Permissions{Namespace: env.Namespace, Rules: rules})

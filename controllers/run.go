@@ -21,7 +21,6 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/omni-kubespan/omni-kubespan/config"
-	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
 	"github.com/omni-kubespan/omni-kubespan/internal/apiserver"
 	"github.com/omni-kubespan/omni-kubespan/internal/exposure"
 	"github.com/omni-kubespan/omni-kubespan/internal/kube"
@@ -161,7 +160,7 @@ func newEnvironment(opts Options) (*environment, error) {
 		return nil, err
 	}
 
-	if opts.Kubernetes == nil && allocator.NeedsKubernetes(env.cfg) {
+	if opts.Kubernetes == nil && kube.Needed(env.cfg, false) {
 		return nil, errors.New("the option Kubernetes is required unless all pools are Static")
 	}
 

@@ -28,6 +28,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/omni-kubespan/omni-kubespan/config"
+	"github.com/omni-kubespan/omni-kubespan/integration-test/harness"
 	"github.com/omni-kubespan/omni-kubespan/internal/kube"
 	"github.com/omni-kubespan/omni-kubespan/internal/testing/kubeserver/process"
 )
@@ -173,7 +174,7 @@ func checkChartRBAC(t *testing.T, text string, cfg config.Config, leaderElect bo
 
 	objects := renderChart(t, "config:\n  "+strings.ReplaceAll(text, "\n", "\n  "), fmt.Sprintf("{vmNamespace: vms, replicaCount: 1, leaderElect: %v}", leaderElect))
 	pod := chartObject[appsv1.Deployment](t, objects, "Deployment").Spec.Template.Spec
-	role, clusterRole := kube.Rules(kube.Features(cfg, leaderElect)...)
+	role, clusterRole := harness.Rules(kube.Features(cfg, leaderElect)...)
 
 	assert.Equal(t, cfg, chartParseConfig(t, chartObject[corev1.ConfigMap](t, objects, "ConfigMap").Data["config.yaml"]))
 	assert.Equal(t, leaderElect, slices.Contains(pod.Containers[0].Args, "--leader-elect"))

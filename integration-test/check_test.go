@@ -210,7 +210,7 @@ backend: {addresses: [192.0.2.7]}
 	checkSays(t, none, "FAIL", "rbac", "leases.coordination.k8s.io", "--leader-elect")
 
 	// What passes the check is enough to run on.
-	role, clusterRole := kube.Rules(kube.Features(cfg, true)...)
+	role, clusterRole := harness.Rules(kube.Features(cfg, true)...)
 	least := checkKubeconfig(t, env, role, clusterRole)
 
 	checkSays(t, checkRun(t, env, everything, "--leader-elect", least), "ok", "rbac")
@@ -239,7 +239,7 @@ func TestCheckOnlyWarnsWithoutTheRightsToEvents(t *testing.T) {
 	cfg, err := config.Parse([]byte(tenPorts))
 	require.NoError(t, err)
 
-	role, _ := kube.Rules(kube.Features(cfg, false)...)
+	role, _ := harness.Rules(kube.Features(cfg, false)...)
 	role = slices.DeleteFunc(role, func(rule rbacv1.PolicyRule) bool { return slices.Contains(rule.Resources, "events") })
 
 	out := checkRun(t, env, tenPorts, checkKubeconfig(t, env, role, nil))
@@ -283,7 +283,7 @@ func TestCheckSelectorsAndOrphans(t *testing.T) {
 	checkSays(t, checkRun(t, env, tenPorts), "FAIL", "backends", ids[0], "MultipleBackends", "vm.kubevirt.io/name="+ids[0])
 
 	// With the controller's own credentials, which may not list pods, it takes Services to tell.
-	role, _ := kube.Rules(kube.FeatureWatch, kube.FeatureServices)
+	role, _ := harness.Rules(kube.FeatureWatch, kube.FeatureServices)
 	least := checkKubeconfig(t, env, role, nil)
 
 	checkSays(t, checkRun(t, env, tenPorts, least), "skip", "backends", "may not list pods")

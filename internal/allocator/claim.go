@@ -159,14 +159,3 @@ func DecodeClaim(annotations map[string]string) (Claim, bool) {
 
 	return claim, claim.MachineRequest != "" && claim.Frozen.Type != ""
 }
-
-// NeedsKubernetes reports whether any pool has Services.
-func NeedsKubernetes(cfg config.Config) bool {
-	for _, pool := range cfg.Pools {
-		if pool.Type != resources.PoolStatic {
-			return true
-		}
-	}
-
-	return false
-}

@@ -24,12 +24,6 @@ import (
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
-const (
-	indexLabel   = "label"
-	indexPort    = "port"
-	indexService = "service"
-)
-
 // CacheOptions say which Services a Cache follows, and whom it tells.
 type CacheOptions struct {
 	// Ports returns the ports under which ServicesOnPort finds a Service. It may be nil.
@@ -43,6 +37,21 @@ type CacheOptions struct {
 	OnHealth func()
 	// Label is the label that the Services have, with any value. Others' Services never reach this process.
 	Label string
+}
+
+// keys returns a Service's ports, and its label's value unless it is ours, which are found by name.
+func (o CacheOptions) keys(service *corev1.Service) []string {
+	var keys []string
+
+	if o.Ports != nil {
+		keys = xslices.Map(o.Ports(service), portKey)
+	}
+
+	if _, ours := service.Labels[resources.LabelOwner]; !ours {
+		keys = append(keys, service.Labels[o.Label])
+	}
+
+	return keys
 }
 
 // Cache follows labelled Services, with their EndpointSlices and warning Events. What it returns must not be changed.
@@ -65,33 +74,14 @@ func (c *Client) NewCache(opts CacheOptions) (*Cache, error) {
 	var errs [4]error
 
 	k.services, errs[0] = newInformer(c.core.Services(c.namespace), &corev1.Service{}, informerOptions[*corev1.Service]{
-		kind: "Services", labelSelector: opts.Label, onChange: opts.OnService, onHealth: opts.OnHealth,
-		indexes: map[string]func(*corev1.Service) []string{
-			indexLabel: func(service *corev1.Service) []string {
-				// Ours are found by name.
-				if _, ours := service.Labels[resources.LabelOwner]; ours {
-					return nil
-				}
-
-				return []string{service.Labels[opts.Label]}
-			},
-			indexPort: func(service *corev1.Service) []string {
-				if opts.Ports == nil {
-					return nil
-				}
-
-				return xslices.Map(opts.Ports(service), portKey)
-			},
-		},
+		kind: "Services", labelSelector: opts.Label, onChange: opts.OnService, onHealth: opts.OnHealth, keys: opts.keys,
 	})
 
 	// Kubernetes copies a Service's labels to its EndpointSlices.
 	k.slices, errs[1] = newInformer(c.discovery.EndpointSlices(c.namespace), &discoveryv1.EndpointSlice{}, informerOptions[*discoveryv1.EndpointSlice]{
 		kind: "EndpointSlices", labelSelector: opts.Label, onHealth: opts.OnHealth,
-		indexes: map[string]func(*discoveryv1.EndpointSlice) []string{
-			indexService: func(slice *discoveryv1.EndpointSlice) []string {
-				return []string{slice.Labels[discoveryv1.LabelServiceName]}
-			},
+		keys: func(slice *discoveryv1.EndpointSlice) []string {
+			return []string{slice.Labels[discoveryv1.LabelServiceName]}
 		},
 		onChange: func(old, current *discoveryv1.EndpointSlice) {
 			k.touch(cmp.Or(old, current).Labels[discoveryv1.LabelServiceName])
@@ -101,11 +91,9 @@ func (c *Client) NewCache(opts CacheOptions) (*Cache, error) {
 	k.events, errs[2] = newInformer(c.core.Events(c.namespace), &corev1.Event{}, informerOptions[*corev1.Event]{
 		kind: "Events", fieldSelector: "involvedObject.kind=Service,type=Warning,source!=" + component, onHealth: func() {},
 		without: sync.OnceFunc(func() {
-			c.logger.Warn("cannot list Events, so a status will not quote the load balancer; allow this process to list and watch them")
+			c.log.Warn("cannot list Events, so a status will not quote the load balancer; allow this process to list and watch them")
 		}),
-		indexes: map[string]func(*corev1.Event) []string{
-			indexService: func(event *corev1.Event) []string { return []string{string(event.InvolvedObject.UID)} },
-		},
+		keys:     func(event *corev1.Event) []string { return []string{string(event.InvolvedObject.UID)} },
 		onChange: func(old, current *corev1.Event) { k.touch(cmp.Or(old, current).InvolvedObject.Name) },
 	})
 
@@ -173,22 +161,22 @@ func (k *Cache) Services() []*corev1.Service {
 
 // ForeignServices returns the Services without an owner label whose label has the value, by name.
 func (k *Cache) ForeignServices(value string) []*corev1.Service {
-	return byName(k.services.byIndex(indexLabel, value))
+	return k.services.find(value)
 }
 
 // ServicesOnPort returns the Services that use a port, by name.
 func (k *Cache) ServicesOnPort(port uint16) []*corev1.Service {
-	return byName(k.services.byIndex(indexPort, portKey(port)))
+	return k.services.find(portKey(port))
 }
 
 // Slices returns the EndpointSlices of a Service, by name.
 func (k *Cache) Slices(service string) []*discoveryv1.EndpointSlice {
-	return byName(k.slices.byIndex(indexService, service))
+	return k.slices.find(service)
 }
 
 // Warning returns the latest warning Event that somebody else has put on the Service.
 func (k *Cache) Warning(service *corev1.Service) string {
-	events := byName(k.events.byIndex(indexService, string(service.UID)))
+	events := k.events.find(string(service.UID))
 	if len(events) == 0 {
 		return ""
 	}
@@ -240,8 +228,9 @@ func lastSeen(event *corev1.Event) time.Time {
 	return slices.MaxFunc(times, time.Time.Compare)
 }
 
+// portKey is no label value, as those have no colon.
 func portKey(port uint16) string {
-	return strconv.Itoa(int(port))
+	return ":" + strconv.Itoa(int(port))
 }
 
 func byName[T Object](objects []T) []T {

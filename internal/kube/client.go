@@ -6,6 +6,7 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -41,11 +42,11 @@ type Client struct {
 	Services Objects[*corev1.Service]
 	Slices   Objects[*discoveryv1.EndpointSlice]
 
+	// Not a Clientset, which would link a client for every API group.
 	core      typedcorev1.CoreV1Interface
 	discovery typeddiscoveryv1.DiscoveryV1Interface
-	logger    *zap.Logger
+	log       *writeLog
 	namespace string
-	dryRun    bool
 }
 
 // NewClient connects to a cluster. In a dry run it logs each write in place of making it.
@@ -59,33 +60,22 @@ func NewClient(config *rest.Config, namespace string, dryRun bool, logger *zap.L
 		config.QPS = -1
 	}
 
-	httpClient, err := rest.HTTPClientFor(config)
-	if err != nil {
+	core, coreErr := typedcorev1.NewForConfig(config)
+	discovery, discoveryErr := typeddiscoveryv1.NewForConfig(config)
+
+	if err := cmp.Or(coreErr, discoveryErr); err != nil {
 		return nil, fmt.Errorf("failed to create the Kubernetes client: %w", err)
 	}
 
-	core, err := typedcorev1.NewForConfigAndClient(config, httpClient)
-	if err != nil {
-		return nil, fmt.Errorf("failed to create the Kubernetes client: %w", err)
-	}
-
-	discovery, err := typeddiscoveryv1.NewForConfigAndClient(config, httpClient)
-	if err != nil {
-		return nil, fmt.Errorf("failed to create the Kubernetes client: %w", err)
-	}
-
-	var skipped sync.Map
+	log := &writeLog{Logger: logger, dryRun: dryRun}
 
 	return &Client{
-		Services: Objects[*corev1.Service]{api: core.Services(namespace), kind: "Service", dryRun: dryRun, logger: logger, skipped: &skipped},
-		Slices: Objects[*discoveryv1.EndpointSlice]{
-			api: discovery.EndpointSlices(namespace), kind: "EndpointSlice", dryRun: dryRun, logger: logger, skipped: &skipped,
-		},
+		Services:  Objects[*corev1.Service]{api: core.Services(namespace), kind: "Service", log: log},
+		Slices:    Objects[*discoveryv1.EndpointSlice]{api: discovery.EndpointSlices(namespace), kind: "EndpointSlice", log: log},
 		core:      core,
 		discovery: discovery,
-		logger:    logger,
+		log:       log,
 		namespace: namespace,
-		dryRun:    dryRun,
 	}, nil
 }
 
@@ -119,7 +109,7 @@ func (c *Client) ForeignServices(ctx context.Context, value string) ([]*corev1.S
 
 // RecordEvent puts an Event on a Service. client-go's recorder would need the right to patch Events, and drops them in a burst.
 func (c *Client) RecordEvent(ctx context.Context, service *corev1.Service, eventType, reason, message string) error {
-	if c.dryRun {
+	if c.log.dryRun {
 		return nil
 	}
 
@@ -159,11 +149,16 @@ type objectAPI[T Object] interface {
 
 // Objects reads and writes the objects of one kind. Every change is made only if the object is still as it was read.
 type Objects[T Object] struct {
-	api    objectAPI[T]
-	logger *zap.Logger
+	api  objectAPI[T]
+	log  *writeLog
+	kind string
+}
+
+type writeLog struct {
+	*zap.Logger
+
 	// skipped has the last write to each object that a dry run has logged.
-	skipped *sync.Map
-	kind    string
+	skipped sync.Map
 	dryRun  bool
 }
 
@@ -247,8 +242,8 @@ func (o Objects[T]) Delete(ctx context.Context, current T) (bool, error) {
 func (o Objects[T]) skip(verb string, target T, details ...zap.Field) bool {
 	fields := []zap.Field{zap.String("type", o.kind), zap.String("id", target.GetName())}
 
-	if !o.dryRun {
-		o.logger.Debug(verb, fields...)
+	if !o.log.dryRun {
+		o.log.Debug(verb, fields...)
 
 		return false
 	}
@@ -256,8 +251,8 @@ func (o Objects[T]) skip(verb string, target T, details ...zap.Field) bool {
 	// The write is never seen to be done, so each pass comes to it again.
 	write := verb + fmt.Sprint(target)
 
-	if last, _ := o.skipped.Swap(o.kind+"/"+target.GetName(), write); last != write {
-		o.logger.Info("would "+verb, append(fields, details...)...)
+	if last, _ := o.log.skipped.Swap(o.kind+"/"+target.GetName(), write); last != write {
+		o.log.Info("would "+verb, append(fields, details...)...)
 	}
 
 	return true

@@ -8,9 +8,9 @@ import (
 	"encoding/json"
 	"maps"
 	"slices"
-)
 
-import jsonpatch "gopkg.in/evanphx/json-patch.v4"
+	jsonpatch "gopkg.in/evanphx/json-patch.v4"
+)
 
 func mergePatch[T Object](current, desired T) ([]byte, error) {
 	// Without its version in the original, the patch carries it, which makes it a precondition.

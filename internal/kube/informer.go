@@ -11,12 +11,15 @@ import (
 	"reflect"
 	"sync/atomic"
 
+	"github.com/siderolabs/gen/xslices"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/tools/cache"
 )
+
+const index = "keys"
 
 var errNoAnswer = errors.New("the API server did not answer")
 
@@ -33,8 +36,9 @@ type informerOptions[T Object] struct {
 	// onHealth is called when the result of err may have changed.
 	onHealth func()
 	// without makes the informer optional, and is called when the API server forbids it. Nobody waits for its first list, so onChange gets that too.
-	without       func()
-	indexes       map[string]func(T) []string
+	without func()
+	// keys returns those under which find finds an object.
+	keys          func(T) []string
 	kind          string
 	labelSelector string
 	fieldSelector string
@@ -49,6 +53,7 @@ type informer[T Object] struct {
 //nolint:errcheck,forcetypeassert // the informer holds only T
 func newInformer[T Object, L runtime.Object](api listWatcher[L], example T, opts informerOptions[T]) (*informer[T], error) {
 	i := &informer[T]{}
+	i.lastErr.Store(new(error))
 
 	record := func(err error) {
 		if err != nil {
@@ -61,8 +66,8 @@ func newInformer[T Object, L runtime.Object](api listWatcher[L], example T, opts
 
 	indexers := cache.Indexers{}
 
-	for name, keys := range opts.indexes {
-		indexers[name] = func(obj any) ([]string, error) { return keys(obj.(T)), nil }
+	if opts.keys != nil {
+		indexers[index] = func(obj any) ([]string, error) { return opts.keys(obj.(T)), nil }
 	}
 
 	i.shared = cache.NewSharedIndexInformer(&cache.ListWatch{
@@ -95,7 +100,7 @@ func newInformer[T Object, L runtime.Object](api listWatcher[L], example T, opts
 		},
 	}, example, 0, indexers)
 
-	if err := i.shared.SetTransform(func(obj any) (any, error) {
+	transformErr := i.shared.SetTransform(func(obj any) (any, error) {
 		if typed, ok := obj.(T); ok {
 			typed.SetManagedFields(nil)
 
@@ -105,19 +110,15 @@ func newInformer[T Object, L runtime.Object](api listWatcher[L], example T, opts
 		}
 
 		return obj, nil
-	}); err != nil {
-		return nil, err
-	}
+	})
 
-	if err := i.shared.SetWatchErrorHandlerWithContext(func(ctx context.Context, reflector *cache.Reflector, err error) {
+	handlerErr := i.shared.SetWatchErrorHandlerWithContext(func(ctx context.Context, reflector *cache.Reflector, err error) {
 		if opts.without != nil && apierrors.IsForbidden(err) {
 			opts.without()
 		} else {
 			cache.DefaultWatchErrorHandler(ctx, reflector, err)
 		}
-	}); err != nil {
-		return nil, err
-	}
+	})
 
 	var none T
 
@@ -139,16 +140,12 @@ func newInformer[T Object, L runtime.Object](api listWatcher[L], example T, opts
 		},
 	})
 
-	return i, err
+	return i, errors.Join(transformErr, handlerErr, err)
 }
 
 // err returns the error of the last attempt to list or watch.
 func (i *informer[T]) err() error {
-	if err := i.lastErr.Load(); err != nil {
-		return *err
-	}
-
-	return nil
+	return *i.lastErr.Load()
 }
 
 func (i *informer[T]) get(namespace, name string) T {
@@ -162,21 +159,16 @@ func (i *informer[T]) list() []T {
 	return typedList[T](i.shared.GetStore().List())
 }
 
-func (i *informer[T]) byIndex(index, key string) []T {
+// find returns the objects that have the key, by name.
+func (i *informer[T]) find(key string) []T {
 	objs, err := i.shared.GetIndexer().ByIndex(index, key)
 	if err != nil {
-		panic(err) // no such index
+		panic(err) // this informer has no keys
 	}
 
-	return typedList[T](objs)
+	return byName(typedList[T](objs))
 }
 
 func typedList[T Object](objs []any) []T {
-	result := make([]T, 0, len(objs))
-
-	for _, obj := range objs {
-		result = append(result, obj.(T)) //nolint:errcheck,forcetypeassert // the informer holds only T
-	}
-
-	return result
+	return xslices.Map(objs, func(obj any) T { return obj.(T) }) //nolint:errcheck,forcetypeassert // the informer holds only T
 }

@@ -5,6 +5,7 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -45,19 +46,16 @@ func NewInspector(config *rest.Config, namespace string) (*Inspector, error) {
 		return nil, err
 	}
 
-	authorization, err := typedauthorizationv1.NewForConfig(config)
-	if err != nil {
-		return nil, fmt.Errorf("failed to create the Kubernetes client: %w", err)
-	}
+	authorization, authorizationErr := typedauthorizationv1.NewForConfig(config)
+	coordination, coordinationErr := typedcoordinationv1.NewForConfig(config)
 
-	coordination, err := typedcoordinationv1.NewForConfig(config)
-	if err != nil {
+	if err = cmp.Or(authorizationErr, coordinationErr); err != nil {
 		return nil, fmt.Errorf("failed to create the Kubernetes client: %w", err)
 	}
 
 	return &Inspector{
 		Client:  client,
-		Leases:  Objects[*coordinationv1.Lease]{api: coordination.Leases(namespace), kind: "Lease", logger: zap.NewNop()},
+		Leases:  Objects[*coordinationv1.Lease]{api: coordination.Leases(namespace), kind: "Lease", log: client.log},
 		reviews: authorization.SelfSubjectAccessReviews(),
 		host:    config.Host,
 	}, nil

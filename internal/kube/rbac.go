@@ -7,8 +7,6 @@ package kube
 import (
 	"slices"
 
-	rbacv1 "k8s.io/api/rbac/v1"
-
 	"github.com/omni-kubespan/omni-kubespan/config"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
@@ -40,11 +38,6 @@ type Permission struct {
 	ClusterWide bool
 	// Optional means that all machines are served without it.
 	Optional bool
-}
-
-// Rule returns the permission as a rule of a Role or a ClusterRole.
-func (p Permission) Rule() rbacv1.PolicyRule {
-	return rbacv1.PolicyRule{APIGroups: []string{p.Group}, Resources: []string{p.Resource}, Verbs: slices.Clone(p.Verbs)}
 }
 
 // permissions is all that `run` asks of Kubernetes.
@@ -83,20 +76,12 @@ func Features(cfg config.Config, leaderElect bool) []Feature {
 	return slices.DeleteFunc([]Feature{FeatureWatch, FeatureServices, FeatureSlices, FeatureNodes, FeatureLease}, func(f Feature) bool { return !on[f] })
 }
 
+// Needed reports whether `run` needs a cluster at all.
+func Needed(cfg config.Config, leaderElect bool) bool {
+	return len(Features(cfg, leaderElect)) > 0
+}
+
 // Permissions returns what the features need.
 func Permissions(features ...Feature) []Permission {
 	return slices.DeleteFunc(slices.Clone(permissions), func(p Permission) bool { return !slices.Contains(features, p.Feature) })
-}
-
-// Rules returns what the features need, as the rules of a Role and of a ClusterRole.
-func Rules(features ...Feature) (role, clusterRole []rbacv1.PolicyRule) {
-	for _, permission := range Permissions(features...) {
-		if permission.ClusterWide {
-			clusterRole = append(clusterRole, permission.Rule())
-		} else {
-			role = append(role, permission.Rule())
-		}
-	}
-
-	return role, clusterRole
 }

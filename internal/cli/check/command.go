@@ -11,7 +11,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/flags"
 	"github.com/omni-kubespan/omni-kubespan/internal/kube"
 	"github.com/omni-kubespan/omni-kubespan/internal/omni/omniconn"
@@ -84,7 +83,7 @@ func (f *command) run(cmd *cobra.Command) error {
 		}
 	}
 
-	cluster, err := f.kube.RESTConfig(opts.LeaderElect || allocator.NeedsKubernetes(opts.Config.Value))
+	cluster, err := f.kube.RESTConfig(kube.Needed(opts.Config.Value, opts.LeaderElect))
 	if opts.Kubernetes.Err = err; err == nil && cluster != nil {
 		opts.Kubernetes.Value, opts.Kubernetes.Err = kube.NewInspector(cluster, f.kube.Namespace)
 	}

@@ -16,7 +16,6 @@ import (
 	"go.uber.org/zap"
 
 	"github.com/omni-kubespan/omni-kubespan/controllers"
-	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/flags"
 	"github.com/omni-kubespan/omni-kubespan/internal/kube"
 	"github.com/omni-kubespan/omni-kubespan/internal/telemetry/monitor"
@@ -154,7 +153,7 @@ func (c *command) options() (controllers.Options, error) {
 		return opts, err
 	}
 
-	opts.Kubernetes, err = c.kube.RESTConfig(c.leaderElect || allocator.NeedsKubernetes(opts.Config))
+	opts.Kubernetes, err = c.kube.RESTConfig(kube.Needed(opts.Config, c.leaderElect))
 
 	return opts, err
 }
