@@ -30,6 +30,8 @@ import (
 	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnikey"
 )
 
+const probeTimeout = 10 * time.Second
+
 // uncompressed undoes the client's default. Nearly all our messages hold one small resource, whose compression costs more than the call.
 var uncompressed = grpc.UseCompressor(encoding.Identity)
 
@@ -46,7 +48,8 @@ type Conn struct {
 	// State ends a watch at its first break. COSI's own retry would leave a cache stale with no signal.
 	State state.State
 
-	signer atomic.Pointer[signer]
+	options Options
+	signer  atomic.Pointer[signer]
 }
 
 type signer struct {
@@ -58,19 +61,6 @@ type signer struct {
 	key      omnikey.Key
 	// refused means that Omni did not accept the signature of the last call that it answered.
 	refused atomic.Bool
-}
-
-func newSigner(key omnikey.Key) *signer {
-	signing := interceptor.New(interceptor.Options{ServiceAccountBase64: key.Encoded()})
-
-	return &signer{unary: signing.Unary(), stream: signing.Stream(), key: key}
-}
-
-// signWith has one call signed with another key than the one in use.
-type signWith struct {
-	grpc.EmptyCallOption
-
-	signer *signer
 }
 
 // CheckEndpoint refuses a URL by which signed calls would cross a network in plain text. The Omni client reads a bare host name as one.
@@ -100,7 +90,7 @@ func Dial(opts Options, key omnikey.Key) (*Conn, error) {
 		return nil, err
 	}
 
-	conn := &Conn{}
+	conn := &Conn{options: opts}
 	conn.SetKey(key)
 
 	// gRPC's own limit is two minutes, which would be added to every long outage.
@@ -143,7 +133,9 @@ func (c *Conn) Key() omnikey.Key {
 
 // SetKey signs all further calls with the key. It ends the open streams, so that their users start over and retry what the old key could not do.
 func (c *Conn) SetKey(key omnikey.Key) {
-	next := newSigner(key)
+	signing := interceptor.New(interceptor.Options{ServiceAccountBase64: key.Encoded()})
+
+	next := &signer{unary: signing.Unary(), stream: signing.Stream(), key: key}
 	next.replaced, next.replace = context.WithCancel(context.Background())
 
 	if old := c.signer.Swap(next); old != nil {
@@ -153,7 +145,7 @@ func (c *Conn) SetKey(key omnikey.Key) {
 
 // Expired returns an error if the key's time is up.
 func (c *Conn) Expired() error {
-	if key := c.Key(); !key.Expires.IsZero() && time.Now().After(key.Expires) {
+	if key := c.Key(); key.Expired() {
 		return fmt.Errorf("the key of %s expired on %s: %s", key.Name, key.Expires.UTC().Format(time.RFC3339), RenewAdvice(key))
 	}
 
@@ -175,21 +167,12 @@ func (c *Conn) KeyErr() error {
 
 // Probe makes one signed call, which any valid key may make. KeyErr follows its result.
 func (c *Conn) Probe(ctx context.Context) error {
-	return c.probe(ctx)
-}
-
-// refuses reports whether Omni is reached and does not accept the key.
-func (c *Conn) refuses(ctx context.Context, key omnikey.Key) bool {
-	return status.Code(c.probe(ctx, signWith{signer: newSigner(key)})) == codes.Unauthenticated
-}
-
-func (c *Conn) probe(ctx context.Context, opts ...grpc.CallOption) error {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 
 	user := virtual.NewCurrentUser().Metadata()
 
-	_, err := v1alpha1.NewStateClient(c.Client.Omni()).Get(ctx, &v1alpha1.GetRequest{Namespace: user.Namespace(), Type: user.Type(), Id: user.ID()}, opts...)
+	_, err := v1alpha1.NewStateClient(c.Client.Omni()).Get(ctx, &v1alpha1.GetRequest{Namespace: user.Namespace(), Type: user.Type(), Id: user.ID()})
 
 	return err
 }
@@ -200,12 +183,6 @@ func RenewAdvice(key omnikey.Key) string {
 }
 
 func (c *Conn) signUnary(ctx context.Context, method string, req, reply any, cc *grpc.ClientConn, invoker grpc.UnaryInvoker, opts ...grpc.CallOption) error {
-	for _, opt := range opts {
-		if other, ok := opt.(signWith); ok {
-			return other.signer.unary(ctx, method, req, reply, cc, invoker, opts...)
-		}
-	}
-
 	if err := c.Expired(); err != nil {
 		return err
 	}

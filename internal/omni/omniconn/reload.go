@@ -7,11 +7,13 @@ package omniconn
 import (
 	"context"
 	"fmt"
-	"path/filepath"
+	"os"
 	"time"
 
-	"github.com/fsnotify/fsnotify"
 	"go.uber.org/zap"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnikey"
 )
@@ -21,120 +23,79 @@ const (
 	ExpiryWarning = 30 * 24 * time.Hour
 
 	warnInterval = 12 * time.Hour
-	// Some file systems, NFS for one, report no changes.
+	// A look at the file's time works on every file system, NFS too, and through a Secret's symbolic links.
+	statInterval = time.Second
+	// A file is read again though it looks the same, as Omni may by then accept its key.
 	rereadInterval = time.Minute
-	// An editor writes a file in several steps.
-	settleTime   = 100 * time.Millisecond
-	probeTimeout = 10 * time.Second
 )
 
 // KeepKey warns of the key's expiry and, if it came from a file, takes up each replacement, until the context ends.
 func (c *Conn) KeepKey(ctx context.Context, path string, logger *zap.Logger) {
-	var (
-		changes  <-chan fsnotify.Event
-		failures <-chan error
-	)
-
-	if path != "" {
-		watcher, err := watchFile(path)
-		if err != nil {
-			logger.Warn("cannot watch the key file, so it is read once a minute", zap.String("path", path), zap.Error(err))
-		} else {
-			defer watcher.Close() //nolint:errcheck
-
-			changes, failures = watcher.Events, watcher.Errors
-		}
-	}
-
 	keeper := keyKeeper{conn: c, path: path, logger: logger}
-	timer := time.NewTimer(0)
 
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-changes:
-			// Not put off by each event: the folder may hold a busy log file.
-			if !keeper.changed {
-				keeper.changed = true
-
-				timer.Reset(settleTime)
-			}
-		case <-failures: // an overflow; the next read makes up for it
-		case <-timer.C:
-			timer.Reset(keeper.check(ctx))
-		}
-	}
-}
-
-// watchFile watches the file's folder, as a Secret's files are replaced by swapping a symbolic link beside them.
-func watchFile(path string) (*fsnotify.Watcher, error) {
-	watcher, err := fsnotify.NewWatcher()
-	if err != nil {
-		return nil, err
-	}
-
-	if err = watcher.Add(filepath.Dir(path)); err != nil {
-		watcher.Close() //nolint:errcheck
-
-		return nil, err
-	}
-
-	return watcher, nil
+	wait.UntilWithContext(ctx, keeper.check, statInterval)
 }
 
 type keyKeeper struct {
 	warned      time.Time
+	checked     time.Time
+	lastFile    fileVersion
 	conn        *Conn
 	logger      *zap.Logger
 	path        string
 	lastProblem string
-	changed     bool
 }
 
-// check returns when to check again.
-func (k *keyKeeper) check(ctx context.Context) time.Duration {
-	k.changed = false
+// fileVersion is zero for a file that is missing. It has the size, as two writes can fall within one tick of a file system's clock.
+type fileVersion struct {
+	modified, size int64
+}
 
-	if k.path != "" {
-		problem := ""
-		if err := k.reload(ctx); err != nil {
-			problem = err.Error()
-		}
+func (k *keyKeeper) check(ctx context.Context) {
+	defer k.warnOfExpiry()
 
-		if problem != "" && problem != k.lastProblem {
-			k.logger.Error("the key file cannot be used, so the key in use stays", zap.String("path", k.path), zap.String("error", problem))
-		}
+	var file fileVersion
 
-		k.lastProblem = problem
+	if info, err := os.Stat(k.path); err == nil {
+		file = fileVersion{modified: info.ModTime().UnixNano(), size: info.Size()}
+	}
+
+	if file == k.lastFile && time.Since(k.checked) < rereadInterval {
+		return
+	}
+
+	k.lastFile, k.checked = file, time.Now()
+
+	if err := k.reload(ctx); err == nil {
+		k.lastProblem = ""
+	} else if err.Error() != k.lastProblem {
+		k.lastProblem = err.Error()
+		k.logger.Error("the key file cannot be used, so the key in use stays", zap.String("path", k.path), zap.String("error", k.lastProblem))
 	}
 
 	// A refusal can pass, as when a clock is set right, and a standby makes no other call that would show it.
 	if k.conn.signer.Load().refused.Load() {
 		k.conn.Probe(ctx) //nolint:errcheck // KeyErr has the result
 	}
+}
 
-	key := k.conn.Key()
-	left := time.Until(key.Expires)
-
-	switch {
-	case key.Expires.IsZero() || left > ExpiryWarning:
-	case left <= 0 && (k.warned.Before(key.Expires) || time.Since(k.warned) > warnInterval):
+func (k *keyKeeper) warnOfExpiry() {
+	switch key := k.conn.Key(); {
+	case key.Expires.IsZero() || time.Until(key.Expires) > ExpiryWarning:
+	case key.Expired() && (k.warned.Before(key.Expires) || time.Since(k.warned) > warnInterval):
 		k.warned = time.Now()
 		k.logger.Error("the key has expired; all that it manages stands as it is", zap.Error(k.conn.Expired()))
 	case time.Since(k.warned) > warnInterval:
 		k.warned = time.Now()
 		k.logger.Warn("the key expires soon: "+RenewAdvice(key), zap.String("account", key.Name), zap.Time("expires", key.Expires))
 	}
-
-	if left > 0 {
-		return min(left, rereadInterval)
-	}
-
-	return rereadInterval
 }
 
 func (k *keyKeeper) reload(ctx context.Context) error {
+	if k.path == "" {
+		return nil
+	}
+
 	current := k.conn.Key()
 
 	key, err := omnikey.Load(k.path)
@@ -147,9 +108,9 @@ func (k *keyKeeper) reload(ctx context.Context) error {
 	switch id, _ := key.ProviderID(); {
 	case id != currentID:
 		return fmt.Errorf("it holds a key of %s, not of %s: restart to change the account", key.Name, current.Name)
-	case !key.Expires.IsZero() && time.Now().After(key.Expires):
+	case key.Expired():
 		return fmt.Errorf("its key has expired: %s", RenewAdvice(key))
-	case k.conn.refuses(ctx, key):
+	case refuses(ctx, k.conn.options, key):
 		return fmt.Errorf("it is tried again each minute, as Omni does not accept its key: check that it is for this Omni, or %s", RenewAdvice(key))
 	}
 
@@ -158,4 +119,16 @@ func (k *keyKeeper) reload(ctx context.Context) error {
 	k.logger.Info("key reloaded", zap.String("account", key.Name), zap.Time("expires", key.Expires))
 
 	return nil
+}
+
+// refuses reports whether Omni is reached and does not accept the key.
+func refuses(ctx context.Context, opts Options, key omnikey.Key) bool {
+	trial, err := Dial(opts, key)
+	if err != nil {
+		return false
+	}
+
+	defer trial.Close()
+
+	return status.Code(trial.Probe(ctx)) == codes.Unauthenticated
 }

@@ -34,6 +34,11 @@ func (k Key) ProviderID() (string, bool) {
 	return account.BaseName, true
 }
 
+// Expired reports whether the key's time is up.
+func (k Key) Expired() bool {
+	return !k.Expires.IsZero() && time.Now().After(k.Expires)
+}
+
 // Encoded returns the secret, in the form that client.WithServiceAccount takes. It is empty for the zero Key.
 func (k Key) Encoded() string {
 	if k.encoded == (unique.Handle[string]{}) {
