@@ -13,13 +13,14 @@ import (
 	"math"
 	"net"
 	"net/http"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"go.uber.org/zap"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/omni-kubespan/omni-kubespan/internal/omni/omniconn"
 	"github.com/omni-kubespan/omni-kubespan/internal/telemetry/metrics"
@@ -36,43 +37,40 @@ type Monitor struct {
 	Registry *prometheus.Registry
 
 	provider *omniconn.Conn
-	leader   prometheus.Gauge
 
-	controllers error
-	lease       error
-	omni        error
-	leading     bool
-	mu          sync.Mutex
+	controllers atomic.Pointer[error]
+	lease       atomic.Pointer[error]
+	omni        atomic.Pointer[error]
+	leading     atomic.Bool
 }
 
 // New returns a monitor that is not ready yet.
 func New(provider *omniconn.Conn) *Monitor {
-	m := &Monitor{
-		Registry: prometheus.NewRegistry(),
-		provider: provider,
-		lease:    errStarting,
-		omni:     errStarting,
-		leader:   prometheus.NewGauge(prometheus.GaugeOpts{Namespace: metrics.Namespace, Name: "leader", Help: "Whether this replica runs the controllers."}),
-	}
+	m := &Monitor{Registry: prometheus.NewRegistry(), provider: provider}
+	m.lease.Store(&errStarting)
+	m.omni.Store(&errStarting)
 
 	m.Registry.MustRegister(
 		collectors.NewGoCollector(),
 		collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
-		m.leader,
 		keyExpiry("provider", provider),
-		prometheus.NewGaugeFunc(prometheus.GaugeOpts{Namespace: metrics.Namespace, Name: "ready", Help: "Whether /readyz answers 200."}, func() float64 {
-			if m.ready() != nil {
-				return 0
-			}
-
-			return 1
-		}),
-		prometheus.NewGaugeFunc(prometheus.GaugeOpts{
-			Namespace: metrics.Namespace, Name: "build_info", Help: "The version, as a label.", ConstLabels: prometheus.Labels{"version": version.String()},
-		}, func() float64 { return 1 }),
+		whether("leader", "Whether this replica runs the controllers.", nil, m.leading.Load),
+		whether("ready", "Whether /readyz answers 200.", nil, func() bool { return m.ready() == nil }),
+		whether("build_info", "The version, as a label.", prometheus.Labels{"version": version.String()}, func() bool { return true }),
 	)
 
 	return m
+}
+
+// whether returns a gauge that is 1 or 0.
+func whether(name, help string, labels prometheus.Labels, holds func() bool) prometheus.Collector {
+	return prometheus.NewGaugeFunc(prometheus.GaugeOpts{Namespace: metrics.Namespace, Name: name, Help: help, ConstLabels: labels}, func() float64 {
+		if holds() {
+			return 1
+		}
+
+		return 0
+	})
 }
 
 // AddOperatorKey exports the expiry of the second key. Readiness does not depend on it, as endpoints do not.
@@ -95,66 +93,39 @@ func keyExpiry(name string, conn *omniconn.Conn) prometheus.Collector {
 
 // SetLeading says whether the controllers run here.
 func (m *Monitor) SetLeading(leading bool) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-
-	m.leading, m.controllers = leading, errStarting
-
-	if leading {
-		m.leader.Set(1)
-	} else {
-		m.leader.Set(0)
-	}
+	m.SetControllers(errStarting)
+	m.leading.Store(leading)
 }
 
 // SetControllers takes the controllers' readiness.
 func (m *Monitor) SetControllers(err error) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-
-	m.controllers = err
+	m.controllers.Store(&err)
 }
 
 // SetLease takes the result of the last use of the Lease.
 func (m *Monitor) SetLease(err error) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-
-	m.lease = err
+	m.lease.Store(&err)
 }
 
 // ReachOmni calls Omni until one call succeeds, and no standby is ready before. A rolling update with a wrong endpoint or key
 // would otherwise replace the replicas that work. It returns false if the context ends first.
 func (m *Monitor) ReachOmni(ctx context.Context, logger *zap.Logger) bool {
-	for {
+	return wait.PollUntilContextCancel(ctx, reachInterval, true, func(ctx context.Context) (bool, error) {
 		err := m.provider.Probe(ctx)
 		if ctx.Err() != nil {
-			return false
+			return false, ctx.Err()
 		}
 
 		if err != nil {
 			err = fmt.Errorf("no call to Omni has succeeded yet: %w", err)
 		}
 
-		m.mu.Lock()
-		before := m.omni
-		m.omni = err
-		m.mu.Unlock()
-
-		if err == nil {
-			return true
-		}
-
-		if err.Error() != before.Error() {
+		if before := *m.omni.Swap(&err); err != nil && err.Error() != before.Error() {
 			logger.Warn("not ready; this is retried, and `omni-kubespan check` may show why", zap.Error(err))
 		}
 
-		select {
-		case <-ctx.Done():
-			return false
-		case <-time.After(reachInterval):
-		}
-	}
+		return err == nil, nil
+	}) == nil
 }
 
 // ready counts a standby that could take over as ready, or a rolling update would wait for it for ever.
@@ -163,14 +134,11 @@ func (m *Monitor) ready() error {
 		return err
 	}
 
-	m.mu.Lock()
-	defer m.mu.Unlock()
-
-	if m.leading {
-		return m.controllers
+	if m.leading.Load() {
+		return *m.controllers.Load()
 	}
 
-	return cmp.Or(m.omni, m.lease)
+	return cmp.Or(*m.omni.Load(), *m.lease.Load())
 }
 
 // Serve listens on the address until stop is called. Liveness never depends on Omni or Kubernetes: a restart would not bring them back.
