@@ -22,11 +22,10 @@ import (
 type command struct {
 	context  flags.Context
 	log      flags.Log
-	listen   string
 	certFile string
 	keyFile  string
 	ids      []string
-	omni     gateway.Upstream
+	options  gateway.Options
 }
 
 // Command returns `gateway`.
@@ -47,10 +46,10 @@ The gateway holds no key. Each call reaches Omni under its caller's signature, a
 
 	set := cmd.Flags()
 
-	set.StringVar(&c.omni.URL, "omni-api-endpoint", "", "Omni's `URL` (default $"+flags.EnvEndpoint+", else that of the omnictl context)")
-	set.BoolVar(&c.omni.InsecureSkipVerify, "insecure-skip-verify", false, "do not verify Omni's TLS certificate")
+	set.StringVar(&c.options.Omni.Endpoint, "omni-api-endpoint", "", "Omni's `URL` (default $"+flags.EnvEndpoint+", else that of the omnictl context)")
+	set.BoolVar(&c.options.Omni.InsecureSkipVerify, "insecure-skip-verify", false, "do not verify Omni's TLS certificate")
 	set.StringSliceVar(&c.ids, "id", nil, "infra provider `ID`, repeatable (default: those that each caller can see)")
-	set.StringVar(&c.listen, "listen", "127.0.0.1:8070", "`host:port` to serve on; off loopback it needs TLS")
+	set.StringVar(&c.options.Listen, "listen", "127.0.0.1:8070", "`host:port` to serve on; off loopback it needs TLS")
 	set.StringVar(&c.certFile, "tls-cert-file", "", "PEM `file` with the gateway's certificate")
 	set.StringVar(&c.keyFile, "tls-key-file", "", "PEM `file` with the certificate's key")
 	c.context.Register(set)
@@ -65,19 +64,20 @@ func (c *command) run(ctx context.Context) error {
 		return err
 	}
 
-	options := gateway.Options{Listen: c.listen, Omni: c.omni, Providers: flags.Providers(c.ids), Logger: logger}
+	options := c.options
+	options.Providers, options.Logger = flags.Providers(c.ids), logger
 
 	if options.TLS, err = c.tlsConfig(); err != nil {
 		return err
 	}
 
-	if options.Omni.URL = cmp.Or(c.omni.URL, flags.EndpointFromEnv()); options.Omni.URL == "" {
+	if options.Omni.Endpoint = cmp.Or(options.Omni.Endpoint, flags.EndpointFromEnv()); options.Omni.Endpoint == "" {
 		omnictl, err := c.context.Load()
 		if err != nil {
 			return fmt.Errorf("no Omni endpoint: give --omni-api-endpoint, or set %s, or set up omnictl (%w)", flags.EnvEndpoint, err)
 		}
 
-		options.Omni.URL = omnictl.URL
+		options.Omni.Endpoint = omnictl.URL
 	}
 
 	gw, err := gateway.Listen(ctx, options)
@@ -85,7 +85,7 @@ func (c *command) run(ctx context.Context) error {
 		return err
 	}
 
-	logger.Info("listening", zap.String("url", gw.URL()), zap.String("omni", options.Omni.URL))
+	logger.Info("listening", zap.String("url", gw.URL()), zap.String("omni", options.Omni.Endpoint))
 
 	return gw.Serve(ctx)
 }

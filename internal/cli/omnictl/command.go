@@ -24,6 +24,7 @@ import (
 
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/flags"
 	"github.com/omni-kubespan/omni-kubespan/internal/omni/gateway"
+	"github.com/omni-kubespan/omni-kubespan/internal/omni/omniconn"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
@@ -106,9 +107,9 @@ func cutProviderFlags(args []string) ([]resources.Provider, []string, error) {
 
 // omnictlUpstream returns the Omni that omnictl would call with these arguments, if that call needs a gateway.
 // Where the way to Omni is unclear it needs none, so that omnictl says what is wrong in its own words.
-func omnictlUpstream(args []string) (gateway.Upstream, bool) {
+func omnictlUpstream(args []string) (omniconn.Options, bool) {
 	var (
-		upstream = gateway.Upstream{URL: flags.EndpointFromEnv()}
+		upstream = omniconn.Options{Endpoint: flags.EndpointFromEnv()}
 		chosen   flags.Context
 	)
 
@@ -136,13 +137,13 @@ func omnictlUpstream(args []string) (gateway.Upstream, bool) {
 	if variable, _ := serviceaccount.GetFromEnv(); variable == "" {
 		omnictl, err := chosen.Load()
 		if err != nil {
-			return upstream, upstream.URL != ""
+			return upstream, upstream.Endpoint != ""
 		}
 
-		upstream.URL = omnictl.URL
+		upstream.Endpoint = omnictl.URL
 	}
 
-	return upstream, upstream.URL != ""
+	return upstream, upstream.Endpoint != ""
 }
 
 // runChild runs a command on our terminal, passes signals on to it, and returns its exit code as a shell would.

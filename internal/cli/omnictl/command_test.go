@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/flags"
-	"github.com/omni-kubespan/omni-kubespan/internal/omni/gateway"
+	"github.com/omni-kubespan/omni-kubespan/internal/omni/omniconn"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
@@ -29,19 +29,19 @@ func TestWhichOmnictlCallsNeedAGateway(t *testing.T) {
 		require.NoError(t, os.Unsetenv(variable))
 	}
 
-	upstream := func(args string) gateway.Upstream {
+	upstream := func(args string) omniconn.Options {
 		if upstream, needed := omnictlUpstream(strings.Fields(args)); needed {
 			return upstream
 		}
 
-		return gateway.Upstream{}
+		return omniconn.Options{}
 	}
 
 	for _, args := range []string{
 		"get kubespanexposures", "g KSE x", "get -w exposures.kubevirt", "get -oyaml claims", "get -wo json ae", "-l a=b get claims", "get rd",
 		"get --id-match-regexp x claims", "--siderov1-keys-dir keys get claims", "delete --all claims", "edit --dry-run claim x", "get -- claims",
 	} {
-		assert.Equal(t, gateway.Upstream{URL: "https://a.example"}, upstream(args), args)
+		assert.Equal(t, omniconn.Options{Endpoint: "https://a.example"}, upstream(args), args)
 	}
 
 	for _, args := range []string{
@@ -51,13 +51,13 @@ func TestWhichOmnictlCallsNeedAGateway(t *testing.T) {
 		assert.Zero(t, upstream(args), args)
 	}
 
-	assert.Equal(t, gateway.Upstream{URL: "https://get.example", InsecureSkipVerify: true}, upstream("--context get get --insecure-skip-tls-verify claims"))
+	assert.Equal(t, omniconn.Options{Endpoint: "https://get.example", InsecureSkipVerify: true}, upstream("--context get get --insecure-skip-tls-verify claims"))
 
 	t.Setenv(flags.EnvKey, "key")
 	assert.Zero(t, upstream("get claims"), "with a key omnictl reads no context")
 
 	t.Setenv(flags.EnvEndpoint, "https://env.example")
-	assert.Equal(t, "https://env.example", upstream("get claims").URL)
+	assert.Equal(t, "https://env.example", upstream("get claims").Endpoint)
 }
 
 func TestOnlyALeadingIDIsOurs(t *testing.T) {

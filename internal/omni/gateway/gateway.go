@@ -9,6 +9,7 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/tls"
@@ -45,7 +46,7 @@ type Options struct {
 	// Listen is the HOST:PORT to serve on.
 	Listen string
 	// Omni is where calls go.
-	Omni Upstream
+	Omni omniconn.Options
 	// Providers are those whose types are added. If empty, they are found for each caller.
 	Providers []resources.Provider
 }
@@ -60,9 +61,7 @@ type Gateway struct {
 
 // Listen opens the gateway's port. Serve must follow.
 func Listen(ctx context.Context, options Options) (*Gateway, error) {
-	if options.Logger == nil {
-		options.Logger = zap.NewNop()
-	}
+	options.Logger = cmp.Or(options.Logger, zap.NewNop())
 
 	host, _, err := net.SplitHostPort(options.Listen)
 	if err != nil {
@@ -74,7 +73,7 @@ func Listen(ctx context.Context, options Options) (*Gateway, error) {
 			"give --tls-cert-file and --tls-key-file, or listen on 127.0.0.1", options.Listen)
 	}
 
-	omni, err := options.Omni.dial()
+	omni, err := dial(options.Omni)
 	if err != nil {
 		return nil, err
 	}
@@ -133,7 +132,7 @@ func (g *Gateway) Serve(ctx context.Context) error {
 func (g *Gateway) intercept(server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
 	if slices.Contains(metadata.ValueFromIncomingContext(stream.Context(), viaHeader), g.instance) {
 		return status.Errorf(codes.FailedPrecondition, "the gateway forwards to %s, which leads back to it: restart it with Omni's URL in --omni-api-endpoint",
-			g.options.Omni.URL)
+			g.options.Omni.Endpoint)
 	}
 
 	start := time.Now()
@@ -155,12 +154,8 @@ func (g *Gateway) direct(context.Context, string) (proxy.Mode, []proxy.Backend, 
 
 // asCaller returns a context whose calls carry the headers of the call being served.
 func (g *Gateway) asCaller(ctx context.Context) context.Context {
-	headers, ok := metadata.FromIncomingContext(ctx)
-	if !ok {
-		headers = metadata.MD{}
-	}
-
-	headers.Delete("grpc-accept-encoding") // each hop agrees on its own
+	headers, _ := metadata.FromIncomingContext(ctx) // a served call always has them
+	headers.Delete("grpc-accept-encoding")          // each hop agrees on its own
 	headers.Append(viaHeader, g.instance)
 
 	return metadata.NewOutgoingContext(ctx, headers)

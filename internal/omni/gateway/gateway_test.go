@@ -33,6 +33,7 @@ import (
 
 	"github.com/omni-kubespan/omni-kubespan/integration-test/harness"
 	"github.com/omni-kubespan/omni-kubespan/internal/omni/gateway"
+	"github.com/omni-kubespan/omni-kubespan/internal/omni/omniconn"
 	"github.com/omni-kubespan/omni-kubespan/internal/testing/sandbox"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
@@ -46,7 +47,7 @@ func standIn(t *testing.T) *harness.Omni {
 func serve(t *testing.T, upstream string, options gateway.Options) string {
 	t.Helper()
 
-	options.Omni.URL = upstream
+	options.Omni.Endpoint = upstream
 	if options.Listen == "" {
 		options.Listen = "127.0.0.1:0"
 	}
@@ -252,7 +253,7 @@ func TestPlainTextStaysOnLoopback(t *testing.T) {
 		{"127.0.0.1:0", strings.Replace(endpoint, "127.0.0.1", "0.0.0.0", 1), "https://"},
 		{"127.0.0.1:0", strings.TrimPrefix(endpoint, "grpc://"), "is not Omni's URL"},
 	} {
-		_, err := gateway.Listen(t.Context(), gateway.Options{Listen: test.listen, Omni: gateway.Upstream{URL: test.omni}})
+		_, err := gateway.Listen(t.Context(), gateway.Options{Listen: test.listen, Omni: omniconn.Options{Endpoint: test.omni}})
 		assert.ErrorContains(t, err, test.want, test)
 	}
 }

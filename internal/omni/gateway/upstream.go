@@ -25,27 +25,20 @@ import (
 	"github.com/omni-kubespan/omni-kubespan/internal/omni/omniconn"
 )
 
-// Upstream is the way to Omni.
-type Upstream struct {
-	// URL is read as Omni's client reads it: https is TLS, and grpc or http is plain text.
-	URL string
-	// InsecureSkipVerify accepts any certificate.
-	InsecureSkipVerify bool
-}
-
-func (u Upstream) dial() (*grpc.ClientConn, error) {
-	parsed, err := url.Parse(strings.TrimSpace(u.URL))
+// dial reads the URL as Omni's client does: https is TLS, and grpc or http is plain text.
+func dial(omni omniconn.Options) (*grpc.ClientConn, error) {
+	parsed, err := url.Parse(strings.TrimSpace(omni.Endpoint))
 	if err != nil || parsed.Hostname() == "" {
-		return nil, fmt.Errorf("%q is not Omni's URL: write it as https://HOST or https://HOST:PORT", u.URL)
+		return nil, fmt.Errorf("%q is not Omni's URL: write it as https://HOST or https://HOST:PORT", omni.Endpoint)
 	}
 
 	transport, defaultPort := insecure.NewCredentials(), "80"
 
 	switch {
 	case parsed.Scheme == "https":
-		transport, defaultPort = credentials.NewTLS(&tls.Config{InsecureSkipVerify: u.InsecureSkipVerify}), "443"
+		transport, defaultPort = credentials.NewTLS(&tls.Config{InsecureSkipVerify: omni.InsecureSkipVerify}), "443"
 	case !omniconn.IsLoopback(parsed.Hostname()):
-		return nil, fmt.Errorf("%q would carry signed calls over a network in plain text: use Omni's https:// URL, or a tunnel to 127.0.0.1", u.URL)
+		return nil, fmt.Errorf("%q would carry signed calls over a network in plain text: use Omni's https:// URL, or a tunnel to 127.0.0.1", omni.Endpoint)
 	}
 
 	// A standing gateway must not lag minutes behind an Omni that is back.
