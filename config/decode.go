@@ -32,16 +32,17 @@ func (d *decoder) refuse(node *yaml.Node, at field, message string) {
 
 func (d *decoder) decode(node *yaml.Node, at field, target reflect.Value) {
 	node = resolve(node)
-	parseScalar, isScalar := scalarParser(target.Type())
 
 	switch {
-	case target.Type() == reflect.TypeFor[*APIServer]():
-		// An empty `apiServer:` asks for one, and is then told what it lacks.
-		target.Set(reflect.ValueOf(&APIServer{}))
+	// An empty `apiServer:` asks for one, and is then told what it lacks.
+	case isNull(node) && target.Type() != reflect.TypeFor[*APIServer]():
+	case target.Kind() == reflect.Pointer:
+		target.Set(reflect.New(target.Type().Elem()))
 		d.decode(node, at, target.Elem())
-	case isNull(node):
-	case isScalar:
-		d.decodeScalar(node, at, target, parseScalar)
+	case parsers[target.Type()] != nil:
+		d.decodeScalar(node, at, target, parsers[target.Type()])
+	case target.Kind() == reflect.String:
+		d.decodeScalar(node, at, target, func(text string) (any, error) { return spelledAs(text, enums[target.Type()]), nil })
 	case target.Kind() == reflect.Slice:
 		d.decodeList(node, at, target)
 	case target.Kind() == reflect.Map:

@@ -129,10 +129,7 @@ func explainSyntax(text string, err error) (int, string) {
 
 	if match := syntaxError.FindStringSubmatch(cause); match != nil {
 		cause = match[2]
-
-		if number, err := strconv.Atoi(match[1]); err == nil {
-			line = number
-		}
+		line, _ = strconv.Atoi(match[1]) //nolint:errcheck // 0 where it names none
 	}
 
 	switch {

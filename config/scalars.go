@@ -5,6 +5,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net/netip"
@@ -12,6 +13,8 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+
+	"github.com/siderolabs/gen/xslices"
 
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
@@ -26,41 +29,25 @@ var enums = map[reflect.Type][]string{
 }
 
 func words[T ~string](values ...T) []string {
-	texts := make([]string, len(values))
-	for i, value := range values {
-		texts[i] = string(value)
-	}
-
-	return texts
+	return xslices.Map(values, func(value T) string { return string(value) })
 }
 
 // parser turns text into a value that converts to the field's type.
 type parser func(text string) (any, error)
 
-// scalarParser returns the parser of a type that is written as a single value.
-func scalarParser(target reflect.Type) (parser, bool) {
-	switch target {
-	case reflect.TypeFor[PortRange]():
-		return func(text string) (any, error) { return parsePortRange(text) }, true
-	case reflect.TypeFor[netip.Addr]():
-		return func(text string) (any, error) { return parseAddr(text) }, true
-	case reflect.TypeFor[netip.Prefix]():
-		return func(text string) (any, error) { return parsePrefix(text) }, true
-	case reflect.TypeFor[Host]():
-		return func(text string) (any, error) { return canonicalHost(text), nil }, true
-	case reflect.TypeFor[uint16](), reflect.TypeFor[uint32]():
-		return func(text string) (any, error) { return parseNumber(text) }, true
-	case reflect.TypeFor[bool]():
-		return func(text string) (any, error) { return parseBool(text) }, true
-	case reflect.TypeFor[*bool]():
-		return func(text string) (any, error) {
-			value, err := parseBool(text)
+func untyped[T any](parse func(string) (T, error)) parser {
+	return func(text string) (any, error) { return parse(text) }
+}
 
-			return &value, err
-		}, true
-	default:
-		return func(text string) (any, error) { return spelledAs(text, enums[target]), nil }, target.Kind() == reflect.String
-	}
+// parsers has the types that are written as a single value, other than plain strings.
+var parsers = map[reflect.Type]parser{
+	reflect.TypeFor[PortRange]():    untyped(parsePortRange),
+	reflect.TypeFor[netip.Addr]():   untyped(parseAddr),
+	reflect.TypeFor[netip.Prefix](): untyped(parsePrefix),
+	reflect.TypeFor[uint16]():       untyped(parseNumber),
+	reflect.TypeFor[uint32]():       untyped(parseNumber),
+	reflect.TypeFor[bool]():         untyped(parseBool),
+	reflect.TypeFor[Host]():         func(text string) (any, error) { return canonicalHost(text), nil },
 }
 
 // A word processor turns the hyphen into a dash.
@@ -72,12 +59,8 @@ func parsePortRange(text string) (PortRange, error) {
 		return PortRange{}, fmt.Errorf("%s is neither a port nor a range; write it as in 52000 or 52000-52999", quote(text))
 	}
 
-	if match[2] == "" {
-		match[2] = match[1]
-	}
-
 	first, firstErr := parseNumber(match[1])
-	last, lastErr := parseNumber(match[2])
+	last, lastErr := parseNumber(cmp.Or(match[2], match[1]))
 
 	if firstErr != nil || lastErr != nil {
 		return PortRange{}, fmt.Errorf("%s is out of range; use ports from 1 to 65535", quote(text))

@@ -84,11 +84,11 @@ func (p *planner) judgePorts() {
 }
 
 func (p *planner) allow(ports config.PortRange) {
-	advertise := xslices.Map(p.pool.Advertise, func(host config.Host) string { return string(host) })
+	_, settings := p.pool.ClaimSettings()
 
 	p.Firewall = append(p.Firewall, FirewallRule{
 		Purpose: PurposeKubeSpan, Protocol: corev1.ProtocolUDP, FirstPort: ports.First, LastPort: ports.Last,
-		Destinations: destinations(advertise, p.pool.Address), Sources: append([]netip.Prefix{}, p.pool.SourceRanges...),
+		Destinations: destinations(settings.Advertise, p.pool.Address), Sources: append([]netip.Prefix{}, p.pool.SourceRanges...),
 	})
 }
 

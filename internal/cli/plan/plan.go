@@ -6,7 +6,6 @@
 package plan
 
 import (
-	"cmp"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -224,7 +223,7 @@ func (p *planner) planAPIServer() error {
 // complete makes a Service a whole manifest, for a policy checker or kubectl's --dry-run=server.
 func (p *planner) complete(svc *corev1.Service) *corev1.Service {
 	svc.TypeMeta = metav1.TypeMeta{APIVersion: "v1", Kind: "Service"}
-	svc.Namespace = cmp.Or(p.in.Namespace, metav1.NamespaceDefault)
+	svc.Namespace = p.in.Namespace
 
 	return svc
 }
