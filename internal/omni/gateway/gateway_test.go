@@ -209,7 +209,10 @@ func TestEachCallHasItsCallersRightsAndNoHeaderIsLogged(t *testing.T) {
 
 	// Larger than gRPC's default limit, in both directions.
 	labels := omni.NewMachineLabels("machine")
-	labels.Metadata().Annotations().Set("large", strings.Repeat("x", 5<<20))
+
+	for i := range 400 {
+		labels.Metadata().Annotations().Set(fmt.Sprint("large-", i), strings.Repeat("x", 15<<10))
+	}
 
 	reader := connect(t, url, o.NewKey(sandbox.RoleReader, 0)).Omni().State()
 	require.ErrorContains(t, reader.Create(t.Context(), labels), "PermissionDenied")
