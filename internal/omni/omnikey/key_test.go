@@ -147,6 +147,7 @@ func TestParseRefuses(t *testing.T) {
 		{encode(`{"alg":"none"}`), "another kind of token"},
 		{encode(`{"alg":"none"}`) + ".e30.", "no service account key found"},
 		{wrap(encode(encoded), "\n"), "base64 twice"},
+		{"\x1b[32m" + encoded + "\x1b[0m", "colour codes"},
 		{strings.Join(strings.Split(encoded, ""), "\x00") + "\x00", "UTF-16 with no byte order mark"},
 		{encoded + "\r\n\x1a", "control characters"},
 		{"```\n" + encoded + "\n```\n", "Markdown code block"},

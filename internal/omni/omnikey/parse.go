@@ -79,7 +79,7 @@ func Parse(data []byte) (Key, error) {
 
 	switch {
 	case err != nil || control.MatchString(text):
-		return Key{}, errors.New("not a key: it holds control characters, as UTF-16 with no byte order mark does; save it as plain UTF-8")
+		return Key{}, errors.New("not a key: it holds control characters, as colour codes and UTF-16 with no byte order mark do; save it as plain UTF-8")
 	case strings.TrimSpace(text) == "":
 		return Key{}, errors.New("the key is empty; " + cure)
 	case strings.Contains(text, "```"):
