@@ -16,6 +16,7 @@ import (
 	"strings"
 
 	"github.com/agnivade/levenshtein"
+	"github.com/siderolabs/gen/xslices"
 )
 
 const (
@@ -174,11 +175,7 @@ func suggest(word string, known []string) string {
 
 	const maxListed = 16
 
-	names := make([]string, 0, maxListed)
-	for _, name := range known[:min(len(known), maxListed)] {
-		names = append(names, strings.Trim(quote(name), `"`))
-	}
-
+	names := xslices.Map(xslices.CopyN(known, maxListed), func(name string) string { return strings.Trim(quote(name), `"`) })
 	if len(known) > maxListed {
 		names = append(names, "...")
 	}

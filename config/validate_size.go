@@ -8,6 +8,7 @@ import (
 	"encoding/json"
 	"slices"
 
+	"github.com/siderolabs/gen/ensure"
 	"k8s.io/apimachinery/pkg/api/validation"
 
 	"github.com/omni-kubespan/omni-kubespan/resources"
@@ -85,7 +86,5 @@ func largest(settings resources.Settings, poolAt, sourceRangesAt field) field {
 }
 
 func jsonSize(value any) int {
-	data, _ := json.Marshal(value) //nolint:errcheck,errchkjson // strings, numbers and netip values always encode
-
-	return len(data)
+	return len(ensure.Value(json.Marshal(value)))
 }

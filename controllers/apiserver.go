@@ -28,12 +28,10 @@ type apiServerController struct {
 	reconciler *apiserver.Reconciler
 }
 
-// Name implements controller.QController.
 func (apiServerController) Name() string {
 	return resources.APIServerOwner
 }
 
-// Settings implements controller.QController.
 func (c apiServerController) Settings() controller.QSettings {
 	endpoint := resources.NewAPIServerEndpoint(c.reconciler.Provider, "")
 
@@ -56,7 +54,6 @@ func (c apiServerController) Settings() controller.QSettings {
 	}
 }
 
-// MapInput implements controller.QController.
 func (c apiServerController) MapInput(
 	ctx context.Context, _ *zap.Logger, r controller.QRuntime, md controller.ReducedResourceMetadata,
 ) ([]resource.Pointer, error) {
@@ -88,7 +85,6 @@ func (c apiServerController) MapInput(
 	return []resource.Pointer{resources.NewAPIServerEndpoint(c.reconciler.Provider, set).Metadata()}, nil
 }
 
-// Reconcile implements controller.QController.
 func (c apiServerController) Reconcile(ctx context.Context, _ *zap.Logger, r controller.QRuntime, ptr resource.Pointer) error {
 	return c.reconciler.Reconcile(ctx, r, ptr.ID())
 }

@@ -37,12 +37,10 @@ type clusterPatchController struct {
 	limiter *throttle.Limiter
 }
 
-// Name implements controller.QController.
 func (c *clusterPatchController) Name() string {
 	return "omni-kubespan.ClusterPatchController"
 }
 
-// Settings implements controller.QController.
 func (c *clusterPatchController) Settings() controller.QSettings {
 	return controller.QSettings{
 		Inputs:      []controller.Input{input(kubespan.NewClusterSummary(""), controller.InputQPrimary)},
@@ -51,12 +49,11 @@ func (c *clusterPatchController) Settings() controller.QSettings {
 	}
 }
 
-// MapInput implements controller.QController. No input is mapped.
+// No input is mapped.
 func (c *clusterPatchController) MapInput(context.Context, *zap.Logger, controller.QRuntime, controller.ReducedResourceMetadata) ([]resource.Pointer, error) {
 	return nil, nil
 }
 
-// Reconcile implements controller.QController.
 func (c *clusterPatchController) Reconcile(ctx context.Context, _ *zap.Logger, r controller.QRuntime, ptr resource.Pointer) error {
 	cluster, err := kubespan.SpecOf(ctx, r, kubespan.NewClusterSummary(ptr.ID()))
 	if err != nil {

@@ -29,12 +29,10 @@ type exposureController struct {
 	onListed func()
 }
 
-// Name implements controller.QController.
 func (exposureController) Name() string {
 	return resources.ExposureOwner
 }
 
-// Settings implements controller.QController.
 func (c exposureController) Settings() controller.QSettings {
 	provider := c.reconciler.Provider
 
@@ -63,7 +61,6 @@ func (c exposureController) Settings() controller.QSettings {
 	}
 }
 
-// MapInput implements controller.QController.
 func (c exposureController) MapInput(
 	_ context.Context, _ *zap.Logger, _ controller.QRuntime, md controller.ReducedResourceMetadata,
 ) ([]resource.Pointer, error) {
@@ -82,7 +79,6 @@ func (c exposureController) MapInput(
 	return []resource.Pointer{infra.NewMachineRequestStatus(request).Metadata()}, nil
 }
 
-// Reconcile implements controller.QController.
 func (c exposureController) Reconcile(ctx context.Context, _ *zap.Logger, r controller.QRuntime, ptr resource.Pointer) error {
 	return c.reconciler.Reconcile(ctx, r, ptr.ID())
 }

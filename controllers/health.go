@@ -37,7 +37,7 @@ func newHealth(env *environment, onReady func(error)) *health {
 
 	h.set(sourceOmni, errNotListed)
 
-	if env.kube != nil {
+	if env.Kube != nil {
 		h.set(sourceKubernetes, errNotListed)
 	}
 
@@ -58,12 +58,12 @@ func (h *health) set(from source, err error) {
 		return
 	case err == nil:
 		gauge.Set(1)
-		h.env.logger.Info("watching", zap.String("source", string(from)))
+		h.env.Logger.Info("watching", zap.String("source", string(from)))
 	case errors.Is(err, errNotListed):
 		gauge.Set(0)
 	case before == nil || before.Error() != err.Error():
 		gauge.Set(0)
-		h.env.logger.Warn("cannot watch; all endpoints stand while this is retried, and `omni-kubespan check` may show why",
+		h.env.Logger.Warn("cannot watch; all endpoints stand while this is retried, and `omni-kubespan check` may show why",
 			zap.String("source", string(from)), zap.Error(err))
 	}
 

@@ -31,12 +31,11 @@ type machineLabelsController struct {
 	labels omnistate.Writer
 }
 
-// Name implements controller.QController.
 func (c *machineLabelsController) Name() string {
 	return "omni-kubespan.MachineLabelsController"
 }
 
-// Settings implements controller.QController. The primary input finds the labels of exposures that went while we were down.
+// The primary input finds the labels of exposures that went while we were down.
 func (c *machineLabelsController) Settings() controller.QSettings {
 	return controller.QSettings{
 		Inputs:      []controller.Input{input(omni.NewMachineLabels(""), controller.InputQPrimary), c.wantedInput},
@@ -44,14 +43,12 @@ func (c *machineLabelsController) Settings() controller.QSettings {
 	}
 }
 
-// MapInput implements controller.QController.
 func (c *machineLabelsController) MapInput(
 	_ context.Context, _ *zap.Logger, _ controller.QRuntime, md controller.ReducedResourceMetadata,
 ) ([]resource.Pointer, error) {
 	return []resource.Pointer{omni.NewMachineLabels(md.ID()).Metadata()}, nil
 }
 
-// Reconcile implements controller.QController.
 func (c *machineLabelsController) Reconcile(ctx context.Context, _ *zap.Logger, r controller.QRuntime, ptr resource.Pointer) error {
 	stored, err := omnistate.Find(ctx, r, omni.NewMachineLabels(ptr.ID()))
 	if err != nil {

@@ -40,7 +40,7 @@ type operator struct {
 func startOperator(ctx context.Context, wg *sync.WaitGroup, env *environment, wakeMachine func(resource.ID)) kubespan.Chooser {
 	o := operator{
 		env:           env,
-		chooser:       kubespan.WithOperator(env.cfg.KubeSpan),
+		chooser:       kubespan.WithOperator(env.Config.KubeSpan),
 		wakeMachine:   wakeMachine,
 		patchLimiter:  throttle.New(throttle.ObjectBurst),
 		labelsLimiter: throttle.New(throttle.StatusBurst),
@@ -68,23 +68,23 @@ func startOperator(ctx context.Context, wg *sync.WaitGroup, env *environment, wa
 func (o operator) run(ctx context.Context, onListed func()) error {
 	var (
 		env         = o.env
-		index       = kubespan.NewIndex(env.provider, env.cfg.KubeSpan.Enable, o.wakeMachine)
+		index       = kubespan.NewIndex(env.Provider, env.Config.KubeSpan.Enable, o.wakeMachine)
 		labelsWaker = wake.New("labels")
 		labelIndex  = kubespan.NewLabelIndex(labelsWaker.Wake)
 		st          = labelsWaker.Wrap(omnistate.Tap(index.Wrap(env.operator), func(state.Event) {}))
 	)
 
 	clusterPatch := &clusterPatchController{
-		provider: env.provider,
-		cfg:      env.cfg.KubeSpan,
-		logger:   env.logger,
+		provider: env.Provider,
+		cfg:      env.Config.KubeSpan,
+		logger:   env.Logger,
 		clusters: env.operator,
-		patches:  omnistate.Throttle(owned.New(env.operator, env.provider.ClusterPatchOwner()), o.patchLimiter),
+		patches:  omnistate.Throttle(owned.New(env.operator, env.Provider.ClusterPatchOwner()), o.patchLimiter),
 		limiter:  o.patchLimiter,
 	}
 
 	machineLabels := &machineLabelsController{
-		provider:    env.provider,
+		provider:    env.Provider,
 		wanted:      labelIndex,
 		wantedInput: labelsWaker.Input(),
 		labels:      omnistate.Throttle(owned.New(env.operator, ""), o.labelsLimiter),

@@ -22,6 +22,7 @@ import (
 	"github.com/omni-kubespan/omni-kubespan/config"
 	"github.com/omni-kubespan/omni-kubespan/internal/kubespan"
 	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
+	"github.com/omni-kubespan/omni-kubespan/internal/step"
 	"github.com/omni-kubespan/omni-kubespan/internal/telemetry/metrics"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
@@ -54,10 +55,9 @@ func (r *operatorRig) start() {
 	core, logs := observer.New(zap.InfoLevel)
 	env := &environment{
 		operator: state.WrapCore(interceptedWrites{CoreState: r.omni, rig: r}),
-		logger:   zap.New(core),
 		metrics:  metrics.New(nil),
-		provider: operatorProvider,
-		cfg:      config.Config{}.WithDefaults(),
+
+		Environment: step.Environment{Logger: zap.New(core), Provider: operatorProvider, Config: config.Config{}.WithDefaults()},
 	}
 	env.health = newHealth(env, nil)
 

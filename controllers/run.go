@@ -26,6 +26,7 @@ import (
 	"github.com/omni-kubespan/omni-kubespan/internal/kube"
 	"github.com/omni-kubespan/omni-kubespan/internal/kubespan"
 	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
+	"github.com/omni-kubespan/omni-kubespan/internal/step"
 	"github.com/omni-kubespan/omni-kubespan/internal/telemetry/metrics"
 	"github.com/omni-kubespan/omni-kubespan/internal/wake"
 	"github.com/omni-kubespan/omni-kubespan/resources"
@@ -70,24 +71,15 @@ func Run(ctx context.Context, opts Options) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 
-	machines, err := exposure.NewReconciler(ctx, exposure.Options{
-		Provider: env.provider, Config: env.cfg, Omni: env.omni, Kube: env.kube, DNS: net.DefaultResolver, Logger: env.logger,
+	machines := exposure.NewReconciler(ctx, exposure.Options{
+		Environment:  env.Environment,
 		Waker:        wake.NewPaced("machines"),
-		Chooser:      kubespan.WithoutOperator(env.cfg.KubeSpan),
+		Chooser:      kubespan.WithoutOperator(env.Config.KubeSpan),
 		OnAnnounced:  func(waited time.Duration) { env.metrics.TimeToAnnounce.Observe(waited.Seconds()) },
 		OnKubernetes: func(err error) { env.health.set(sourceKubernetes, err) },
 	})
-	if err != nil {
-		return err
-	}
 
-	sets, err := apiserver.NewReconciler(ctx, &wg, apiserver.Options{
-		Provider: env.provider, Config: env.cfg, Omni: env.omni, Kube: env.kube, DNS: net.DefaultResolver, Logger: env.logger,
-		Waker: wake.New("apiservers"),
-	})
-	if err != nil {
-		return err
-	}
+	sets := apiserver.NewReconciler(ctx, &wg, env.Environment)
 
 	env.metrics = metrics.New(func() (metrics.Snapshot, bool) {
 		snapshot, complete := machines.Metrics()
@@ -132,43 +124,39 @@ func (env *environment) runWithProviderKey(ctx context.Context, machines *exposu
 
 // environment is what all controllers share.
 type environment struct {
-	omni     state.State
+	step.Environment
+
 	operator state.State
-	// kube is nil without a cluster.
-	kube     *kube.Client
-	logger   *zap.Logger
 	metrics  *metrics.Metrics
 	health   *health
-	provider resources.Provider
-	cfg      config.Config
 }
 
 func newEnvironment(opts Options) (*environment, error) {
-	env := &environment{
-		omni:     opts.State,
-		operator: opts.OperatorState,
-		logger:   cmp.Or(opts.Logger, zap.NewNop()),
-		provider: resources.Provider(opts.ProviderID),
-		cfg:      opts.Config.WithDefaults(),
-	}
+	env := &environment{operator: opts.OperatorState, Environment: step.Environment{
+		Omni:     opts.State,
+		DNS:      net.DefaultResolver,
+		Logger:   cmp.Or(opts.Logger, zap.NewNop()),
+		Provider: resources.Provider(opts.ProviderID),
+		Config:   opts.Config.WithDefaults(),
+	}}
 
 	if opts.State == nil || opts.ProviderID == "" {
 		return nil, errors.New("the options State and ProviderID are required")
 	}
 
-	if err := env.cfg.Validate(); err != nil {
+	if err := env.Config.Validate(); err != nil {
 		return nil, err
 	}
 
-	if opts.Kubernetes == nil && kube.Needed(env.cfg, false) {
+	if opts.Kubernetes == nil && kube.Needed(env.Config, false) {
 		return nil, errors.New("the option Kubernetes is required unless all pools are Static")
 	}
 
 	if opts.DryRun {
 		// On every line, as the controllers also log what they take to be done.
-		env.logger = env.logger.With(zap.Bool("dry_run", true))
-		dryRun := omnistate.NewDryRun(env.logger)
-		env.omni = dryRun.Wrap(env.omni)
+		env.Logger = env.Logger.With(zap.Bool("dry_run", true))
+		dryRun := omnistate.NewDryRun(env.Logger)
+		env.Omni = dryRun.Wrap(env.Omni)
 
 		if env.operator != nil {
 			env.operator = dryRun.Wrap(env.operator)
@@ -178,10 +166,10 @@ func newEnvironment(opts Options) (*environment, error) {
 	if opts.Kubernetes != nil {
 		var err error
 
-		if env.kube, err = kube.NewClient(opts.Kubernetes, cmp.Or(opts.Namespace, metav1.NamespaceDefault), opts.DryRun, env.logger); err != nil {
+		if env.Kube, err = kube.NewClient(opts.Kubernetes, cmp.Or(opts.Namespace, metav1.NamespaceDefault), opts.DryRun, env.Logger); err != nil {
 			return nil, err
 		}
 	}
 
-	return env, env.provider.Register()
+	return env, env.Provider.Register()
 }

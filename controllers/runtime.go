@@ -69,7 +69,7 @@ func (env *environment) runControllers(ctx context.Context, st state.State, cach
 	}
 
 	// The runtime logs every reconcile at the info level. We log changes.
-	logger := env.logger
+	logger := env.Logger
 	if logger.Level() == zap.InfoLevel {
 		logger = logger.WithOptions(zap.IncreaseLevel(zap.WarnLevel))
 	}

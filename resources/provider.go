@@ -8,6 +8,7 @@
 package resources
 
 import (
+	"errors"
 	"fmt"
 	"sync"
 
@@ -53,15 +54,11 @@ func (p Provider) Register() error {
 		return nil
 	}
 
-	if err := protobuf.RegisterDynamic[KubeSpanExposureSpec](p.exposureDefinition().Type, &KubeSpanExposure{}); err != nil {
-		return fmt.Errorf("failed to register the resources of provider %q: %w", p, err)
-	}
-
-	if err := protobuf.RegisterDynamic[AllocatedEndpointSpec](p.allocatedEndpointDefinition().Type, &AllocatedEndpoint{}); err != nil {
-		return fmt.Errorf("failed to register the resources of provider %q: %w", p, err)
-	}
-
-	if err := protobuf.RegisterDynamic[APIServerEndpointSpec](p.apiServerEndpointDefinition().Type, &APIServerEndpoint{}); err != nil {
+	if err := errors.Join(
+		protobuf.RegisterDynamic[KubeSpanExposureSpec](p.exposureDefinition().Type, &KubeSpanExposure{}),
+		protobuf.RegisterDynamic[AllocatedEndpointSpec](p.allocatedEndpointDefinition().Type, &AllocatedEndpoint{}),
+		protobuf.RegisterDynamic[APIServerEndpointSpec](p.apiServerEndpointDefinition().Type, &APIServerEndpoint{}),
+	); err != nil {
 		return fmt.Errorf("failed to register the resources of provider %q: %w", p, err)
 	}
 

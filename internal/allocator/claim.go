@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/siderolabs/gen/ensure"
+
 	"github.com/omni-kubespan/omni-kubespan/config"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
@@ -141,12 +143,7 @@ func liveSettings(claim Claim, pool config.Pool) resources.Settings {
 
 // EncodeClaim returns the value of resources.AnnotationClaim.
 func EncodeClaim(claim Claim) string {
-	data, err := json.Marshal(claim)
-	if err != nil {
-		panic(err) // strings, numbers and netip values always encode
-	}
-
-	return string(data)
+	return string(ensure.Value(json.Marshal(claim)))
 }
 
 // DecodeClaim reads the copy of a claim from the annotations of a Service or a patch request.

@@ -6,7 +6,6 @@ package apiserver
 
 import (
 	"context"
-	"net"
 	"net/netip"
 	"slices"
 	"sync"
@@ -14,12 +13,10 @@ import (
 
 	"github.com/cosi-project/runtime/pkg/controller"
 	"github.com/cosi-project/runtime/pkg/resource"
-	"github.com/cosi-project/runtime/pkg/state"
 	"github.com/siderolabs/gen/containers"
 	"go.uber.org/zap"
 	corev1 "k8s.io/api/core/v1"
 
-	"github.com/omni-kubespan/omni-kubespan/config"
 	"github.com/omni-kubespan/omni-kubespan/internal/apiserver/probe"
 	"github.com/omni-kubespan/omni-kubespan/internal/dns"
 	"github.com/omni-kubespan/omni-kubespan/internal/kube"
@@ -34,22 +31,12 @@ import (
 
 const topicKubernetes wake.Topic = "kubernetes"
 
-// Options are what a Reconciler works with.
-type Options struct {
-	Omni state.State
-	// Kube is nil without a cluster.
-	Kube *kube.Client
-	DNS  *net.Resolver
-	// Waker wakes machine sets.
-	Waker    *wake.Waker
-	Logger   *zap.Logger
-	Provider resources.Provider
-	Config   config.Config
-}
-
 // Reconciler runs the chain for the API server endpoint controller. It outlives a runtime, and so do its probes.
 type Reconciler struct {
-	Options
+	step.Environment
+
+	// Waker wakes machine sets.
+	Waker *wake.Waker
 
 	// cache is nil without a cluster. It runs only once a set needs it, so that others pay for no watches.
 	cache        *kube.Cache
@@ -66,34 +53,34 @@ type Reconciler struct {
 }
 
 // NewReconciler returns a reconciler whose probes, lookups and watches end with the context.
-func NewReconciler(ctx context.Context, wg *sync.WaitGroup, opts Options) (*Reconciler, error) {
+func NewReconciler(ctx context.Context, wg *sync.WaitGroup, env step.Environment) *Reconciler {
+	waker := wake.New("apiservers")
 	r := &Reconciler{
-		Options:      opts,
+		Environment:  env,
+		Waker:        waker,
 		startCache:   func() {},
-		prober:       probe.New(ctx, opts.Waker.Wake),
-		resolver:     dns.New(ctx, opts.DNS, opts.Waker),
-		patches:      patchrequest.NewKeeper(opts.Omni, opts.Provider),
+		prober:       probe.New(ctx, waker.Wake),
+		resolver:     dns.New(ctx, env.DNS, waker),
+		patches:      patchrequest.NewKeeper(env.Omni, env.Provider),
 		statusWrites: throttle.New(throttle.StatusBurst),
 	}
 
-	var err error
-
-	if opts.Kube != nil {
+	if env.Kube != nil {
 		r.startCache = sync.OnceFunc(func() { r.followKubernetes(ctx, wg) })
-		r.cache, err = opts.Kube.NewCache(kube.CacheOptions{
+		r.cache = env.Kube.NewCache(kube.CacheOptions{
 			Label:     resources.LabelAPIServer,
 			OnService: func(old, current *corev1.Service) { r.wakeFor(old, current) },
 			OnHealth: func() {
 				if r.cache.Err() == nil {
-					opts.Waker.Notify(topicKubernetes)
+					waker.Notify(topicKubernetes)
 				}
 			},
 		})
 	}
 
-	r.services = service.NewKeeper(opts.Kube, r.cache, opts.Provider, opts.Logger)
+	r.services = service.NewKeeper(env.Kube, r.cache, env.Provider, env.Logger)
 
-	return r, err
+	return r
 }
 
 // Reconcile brings a set's API server endpoint to where it should be.
@@ -105,19 +92,13 @@ func (r *Reconciler) Reconcile(ctx context.Context, runtime controller.ReaderWri
 		}
 	}
 
-	takeBack := func() step.Result {
-		return r.services.TakeBack(ctx, resources.APIServerServiceName(set), func() (bool, error) {
-			live, err := liveRequests(ctx, r.Omni, r.Provider, set)
+	isLive := func() (bool, error) {
+		live, err := liveRequests(ctx, r.Omni, r.Provider, set)
 
-			return len(live) > 0, err
-		})
+		return len(live) > 0, err
 	}
 
-	return step.Converge(func(cached bool) step.Result {
-		if result := takeBack(); result.Err != nil {
-			return result
-		}
-
+	return step.Converge(r.services.TakingBack(ctx, resources.APIServerServiceName(set), isLive, func(cached bool) step.Result {
 		seen, result := r.observe(ctx, runtime, set, cached)
 		if result.Stop {
 			return result
@@ -134,8 +115,8 @@ func (r *Reconciler) Reconcile(ctx context.Context, runtime controller.ReaderWri
 			r.Waker.Await(topicKubernetes, set)
 		}
 
-		return result.And(takeBack())
-	})
+		return result
+	}))
 }
 
 func (r *Reconciler) writers(runtime omnistate.Writer, seen observed, cached bool) writers {

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/siderolabs/gen/xslices"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/omni-kubespan/omni-kubespan/internal/service"
@@ -29,7 +30,7 @@ type report struct {
 // add records problems, and reports whether the later steps can follow.
 func (r *report) add(results ...step.Result) bool {
 	for _, result := range results {
-		r.status.Problems = addCondition(r.status.Problems, result.Problem)
+		r.status.Problems = addConditions(r.status.Problems, result.Problem)
 		r.result = r.result.And(result)
 	}
 
@@ -37,18 +38,14 @@ func (r *report) add(results ...step.Result) bool {
 }
 
 func (r *report) warn(conditions ...resources.Condition) {
-	for _, condition := range conditions {
-		r.status.Warnings = addCondition(r.status.Warnings, condition)
-	}
+	r.status.Warnings = addConditions(r.status.Warnings, conditions...)
 }
 
-// addCondition keeps the first of each reason, so that a large set makes no large resource.
-func addCondition(list []resources.Condition, condition resources.Condition) []resources.Condition {
-	if condition.Reason == "" || slices.ContainsFunc(list, func(old resources.Condition) bool { return old.Reason == condition.Reason }) {
-		return list
-	}
+// addConditions keeps the first of each reason, so that a large set makes no large resource.
+func addConditions(list []resources.Condition, more ...resources.Condition) []resources.Condition {
+	more = xslices.Filter(more, func(condition resources.Condition) bool { return condition.Reason != "" })
 
-	return append(list, condition)
+	return xslices.Deduplicate(slices.Concat(list, more), func(condition resources.Condition) resources.Reason { return condition.Reason })
 }
 
 // summary returns the status with the phase that follows from it.

@@ -53,13 +53,12 @@ func newSite(t *testing.T, text string) site {
 	cfg, err := config.Parse([]byte(text))
 	require.NoError(t, err)
 
-	r, err := NewReconciler(t.Context(), Options{
-		Omni: state.WrapCore(namespaced.NewState(inmem.Build)), Provider: provider, Config: cfg, Chooser: kubespan.WithoutOperator(cfg.KubeSpan),
-		Waker: wake.New("test"), Logger: zap.NewNop(), OnAnnounced: func(time.Duration) {},
+	r := NewReconciler(t.Context(), Options{
+		Environment: step.Environment{Omni: state.WrapCore(namespaced.NewState(inmem.Build)), Provider: provider, Config: cfg, Logger: zap.NewNop()},
+		Chooser:     kubespan.WithoutOperator(cfg.KubeSpan), Waker: wake.New("test"), OnAnnounced: func(time.Duration) {},
 	})
-	require.NoError(t, err)
 
-	return site{Reconciler: r, t: t, idx: &index{ledger: allocator.New(provider, cfg, nil, func() {}), census: newCensus()}}
+	return site{Reconciler: r, t: t, idx: &index{ledger: allocator.New(provider, cfg, nil, func() {}), census: &census{}}}
 }
 
 // request adds a machine of the set cp, which has joined Omni.

@@ -7,18 +7,15 @@ package exposure
 import (
 	"cmp"
 	"context"
-	"net"
 	"slices"
 	"sync/atomic"
 	"time"
 
 	"github.com/cosi-project/runtime/pkg/controller"
 	"github.com/cosi-project/runtime/pkg/resource"
-	"github.com/cosi-project/runtime/pkg/state"
 	"github.com/cosi-project/runtime/pkg/state/owned"
 	"go.uber.org/zap"
 
-	"github.com/omni-kubespan/omni-kubespan/config"
 	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
 	"github.com/omni-kubespan/omni-kubespan/internal/dns"
 	"github.com/omni-kubespan/omni-kubespan/internal/kube"
@@ -34,20 +31,15 @@ import (
 
 // Options are what a Reconciler works with.
 type Options struct {
-	Omni state.State
-	// Kube is nil without a cluster.
-	Kube    *kube.Client
-	DNS     *net.Resolver
+	step.Environment
+
 	Chooser kubespan.Chooser
 	// Waker wakes machine requests.
-	Waker  *wake.Waker
-	Logger *zap.Logger
+	Waker *wake.Waker
 	// OnAnnounced is told how long a machine has waited for its first patch request.
 	OnAnnounced func(time.Duration)
 	// OnKubernetes is told why the cache of Services may be out of date, or nil.
 	OnKubernetes func(error)
-	Provider     resources.Provider
-	Config       config.Config
 }
 
 // Reconciler runs the chain for the exposure controller. It outlives a runtime, and so does what it knows of Kubernetes and DNS.
@@ -69,7 +61,7 @@ type Reconciler struct {
 }
 
 // NewReconciler returns a reconciler whose DNS lookups end with the context.
-func NewReconciler(ctx context.Context, opts Options) (*Reconciler, error) {
+func NewReconciler(ctx context.Context, opts Options) *Reconciler {
 	r := &Reconciler{
 		Options:        opts,
 		resolver:       dns.New(ctx, opts.DNS, opts.Waker),
@@ -79,10 +71,8 @@ func NewReconciler(ctx context.Context, opts Options) (*Reconciler, error) {
 		nodePortRounds: throttle.New(1),
 	}
 
-	var err error
-
 	if opts.Kube != nil {
-		r.cache, err = opts.Kube.NewCache(kube.CacheOptions{
+		r.cache = opts.Kube.NewCache(kube.CacheOptions{
 			Label:     resources.LabelMachineRequest,
 			Ports:     service.OutsidePorts,
 			OnService: r.serviceChanged,
@@ -93,7 +83,7 @@ func NewReconciler(ctx context.Context, opts Options) (*Reconciler, error) {
 
 	r.services = service.NewKeeper(opts.Kube, r.cache, opts.Provider, opts.Logger)
 
-	return r, err
+	return r
 }
 
 // Reconcile brings a machine's chain to where it should be.
@@ -103,12 +93,10 @@ func (r *Reconciler) Reconcile(ctx context.Context, runtime controller.ReaderWri
 		return err
 	}
 
-	takeBack := func() step.Result {
-		return r.services.TakeBack(ctx, resources.ServiceName(id), func() (bool, error) {
-			request, err := readLiveRequest(ctx, r.Omni, r.Provider, id)
+	isLive := func() (bool, error) {
+		request, err := readLiveRequest(ctx, r.Omni, r.Provider, id)
 
-			return request != nil, err
-		})
+		return request != nil, err
 	}
 
 	exposure := &exposureWriter{Empty: resources.NewKubeSpanExposure(r.Provider, id), Limiter: r.statusWrites}
@@ -116,11 +104,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, runtime controller.ReaderWri
 	// The proposed port is kept from one pass to the next, so that machines get their ports in the order in which they came.
 	defer func() { idx.ledger.Settle(id, boundPort(exposure.Spec().Claims)) }()
 
-	return step.Converge(func(cached bool) step.Result {
-		if result := takeBack(); result.Err != nil {
-			return result
-		}
-
+	return step.Converge(r.services.TakingBack(ctx, resources.ServiceName(id), isLive, func(cached bool) step.Result {
 		seen, result := r.observe(ctx, runtime, idx.ledger, id, cached)
 		if result.Stop {
 			return result
@@ -132,8 +116,8 @@ func (r *Reconciler) Reconcile(ctx context.Context, runtime controller.ReaderWri
 			r.Waker.Await(topicKubernetes, id)
 		}
 
-		return result.And(takeBack())
-	})
+		return result
+	}))
 }
 
 // pass acts on one observation.

@@ -67,18 +67,16 @@ type Cache struct {
 }
 
 // NewCache prepares a cache. It is empty until Run has synced it.
-func (c *Client) NewCache(opts CacheOptions) (*Cache, error) {
-	k := &Cache{opts: opts, namespace: c.namespace, needNodes: make(chan struct{})}
+func (c *Client) NewCache(opts CacheOptions) *Cache {
+	k := &Cache{opts: opts, namespace: c.Namespace, needNodes: make(chan struct{})}
 	k.wantNodes = sync.OnceFunc(func() { close(k.needNodes) })
 
-	var errs [4]error
-
-	k.services, errs[0] = newInformer(c.core.Services(c.namespace), &corev1.Service{}, informerOptions[*corev1.Service]{
+	k.services = newInformer(c.core.Services(c.Namespace), &corev1.Service{}, informerOptions[*corev1.Service]{
 		kind: "Services", labelSelector: opts.Label, onChange: opts.OnService, onHealth: opts.OnHealth, keys: opts.keys,
 	})
 
 	// Kubernetes copies a Service's labels to its EndpointSlices.
-	k.slices, errs[1] = newInformer(c.discovery.EndpointSlices(c.namespace), &discoveryv1.EndpointSlice{}, informerOptions[*discoveryv1.EndpointSlice]{
+	k.slices = newInformer(c.discovery.EndpointSlices(c.Namespace), &discoveryv1.EndpointSlice{}, informerOptions[*discoveryv1.EndpointSlice]{
 		kind: "EndpointSlices", labelSelector: opts.Label, onHealth: opts.OnHealth,
 		keys: func(slice *discoveryv1.EndpointSlice) []string {
 			return []string{slice.Labels[discoveryv1.LabelServiceName]}
@@ -88,7 +86,7 @@ func (c *Client) NewCache(opts CacheOptions) (*Cache, error) {
 		},
 	})
 
-	k.events, errs[2] = newInformer(c.core.Events(c.namespace), &corev1.Event{}, informerOptions[*corev1.Event]{
+	k.events = newInformer(c.core.Events(c.Namespace), &corev1.Event{}, informerOptions[*corev1.Event]{
 		kind: "Events", fieldSelector: "involvedObject.kind=Service,type=Warning,source!=" + component, onHealth: func() {},
 		without: sync.OnceFunc(func() {
 			c.log.Warn("cannot list Events, so a status will not quote the load balancer; allow this process to list and watch them")
@@ -97,7 +95,7 @@ func (c *Client) NewCache(opts CacheOptions) (*Cache, error) {
 		onChange: func(old, current *corev1.Event) { k.touch(cmp.Or(old, current).InvolvedObject.Name) },
 	})
 
-	k.nodes, errs[3] = newInformer(c.core.Nodes(), &corev1.Node{}, informerOptions[*corev1.Node]{
+	k.nodes = newInformer(c.core.Nodes(), &corev1.Node{}, informerOptions[*corev1.Node]{
 		kind: "Nodes", trim: trimNode, onHealth: opts.OnNodes,
 		onChange: func(old, current *corev1.Node) {
 			if old == nil || current == nil || !sameNode(old, current) {
@@ -106,7 +104,7 @@ func (c *Client) NewCache(opts CacheOptions) (*Cache, error) {
 		},
 	})
 
-	return k, errors.Join(errs[:]...)
+	return k
 }
 
 func (k *Cache) touch(name string) {

@@ -14,16 +14,17 @@ import (
 	"sync"
 	"time"
 
-	"github.com/siderolabs/gen/xslices"
 	"go.uber.org/zap"
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/selection"
 	"k8s.io/apimachinery/pkg/types"
+	typedauthorizationv1 "k8s.io/client-go/kubernetes/typed/authorization/v1"
+	typedcoordinationv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	typeddiscoveryv1 "k8s.io/client-go/kubernetes/typed/discovery/v1"
 	"k8s.io/client-go/rest"
@@ -41,12 +42,16 @@ const callTimeout = 15 * time.Second
 type Client struct {
 	Services Objects[*corev1.Service]
 	Slices   Objects[*discoveryv1.EndpointSlice]
+	Leases   Objects[*coordinationv1.Lease]
+	// Host is the API server's URL.
+	Host      string
+	Namespace string
 
 	// Not a Clientset, which would link a client for every API group.
 	core      typedcorev1.CoreV1Interface
 	discovery typeddiscoveryv1.DiscoveryV1Interface
+	reviews   typedauthorizationv1.SelfSubjectAccessReviewInterface
 	log       *writeLog
-	namespace string
 }
 
 // NewClient connects to a cluster. In a dry run it logs each write in place of making it.
@@ -62,26 +67,26 @@ func NewClient(config *rest.Config, namespace string, dryRun bool, logger *zap.L
 
 	core, coreErr := typedcorev1.NewForConfig(config)
 	discovery, discoveryErr := typeddiscoveryv1.NewForConfig(config)
+	authorization, authorizationErr := typedauthorizationv1.NewForConfig(config)
+	coordination, coordinationErr := typedcoordinationv1.NewForConfig(config)
 
-	if err := cmp.Or(coreErr, discoveryErr); err != nil {
+	if err := cmp.Or(coreErr, discoveryErr, authorizationErr, coordinationErr); err != nil {
 		return nil, fmt.Errorf("failed to create the Kubernetes client: %w", err)
 	}
 
 	log := &writeLog{Logger: logger, dryRun: dryRun}
 
 	return &Client{
-		Services:  Objects[*corev1.Service]{api: core.Services(namespace), kind: "Service", log: log},
-		Slices:    Objects[*discoveryv1.EndpointSlice]{api: discovery.EndpointSlices(namespace), kind: "EndpointSlice", log: log},
+		Services:  Objects[*corev1.Service]{api: core.Services(namespace), Kind: "Service", log: log},
+		Slices:    Objects[*discoveryv1.EndpointSlice]{api: discovery.EndpointSlices(namespace), Kind: "EndpointSlice", log: log},
+		Leases:    Objects[*coordinationv1.Lease]{api: coordination.Leases(namespace), Kind: "Lease", log: log},
+		Host:      config.Host,
+		Namespace: namespace,
 		core:      core,
 		discovery: discovery,
+		reviews:   authorization.SelfSubjectAccessReviews(),
 		log:       log,
-		namespace: namespace,
 	}, nil
-}
-
-// Namespace returns the namespace that the client works in.
-func (c *Client) Namespace() string {
-	return c.namespace
 }
 
 // Service returns nil if there is no Service of that name.
@@ -89,22 +94,17 @@ func (c *Client) Service(ctx context.Context, name string) (*corev1.Service, err
 	return c.Services.Get(ctx, name)
 }
 
-// ForeignServices returns what Cache.ForeignServices would for a machine, were it up to date.
+// ForeignServices returns what Cache.ForeignServices would, were it up to date. The value comes from resources.LabelValue.
 func (c *Client) ForeignServices(ctx context.Context, value string) ([]*corev1.Service, error) {
-	ofMachine, err := labels.NewRequirement(resources.LabelMachineRequest, selection.Equals, []string{value})
-	if err != nil {
-		return nil, err
-	}
-
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
 
-	list, err := c.core.Services(c.namespace).List(ctx, metav1.ListOptions{LabelSelector: ofMachine.String() + ",!" + resources.LabelOwner})
-	if err != nil {
-		return nil, err
-	}
+	return c.ListServices(ctx, labels.Set{resources.LabelMachineRequest: value}.String()+",!"+resources.LabelOwner)
+}
 
-	return byName(xslices.Map(list.Items, func(service corev1.Service) *corev1.Service { return &service })), nil
+// ListServices returns the Services that match a label selector, by name.
+func (c *Client) ListServices(ctx context.Context, selector string) ([]*corev1.Service, error) {
+	return listAll[*corev1.Service](ctx, c.core.Services(c.Namespace), metav1.ListOptions{LabelSelector: selector})
 }
 
 // RecordEvent puts an Event on a Service. client-go's recorder would need the right to patch Events, and drops them in a burst.
@@ -118,9 +118,9 @@ func (c *Client) RecordEvent(ctx context.Context, service *corev1.Service, event
 
 	now := metav1.Now()
 
-	_, err := c.core.Events(c.namespace).Create(ctx, &corev1.Event{
+	_, err := c.core.Events(c.Namespace).Create(ctx, &corev1.Event{
 		ObjectMeta:     metav1.ObjectMeta{Name: fmt.Sprintf("%s.%x", service.Name, now.UnixNano())},
-		InvolvedObject: corev1.ObjectReference{APIVersion: "v1", Kind: "Service", Namespace: c.namespace, Name: service.Name, UID: service.UID},
+		InvolvedObject: corev1.ObjectReference{APIVersion: "v1", Kind: "Service", Namespace: c.Namespace, Name: service.Name, UID: service.UID},
 		Type:           eventType,
 		Reason:         reason,
 		Message:        message,
@@ -149,9 +149,9 @@ type objectAPI[T Object] interface {
 
 // Objects reads and writes the objects of one kind. Every change is made only if the object is still as it was read.
 type Objects[T Object] struct {
+	Kind string
 	api  objectAPI[T]
 	log  *writeLog
-	kind string
 }
 
 type writeLog struct {
@@ -160,11 +160,6 @@ type writeLog struct {
 	// skipped has the last write to each object that a dry run has logged.
 	skipped sync.Map
 	dryRun  bool
-}
-
-// Kind returns the kind of the objects.
-func (o Objects[T]) Kind() string {
-	return o.kind
 }
 
 // Get returns nil if there is no such object.
@@ -200,11 +195,7 @@ func (o Objects[T]) Create(ctx context.Context, desired T) (T, error) {
 
 // Patch sends the difference between two objects, so that fields which this client does not know stay as they are.
 func (o Objects[T]) Patch(ctx context.Context, current, desired T) (T, error) {
-	patch, err := mergePatch(current, desired)
-	if err != nil {
-		return current, fmt.Errorf("failed to compute the patch of the %s %s: %w", o.kind, current.GetName(), err)
-	}
-
+	patch := mergePatch(current, desired)
 	if o.skip("patch", desired, zap.ByteString("patch", patch)) {
 		return desired, nil
 	}
@@ -240,7 +231,7 @@ func (o Objects[T]) Delete(ctx context.Context, current T) (bool, error) {
 
 // skip logs a write, and reports whether to leave it at that.
 func (o Objects[T]) skip(verb string, target T, details ...zap.Field) bool {
-	fields := []zap.Field{zap.String("type", o.kind), zap.String("id", target.GetName())}
+	fields := []zap.Field{zap.String("type", o.Kind), zap.String("id", target.GetName())}
 
 	if !o.log.dryRun {
 		o.log.Debug(verb, fields...)
@@ -251,7 +242,7 @@ func (o Objects[T]) skip(verb string, target T, details ...zap.Field) bool {
 	// The write is never seen to be done, so each pass comes to it again.
 	write := verb + fmt.Sprint(target)
 
-	if last, _ := o.log.skipped.Swap(o.kind+"/"+target.GetName(), write); last != write {
+	if last, _ := o.log.skipped.Swap(o.Kind+"/"+target.GetName(), write); last != write {
 		o.log.Info("would "+verb, append(fields, details...)...)
 	}
 

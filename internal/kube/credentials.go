@@ -11,8 +11,8 @@ import (
 	"k8s.io/client-go/rest"
 )
 
-// checkCredentials has a kubeconfig's plugin or auth provider sign a request that is never sent, so that its failure is not taken for the server's.
-func checkCredentials(config *rest.Config) error {
+// CheckCredentials has a kubeconfig's plugin or auth provider sign a request that is never sent, so that its failure is not taken for the server's.
+func CheckCredentials(config *rest.Config) error {
 	config = rest.CopyConfig(config)
 	config.WrapTransport = nil
 

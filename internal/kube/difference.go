@@ -9,34 +9,24 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/siderolabs/gen/ensure"
 	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 )
 
-func mergePatch[T Object](current, desired T) ([]byte, error) {
+// mergePatch cannot fail, as Kubernetes's types always encode.
+func mergePatch[T Object](current, desired T) []byte {
 	// Without its version in the original, the patch carries it, which makes it a precondition.
 	original := current.DeepCopyObject().(T) //nolint:errcheck,forcetypeassert // a copy has the same type
 	original.SetResourceVersion("")
 
-	from, err := json.Marshal(original)
-	if err != nil {
-		return nil, err
-	}
-
-	to, err := json.Marshal(desired)
-	if err != nil {
-		return nil, err
-	}
-
-	return jsonpatch.CreateMergePatch(from, to)
+	return ensure.Value(jsonpatch.CreateMergePatch(ensure.Value(json.Marshal(original)), ensure.Value(json.Marshal(desired))))
 }
 
 // ChangedFields returns the sorted paths of the fields in which two objects differ, such as spec.selector.app. A list is one field.
 func ChangedFields[T Object](from, to T) []string {
 	var difference map[string]any
 
-	if patch, err := mergePatch(from, to); err != nil || json.Unmarshal(patch, &difference) != nil {
-		return nil // Kubernetes's types always encode
-	}
+	ensure.NoError(json.Unmarshal(mergePatch(from, to), &difference))
 
 	return slices.DeleteFunc(paths("", difference), func(path string) bool { return path == "metadata.resourceVersion" })
 }

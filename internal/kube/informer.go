@@ -11,6 +11,7 @@ import (
 	"reflect"
 	"sync/atomic"
 
+	"github.com/siderolabs/gen/ensure"
 	"github.com/siderolabs/gen/xslices"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -51,7 +52,7 @@ type informer[T Object] struct {
 }
 
 //nolint:errcheck,forcetypeassert // the informer holds only T
-func newInformer[T Object, L runtime.Object](api listWatcher[L], example T, opts informerOptions[T]) (*informer[T], error) {
+func newInformer[T Object, L runtime.Object](api listWatcher[L], example T, opts informerOptions[T]) *informer[T] {
 	i := &informer[T]{}
 	i.lastErr.Store(new(error))
 
@@ -100,7 +101,8 @@ func newInformer[T Object, L runtime.Object](api listWatcher[L], example T, opts
 		},
 	}, example, 0, indexers)
 
-	transformErr := i.shared.SetTransform(func(obj any) (any, error) {
+	// These three fail only on an informer that has been started.
+	ensure.NoError(i.shared.SetTransform(func(obj any) (any, error) {
 		if typed, ok := obj.(T); ok {
 			typed.SetManagedFields(nil)
 
@@ -110,19 +112,19 @@ func newInformer[T Object, L runtime.Object](api listWatcher[L], example T, opts
 		}
 
 		return obj, nil
-	})
+	}))
 
-	handlerErr := i.shared.SetWatchErrorHandlerWithContext(func(ctx context.Context, reflector *cache.Reflector, err error) {
+	ensure.NoError(i.shared.SetWatchErrorHandlerWithContext(func(ctx context.Context, reflector *cache.Reflector, err error) {
 		if opts.without != nil && apierrors.IsForbidden(err) {
 			opts.without()
 		} else {
 			cache.DefaultWatchErrorHandler(ctx, reflector, err)
 		}
-	})
+	}))
 
 	var none T
 
-	_, err := i.shared.AddEventHandler(cache.ResourceEventHandlerDetailedFuncs{
+	ensure.Value(i.shared.AddEventHandler(cache.ResourceEventHandlerDetailedFuncs{
 		AddFunc: func(obj any, initial bool) {
 			if !initial || opts.without != nil {
 				opts.onChange(none, obj.(T))
@@ -138,9 +140,9 @@ func newInformer[T Object, L runtime.Object](api listWatcher[L], example T, opts
 				opts.onChange(old, none)
 			}
 		},
-	})
+	}))
 
-	return i, errors.Join(transformErr, handlerErr, err)
+	return i
 }
 
 // err returns the error of the last attempt to list or watch.
@@ -161,12 +163,7 @@ func (i *informer[T]) list() []T {
 
 // find returns the objects that have the key, by name.
 func (i *informer[T]) find(key string) []T {
-	objs, err := i.shared.GetIndexer().ByIndex(index, key)
-	if err != nil {
-		panic(err) // this informer has no keys
-	}
-
-	return byName(typedList[T](objs))
+	return byName(typedList[T](ensure.Value(i.shared.GetIndexer().ByIndex(index, key))))
 }
 
 func typedList[T Object](objs []any) []T {

@@ -11,6 +11,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/siderolabs/gen/ensure"
 	"github.com/siderolabs/gen/xslices"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -43,17 +44,12 @@ func ForMachine(provider resources.Provider, claim allocator.Claim, current *cor
 
 // ForAPIServer does the same for a set's API servers.
 func ForAPIServer(provider resources.Provider, claim resources.APIServerClaim, current *corev1.Service) *corev1.Service {
-	record, err := json.Marshal(claim)
-	if err != nil {
-		panic(err) // strings, numbers and netip values always encode
-	}
-
 	shape := outline{
 		name: resources.APIServerServiceName(claim.MachineSet),
 		port: corev1.ServicePort{Name: "https", Protocol: corev1.ProtocolTCP, Port: int32(claim.Port), TargetPort: intstr.FromInt32(resources.APIServerPort)},
 
 		labels:      map[string]string{resources.LabelAPIServer: resources.LabelValue(claim.MachineSet)},
-		annotations: map[string]string{resources.AnnotationAPIServer: string(record)},
+		annotations: map[string]string{resources.AnnotationAPIServer: string(ensure.Value(json.Marshal(claim)))},
 	}
 
 	if previous, ok := APIServerClaimOf(current); ok {

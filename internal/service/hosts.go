@@ -82,7 +82,7 @@ func ResolveAll[Host ~string](hosts []Host, held []netip.Addr, lookup Lookup) ([
 	}
 
 	standing := firstOfEachFamily(xslices.Filter(held, func(addr netip.Addr) bool { return !slices.Contains(addrs, addr) }), mayStand)
-	addrs = unique(slices.Concat(addrs, standing))
+	addrs = xslices.Deduplicate(slices.Concat(addrs, standing), netip.Addr.Unmap)
 
 	// A server that fails all AAAA queries is no problem for a machine that never had such an address.
 	if len(standing) > 0 {
@@ -121,18 +121,6 @@ func firstOfEachFamily(addrs []netip.Addr, limits map[resources.IPFamily]int) []
 	}
 
 	return picked
-}
-
-func unique(addrs []netip.Addr) []netip.Addr {
-	var result []netip.Addr
-
-	for _, addr := range addrs {
-		if !slices.Contains(result, addr) {
-			result = append(result, addr)
-		}
-	}
-
-	return result
 }
 
 // WithPort turns addresses into endpoints.

@@ -77,7 +77,7 @@ func (k Keeper) Namespace() string {
 		return ""
 	}
 
-	return k.client.Namespace()
+	return k.client.Namespace
 }
 
 // Read returns the Service of a name, which may be somebody else's, or nil.
@@ -162,7 +162,7 @@ func (k Keeper) ensureSlice(ctx context.Context, desired *discoveryv1.EndpointSl
 func write[T kube.Object](ctx context.Context, limiter *throttle.Limiter, objects kube.Objects[T], current, desired T) (T, step.Result) {
 	var none, written T
 
-	name := objects.Kind() + " " + desired.GetName()
+	name := objects.Kind + " " + desired.GetName()
 
 	err := limiter.Do(name, func() (err error) {
 		if current == none {

@@ -67,9 +67,19 @@ func (k Keeper) Recorded(name string) {
 	k.unrecorded.Delete(name)
 }
 
-// TakeBack deletes an unrecorded Service if another instance has meanwhile released its machine or set.
-// Left for later it would be an orphan, as the resource that entitles us to delete it is gone. After a failure the next call tries again.
-func (k Keeper) TakeBack(ctx context.Context, name string, isLive func() (bool, error)) step.Result {
+// TakingBack wraps a pass so that an unrecorded Service is deleted if another instance has meanwhile released its machine or set.
+// Left for later it would be an orphan, as the resource that entitles us to delete it is gone. After a failure the next pass tries again.
+func (k Keeper) TakingBack(ctx context.Context, name string, isLive func() (bool, error), pass func(bool) step.Result) func(bool) step.Result {
+	return func(cached bool) step.Result {
+		if result := k.takeBack(ctx, name, isLive); result.Err != nil {
+			return result
+		}
+
+		return pass(cached).And(k.takeBack(ctx, name, isLive))
+	}
+}
+
+func (k Keeper) takeBack(ctx context.Context, name string, isLive func() (bool, error)) step.Result {
 	if _, unrecorded := k.unrecorded.Load(name); !unrecorded {
 		return step.Result{}
 	}

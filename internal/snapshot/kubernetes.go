@@ -20,7 +20,7 @@ import (
 )
 
 // ReadKubernetes adds the Services and EndpointSlices that have our owner label. Those of an External pool have none.
-func (s *Snapshot) ReadKubernetes(ctx context.Context, cluster *kube.Inspector) error {
+func (s *Snapshot) ReadKubernetes(ctx context.Context, cluster *kube.Client) error {
 	selector := resources.LabelOwner + "=" + resources.LabelValue(string(s.Provider))
 
 	services, err := cluster.ListServices(ctx, selector)

@@ -65,20 +65,6 @@ func (m *Mirror) Changed() <-chan struct{} {
 	return m.changed
 }
 
-// Finalizers returns the newest that are known of a resource that has been loaded. One that is gone has none.
-func (m *Mirror) Finalizers(ptr resource.Pointer) (resource.Finalizers, error) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-
-	for which, w := range m.watches {
-		if res := w.resources[ptr.ID()]; res != nil && which.resourceType == ptr.Type() {
-			return *res.Metadata().Finalizers(), w.err
-		}
-	}
-
-	return nil, nil
-}
-
 // load returns the resources of the same kind as like, by ID.
 func load[T resource.Resource](ctx context.Context, m *Mirror, like T, only filter) (map[resource.ID]T, error) {
 	w := m.watchOf(like.Metadata(), only)

@@ -6,8 +6,15 @@ package step
 
 import (
 	"errors"
+	"net"
 
 	"github.com/cosi-project/runtime/pkg/controller"
+	"github.com/cosi-project/runtime/pkg/state"
+	"go.uber.org/zap"
+
+	"github.com/omni-kubespan/omni-kubespan/config"
+	"github.com/omni-kubespan/omni-kubespan/internal/kube"
+	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
 // maxPasses bounds how often one reconcile starts over after losing a race, before it backs off.
@@ -31,4 +38,15 @@ func Converge(pass func(cached bool) Result) error {
 	}
 
 	return result.Err
+}
+
+// Environment is what a chain works with.
+type Environment struct {
+	Omni state.State
+	// Kube is nil without a cluster.
+	Kube     *kube.Client
+	DNS      *net.Resolver
+	Logger   *zap.Logger
+	Provider resources.Provider
+	Config   config.Config
 }

@@ -11,6 +11,7 @@ import (
 	"io"
 	"reflect"
 
+	"github.com/siderolabs/gen/ensure"
 	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
 	"go.yaml.in/yaml/v4"
 )
@@ -27,9 +28,7 @@ func encode(documents ...any) []byte {
 		encoder := yaml.NewEncoder(&buf)
 		encoder.SetIndent(2)
 
-		if err := errors.Join(encoder.Encode(document), encoder.Close()); err != nil {
-			panic(fmt.Errorf("failed to encode a patch: %w", err))
-		}
+		ensure.NoError(errors.Join(encoder.Encode(document), encoder.Close()))
 	}
 
 	return buf.Bytes()

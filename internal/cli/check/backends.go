@@ -51,7 +51,7 @@ func (h hostAddresses) add(s subject, addrs []netip.Addr) {
 }
 
 // checkBackends matches each selector against the pods. `run` has no right to those, so with its credentials the EndpointSlices stand in.
-func (c *checker) checkBackends(ctx context.Context, cluster *kube.Inspector, taken *snapshot.Snapshot) hostAddresses {
+func (c *checker) checkBackends(ctx context.Context, cluster *kube.Client, taken *snapshot.Snapshot) hostAddresses {
 	const name = "backends"
 
 	hosts := hostAddresses{sets: map[string]hostedSet{}}
@@ -87,7 +87,7 @@ func (c *checker) checkBackends(ctx context.Context, cluster *kube.Inspector, ta
 		svc, endpointSlices := s.Service, s.Slices
 
 		if err == nil {
-			svc = &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: cluster.Namespace()}, Spec: corev1.ServiceSpec{Selector: s.claim.Settings.Selector}}
+			svc = &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: cluster.Namespace}, Spec: corev1.ServiceSpec{Selector: s.claim.Settings.Selector}}
 			endpointSlices = slicesOf(running, s.claim.Settings.Selector)
 		} else if svc == nil || !maps.Equal(svc.Spec.Selector, s.claim.Settings.Selector) {
 			unseen++

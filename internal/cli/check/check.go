@@ -33,7 +33,7 @@ type options struct {
 	Omni loaded[*omniconn.Conn]
 	// Operator and Kubernetes have a nil value if they are not given.
 	Operator   loaded[*omniconn.Conn]
-	Kubernetes loaded[*kube.Inspector]
+	Kubernetes loaded[*kube.Client]
 	Provider   resources.Provider
 	// Timeout bounds the wait for a server in each check. One that has not answered is not asked again.
 	Timeout     time.Duration
@@ -54,7 +54,7 @@ func runChecks(ctx context.Context, opts options, out io.Writer) bool {
 	var (
 		provider, operator access
 		taken              *snapshot.Snapshot
-		cluster            *kube.Inspector
+		cluster            *kube.Client
 		hosts              hostAddresses
 	)
 

@@ -83,10 +83,7 @@ func (f *command) run(cmd *cobra.Command) error {
 		}
 	}
 
-	cluster, err := f.kube.RESTConfig(kube.Needed(opts.Config.Value, opts.LeaderElect))
-	if opts.Kubernetes.Err = err; err == nil && cluster != nil {
-		opts.Kubernetes.Value, opts.Kubernetes.Err = kube.NewInspector(cluster, f.kube.Namespace)
-	}
+	opts.Kubernetes.Value, opts.Kubernetes.Err = f.kube.Client(kube.Needed(opts.Config.Value, opts.LeaderElect))
 
 	if !runChecks(cmd.Context(), opts, cmd.OutOrStdout()) {
 		return flags.ExitCodeError(1)

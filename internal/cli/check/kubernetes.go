@@ -14,7 +14,7 @@ import (
 	"github.com/omni-kubespan/omni-kubespan/internal/snapshot"
 )
 
-func (c *checker) checkKubernetes(ctx context.Context) *kube.Inspector {
+func (c *checker) checkKubernetes(ctx context.Context) *kube.Client {
 	const name = "kubernetes"
 
 	cluster := c.opts.Kubernetes.Value
@@ -33,19 +33,19 @@ func (c *checker) checkKubernetes(ctx context.Context) *kube.Inspector {
 	return nil
 }
 
-func (c *checker) reach(ctx context.Context, name string, cluster *kube.Inspector) *kube.Inspector {
+func (c *checker) reach(ctx context.Context, name string, cluster *kube.Client) *kube.Client {
 	// Anybody who is signed in may ask this, so it tells bad credentials from missing permissions.
 	_, err := cluster.Allowed(ctx, kube.Permissions(kube.FeatureWatch)[0], "list", "")
 
 	switch {
 	case apierrors.IsUnauthorized(err) || apierrors.IsForbidden(err):
-		c.report(failed, name, "%s does not accept the credentials: %v. Renew those in the kubeconfig.", cluster.Host(), err)
+		c.report(failed, name, "%s does not accept the credentials: %v. Renew those in the kubeconfig.", cluster.Host, err)
 	case err != nil:
-		c.report(failed, name, "%s does not answer: %v. Check the kubeconfig's server and certificate, and the way there.", cluster.Host(), err)
+		c.report(failed, name, "%s does not answer: %v. Check the kubeconfig's server and certificate, and the way there.", cluster.Host, err)
 	case cluster.NamespaceMissing(ctx):
-		c.report(failed, name, "%s has no namespace %s. Give --namespace the one that the infra provider puts its VMs in.", cluster.Host(), cluster.Namespace())
+		c.report(failed, name, "%s has no namespace %s. Give --namespace the one that the infra provider puts its VMs in.", cluster.Host, cluster.Namespace)
 	default:
-		c.report(passed, name, "%s answers; the namespace is %s", cluster.Host(), cluster.Namespace())
+		c.report(passed, name, "%s answers; the namespace is %s", cluster.Host, cluster.Namespace)
 
 		return cluster
 	}
@@ -54,7 +54,7 @@ func (c *checker) reach(ctx context.Context, name string, cluster *kube.Inspecto
 }
 
 // checkRBAC returns the cluster, unless it has stopped answering. So does checkOrphans.
-func (c *checker) checkRBAC(ctx context.Context, cluster *kube.Inspector) *kube.Inspector {
+func (c *checker) checkRBAC(ctx context.Context, cluster *kube.Client) *kube.Client {
 	const name = "rbac"
 
 	if cluster == nil || c.opts.Config.Err != nil {
@@ -94,7 +94,7 @@ func (c *checker) checkRBAC(ctx context.Context, cluster *kube.Inspector) *kube.
 			continue
 		}
 
-		role := "a Role in the namespace " + cluster.Namespace()
+		role := "a Role in the namespace " + cluster.Namespace
 		if permission.ClusterWide {
 			role = "a ClusterRole"
 		}
@@ -116,7 +116,7 @@ func (c *checker) checkRBAC(ctx context.Context, cluster *kube.Inspector) *kube.
 	return cluster
 }
 
-func (c *checker) checkOrphans(ctx context.Context, cluster *kube.Inspector, taken *snapshot.Snapshot) *kube.Inspector {
+func (c *checker) checkOrphans(ctx context.Context, cluster *kube.Client, taken *snapshot.Snapshot) *kube.Client {
 	const name = "orphans"
 
 	if cluster == nil || taken == nil {

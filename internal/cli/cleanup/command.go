@@ -13,10 +13,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
+	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/flags"
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/output"
@@ -48,7 +50,7 @@ remove a patch that enables KubeSpan. The Services of an External pool are never
 		Example: `  omni-kubespan cleanup --omni-service-account-key-file provider.key --omni-operator-key-file operator.key \
     --kubeconfig-file host.kubeconfig --namespace vms --cluster prod`,
 		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return output.PrintableError(f.run(cmd)) },
+		RunE: func(cmd *cobra.Command, _ []string) error { return f.run(cmd) },
 	}
 
 	set := cmd.Flags()
@@ -125,7 +127,9 @@ func (f *command) run(cmd *cobra.Command) error {
 		}
 	}
 
-	if f.opts.kubernetes, err = f.kube.Inspector(false); err != nil {
+	offered := os.Getenv(clientcmd.RecommendedConfigPathEnvVar) != "" || os.Getenv("KUBERNETES_SERVICE_HOST") != ""
+
+	if f.opts.kubernetes, err = f.kube.Client(offered); err != nil {
 		return err
 	}
 
@@ -162,7 +166,7 @@ func (f *command) clean(cmd *cobra.Command, endpoint string) error {
 	say("Omni:       %s, provider %s", endpoint, f.opts.provider)
 
 	if cluster := f.opts.kubernetes; cluster != nil {
-		say("Kubernetes: %s, namespace %s", cluster.Host(), cluster.Namespace())
+		say("Kubernetes: %s, namespace %s", cluster.Host, cluster.Namespace)
 	} else {
 		say("Kubernetes: none given, so no Service is looked for")
 	}

@@ -68,10 +68,10 @@ func (p *planner) machine(m *snapshot.Machine, labels *omni.MachineLabels) *grou
 
 	switch {
 	case m.OwnsPatch:
-		g.add("delete", "ConfigPatchRequest", m.Patch.Metadata().ID(), p.asProvider.tearDown(m.Patch))
+		g.add("delete", "ConfigPatchRequest", m.Patch.Metadata().ID(), tearDown(p.opts.omni, m.Patch))
 	case m.Patch == nil && (len(m.Claims) > 0 || m.InKubernetes()):
 		id := p.opts.provider.PatchID(m.ID)
-		g.add("", "ConfigPatchRequest", id, p.asProvider.proveNoPatchRequest(id))
+		g.add("", "ConfigPatchRequest", id, proveNoPatchRequest(p.opts.omni, id))
 	}
 
 	if claim, _ := m.Claim(); allocator.HasService(claim.Frozen.Type) {
@@ -87,11 +87,11 @@ func (p *planner) machine(m *snapshot.Machine, labels *omni.MachineLabels) *grou
 	p.removeObjects(g, m.Objects)
 
 	for _, claim := range m.Claims {
-		g.add("delete", "AllocatedEndpoint", claim.Metadata().ID(), p.asProvider.remove(claim))
+		g.add("delete", "AllocatedEndpoint", claim.Metadata().ID(), destroy(p.opts.omni, claim))
 	}
 
 	if m.Exposure != nil {
-		g.add("delete", "KubeSpanExposure", m.ID, p.asProvider.remove(m.Exposure))
+		g.add("delete", "KubeSpanExposure", m.ID, destroy(p.opts.omni, m.Exposure))
 	}
 
 	return g
@@ -162,7 +162,7 @@ func (p *planner) expectService(g *group, recorded string, objects snapshot.Obje
 
 	switch namespace, _, _ := strings.Cut(recorded, "/"); {
 	case objects.Service != nil:
-	case namespace != "" && namespace != p.opts.kubernetes.Namespace():
+	case namespace != "" && namespace != p.opts.kubernetes.Namespace:
 		g.refuse("Services are recorded in the namespace %s. Give --namespace %s.", namespace, namespace)
 	case recorded != "" && shouldExist:
 		g.warn(nil, "some recorded Services are not in this Kubernetes cluster. If the kubeconfig is the wrong one, they stay behind as orphans.")
@@ -223,7 +223,7 @@ func (p *planner) apiServers() []*group {
 		g := &group{title: "API server endpoint of " + apiServer.MachineSet}
 
 		for _, patch := range apiServer.Patches {
-			g.add("delete", "ConfigPatchRequest", patch.Metadata().ID(), p.asProvider.tearDown(patch))
+			g.add("delete", "ConfigPatchRequest", patch.Metadata().ID(), tearDown(p.opts.omni, patch))
 			g.warn(nil, "the API servers of %s restart, as their certificates lose the endpoint's names.", apiServer.MachineSet)
 		}
 
@@ -235,7 +235,7 @@ func (p *planner) apiServers() []*group {
 
 		if apiServer.Endpoint != nil {
 			p.expectService(g, apiServer.Endpoint.TypedSpec().Service, apiServer.Objects, len(apiServer.Patches) > 0)
-			g.add("delete", "APIServerEndpoint", apiServer.MachineSet, p.asProvider.remove(apiServer.Endpoint))
+			g.add("delete", "APIServerEndpoint", apiServer.MachineSet, destroy(p.opts.omni, apiServer.Endpoint))
 		}
 
 		groups = append(groups, g)

@@ -43,9 +43,9 @@ func (p *planner) clusters() []*group {
 		case stays:
 			g.warn(nil, "the patch of the cluster %s stays and keeps KubeSpan on, as its set %s is still exposed.", name, set)
 		case cluster == nil || cluster.Metadata().Phase() != resource.PhaseRunning || patch.Metadata().Phase() != resource.PhaseRunning:
-			g.add("delete", "ConfigPatch", id, p.asOperator.tearDown(patch))
+			g.add("delete", "ConfigPatch", id, tearDown(p.opts.operator, patch))
 		case p.opts.disableKubeSpan:
-			g.add("delete", "ConfigPatch", id, p.asOperator.tearDown(patch))
+			g.add("delete", "ConfigPatch", id, tearDown(p.opts.operator, patch))
 			g.warn(nil, "KubeSpan goes off in the whole cluster %s, unless another patch enables it.", name)
 		default:
 			g.add("disown", "ConfigPatch", id, disown(p.opts.operator, patch))
@@ -140,7 +140,7 @@ func (p *planner) removeLabels(g *group, labels *omni.MachineLabels) {
 
 	switch changed, empty := p.opts.provider.RemoveMachineLabels(without.Metadata()); {
 	case empty:
-		g.add("delete", "MachineLabels", uuid, p.asOperator.tearDown(labels))
+		g.add("delete", "MachineLabels", uuid, tearDown(p.opts.operator, labels))
 	case changed && labels.Metadata().Phase() == resource.PhaseRunning:
 		g.add("unlabel", "MachineLabels", uuid, func(ctx context.Context) error { return ignoreNotFound(p.opts.operator.Update(ctx, without)) })
 	}

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 
 	"github.com/siderolabs/gen/xslices"
 
@@ -87,17 +88,8 @@ func (p *plan) add(stage int, groups ...*group) {
 			p.stages[stage] = append(p.stages[stage], g)
 		}
 
-		for _, n := range g.notes {
-			if !slices.ContainsFunc(p.notes, func(known note) bool { return known.text == n.text }) {
-				p.notes = append(p.notes, n)
-			}
-		}
-
-		for _, refusal := range g.refusals {
-			if !slices.Contains(p.refusals, refusal) {
-				p.refusals = append(p.refusals, refusal)
-			}
-		}
+		p.notes = xslices.Deduplicate(append(p.notes, g.notes...), func(n note) string { return n.text })
+		p.refusals = xslices.Deduplicate(append(p.refusals, g.refusals...), strings.Clone)
 	}
 }
 

@@ -26,7 +26,7 @@ type options struct {
 	// operator is Omni's state under a key with the Operator role, or nil.
 	operator state.State
 	// kubernetes may be nil.
-	kubernetes *kube.Inspector
+	kubernetes *kube.Client
 	provider   resources.Provider
 
 	// machineSet and cluster narrow the work, unless they are empty.
@@ -56,17 +56,15 @@ type planner struct {
 	operator snapshot.Operator
 	// placed has the clusters that the machines of each request set are in.
 	placed map[string][]string
-
-	asProvider, asOperator remover
 }
 
-// newPlan works out what there is to remove. It writes nothing, and its steps can be run for as long as the context lasts.
+// newPlan works out what there is to remove. It writes nothing.
 func newPlan(ctx context.Context, opts options) (*plan, error) {
 	if opts.cluster != "" && opts.operator == nil {
 		return nil, errors.New("the provider's key cannot see which machines are in a cluster: give --omni-operator-key-file, or narrow with --machine-set")
 	}
 
-	p := &planner{opts: opts, asProvider: newRemover(ctx, opts.omni), asOperator: newRemover(ctx, opts.operator)}
+	p := &planner{opts: opts}
 
 	ctx, cancel := context.WithTimeout(ctx, opts.timeout)
 	defer cancel()
@@ -93,12 +91,12 @@ func newPlan(ctx context.Context, opts options) (*plan, error) {
 }
 
 func (p *planner) observe(ctx context.Context) (err error) {
-	if p.snapshot, err = snapshot.Read(ctx, p.asProvider.mirror, p.opts.provider); err != nil {
+	if p.snapshot, err = snapshot.Read(ctx, snapshot.NewMirror(ctx, p.opts.omni), p.opts.provider); err != nil {
 		return err
 	}
 
 	if p.opts.operator != nil {
-		if p.operator, err = snapshot.ReadOperator(ctx, p.asOperator.mirror); err != nil {
+		if p.operator, err = snapshot.ReadOperator(ctx, snapshot.NewMirror(ctx, p.opts.operator)); err != nil {
 			return fmt.Errorf("with the operator key: %w", err)
 		}
 	}

@@ -26,37 +26,24 @@ const pollInterval = 100 * time.Millisecond
 
 var errCameBack = errors.New("it has come back, so a controller is running: stop it")
 
-// remover removes, with one key, what its mirror has shown.
-type remover struct {
-	state  state.State
-	mirror *snapshot.Mirror
-}
-
-func newRemover(ctx context.Context, st state.State) remover {
-	return remover{state: st, mirror: snapshot.NewMirror(ctx, st)}
-}
-
-// remove sends its Destroy once no finalizer is left. Only the answer to that tells that the resource is gone: Omni's reads lag.
-func (r remover) remove(listed resource.Resource) action {
+// destroy sends its Destroy once no finalizer is left. Only the answer to that tells that the resource is gone: Omni's reads lag.
+func destroy(st state.State, listed resource.Resource) action {
 	return func(ctx context.Context) error {
-		for md := listed.Metadata(); ; {
-			changed := r.mirror.Changed()
+		md := listed.Metadata()
 
-			finalizers, err := r.mirror.Finalizers(md)
-			if err != nil {
-				return err
-			}
-
-			if finalizers.Empty() {
-				if err = ignoreNotFound(r.state.Destroy(ctx, md, state.WithDestroyOwner(md.Owner()))); !omnistate.IsRace(err) {
+		for held := *md.Finalizers(); ; {
+			if held.Empty() {
+				if err := ignoreNotFound(st.Destroy(ctx, md, state.WithDestroyOwner(md.Owner()))); !omnistate.IsRace(err) {
 					return err
 				}
 			}
 
-			select {
-			case <-changed:
-			case <-ctx.Done():
-				return fmt.Errorf("it is still held by Omni: its finalizers are %v", finalizers)
+			if _, err := st.WatchFor(ctx, md, state.WithCondition(func(res resource.Resource) (bool, error) {
+				held = *res.Metadata().Finalizers()
+
+				return held.Empty(), nil
+			})); err != nil {
+				return fmt.Errorf("it is still held by Omni: its finalizers are %v: %w", held, err)
 			}
 		}
 	}
@@ -64,28 +51,28 @@ func (r remover) remove(listed resource.Resource) action {
 
 // tearDown removes one of Omni's resources, if it is still the version that was judged safe to remove.
 // Destroy checks no version, and COSI's Teardown would take whichever Omni's lagging cache has.
-func (r remover) tearDown(listed resource.Resource) action {
+func tearDown(st state.State, listed resource.Resource) action {
 	return func(ctx context.Context) error {
 		res := listed.DeepCopy()
 
 		if md := res.Metadata(); md.Phase() == resource.PhaseRunning {
 			md.SetPhase(resource.PhaseTearingDown)
 
-			if err := ignoreNotFound(r.state.Update(ctx, res, state.WithUpdateOwner(md.Owner()))); omnistate.IsRace(err) {
+			if err := ignoreNotFound(st.Update(ctx, res, state.WithUpdateOwner(md.Owner()))); omnistate.IsRace(err) {
 				return fmt.Errorf("it has changed since it was listed; if a controller is running, stop it: %w", err)
 			} else if err != nil {
 				return err
 			}
 		}
 
-		return r.remove(res)(ctx)
+		return destroy(st, res)(ctx)
 	}
 }
 
 // proveNoPatchRequest precedes freeing the port of a machine that had none when it was listed.
-func (r remover) proveNoPatchRequest(id resource.ID) action {
+func proveNoPatchRequest(st state.State, id resource.ID) action {
 	return func(ctx context.Context) error {
-		exists, err := snapshot.HasPatchRequest(ctx, r.state, id)
+		exists, err := snapshot.HasPatchRequest(ctx, st, id)
 		if exists {
 			return errCameBack
 		}

@@ -55,7 +55,7 @@ func planLease(ctx context.Context, opts options) (*group, error) {
 	}
 
 	if !allowed {
-		g.warn(nil, "these credentials may not delete the Lease: run `kubectl delete lease --namespace %s %s`.", cluster.Namespace(), name)
+		g.warn(nil, "these credentials may not delete the Lease: run `kubectl delete lease --namespace %s %s`.", cluster.Namespace, name)
 
 		return g, nil
 	}

@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"github.com/spf13/pflag"
+	"go.uber.org/zap"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/validation"
 	"k8s.io/client-go/rest"
@@ -62,12 +63,16 @@ func (f *Kube) RESTConfig(needed bool) (*rest.Config, error) {
 	}
 }
 
-// Inspector returns nil if no cluster is needed, and neither a flag nor the environment offers one.
-func (f *Kube) Inspector(needed bool) (*kube.Inspector, error) {
-	config, err := f.RESTConfig(needed || os.Getenv(clientcmd.RecommendedConfigPathEnvVar) != "" || os.Getenv("KUBERNETES_SERVICE_HOST") != "")
+// Client is for the commands that look once and end. It returns nil if no cluster is needed and no flag names one.
+func (f *Kube) Client(needed bool) (*kube.Client, error) {
+	config, err := f.RESTConfig(needed)
 	if err != nil || config == nil {
 		return nil, err
 	}
 
-	return kube.NewInspector(config, f.Namespace)
+	if err = kube.CheckCredentials(config); err != nil {
+		return nil, err
+	}
+
+	return kube.NewClient(config, f.Namespace, false, zap.NewNop())
 }

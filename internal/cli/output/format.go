@@ -6,8 +6,12 @@
 package output
 
 import (
+	"encoding/json"
 	"fmt"
+	"io"
 	"strings"
+
+	"sigs.k8s.io/yaml"
 )
 
 // Format is a form of output.
@@ -26,6 +30,31 @@ func ParseFormat(text string) (Format, error) {
 	case FormatTable, FormatJSON, FormatYAML:
 		return format, nil
 	default:
-		return "", fmt.Errorf("%q is no output format: use table, json or yaml", text)
+		return "", fmt.Errorf("--output: %q is no output format: use table, json or yaml", text)
 	}
+}
+
+// Encode writes a value as JSON, or else as YAML. In a stream, each takes one line of JSON or one YAML document.
+func (f Format) Encode(out io.Writer, value any, stream bool) error {
+	if f == FormatJSON {
+		encoder := json.NewEncoder(out)
+		encoder.SetEscapeHTML(false)
+
+		if !stream {
+			encoder.SetIndent("", "  ")
+		}
+
+		return encoder.Encode(value)
+	}
+
+	if stream {
+		Line(out, "---")
+	}
+
+	data, err := yaml.Marshal(value)
+	if err == nil {
+		_, err = out.Write(data)
+	}
+
+	return err
 }

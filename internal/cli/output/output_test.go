@@ -24,7 +24,7 @@ func TestTextFromOutsideCannotDriveATerminal(t *testing.T) {
 	progress := output.Progress{Out: &out}
 
 	output.Line(&out, "%s", text)
-	output.Line(&out, "%v", output.PrintableError(errors.New(text)))
+	output.Line(&out, "%v", errors.New(text))
 	progress.Show("%s", text)
 	progress.Show("%s", text)
 	progress.Clear()

@@ -25,20 +25,6 @@ func Printable(text string) string {
 	}, text)
 }
 
-// PrintableError returns an error with the same cause whose text is safe on a terminal, whatever a server has put into it.
-func PrintableError(err error) error {
-	if err == nil {
-		return nil
-	}
-
-	return printableError{err}
-}
-
-type printableError struct{ error }
-
-func (e printableError) Error() string { return Printable(e.error.Error()) }
-func (e printableError) Unwrap() error { return e.error }
-
 // Line writes one printable line. It reports no error: a closed terminal must not stop a command half-way.
 func Line(out io.Writer, format string, args ...any) {
 	fmt.Fprintln(out, Printable(fmt.Sprintf(format, args...)))

@@ -77,7 +77,7 @@ func (c *command) run(cmd *cobra.Command) error {
 
 	format, err := output.ParseFormat(c.output)
 	if err != nil {
-		return fmt.Errorf("--output: %w", err)
+		return err
 	}
 
 	// With no cluster needed, this only checks the namespace's name.
@@ -91,7 +91,7 @@ func (c *command) run(cmd *cobra.Command) error {
 
 	made, err := Make(in)
 	if err != nil {
-		return output.PrintableError(err)
+		return err
 	}
 
 	if err = made.Print(cmd.OutOrStdout(), format); err != nil || made.Fits() {

@@ -5,9 +5,7 @@
 package plan
 
 import (
-	"bytes"
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"io"
 	"net/netip"
@@ -16,7 +14,6 @@ import (
 	"text/tabwriter"
 
 	"github.com/siderolabs/gen/xslices"
-	"sigs.k8s.io/yaml"
 
 	"github.com/omni-kubespan/omni-kubespan/config"
 	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
@@ -26,32 +23,17 @@ import (
 
 // Print writes the plan in a format.
 func (p *Plan) Print(out io.Writer, format output.Format) error {
-	var (
-		data []byte
-		err  error
-	)
-
-	switch format {
-	case output.FormatJSON:
-		data, err = json.MarshalIndent(p, "", "  ")
-		data = append(data, '\n')
-	case output.FormatYAML:
-		data, err = yaml.Marshal(p)
-	case output.FormatTable:
-		data, err = p.table()
+	if format != output.FormatTable {
+		return format.Encode(out, p, false)
 	}
 
-	if err == nil {
-		_, err = out.Write(data)
-	}
-
-	return err
+	return p.table(page{tabwriter.NewWriter(out, 0, 0, 3, ' ', 0)})
 }
 
 type page struct{ *tabwriter.Writer }
 
 func (p page) row(cells ...string) {
-	fmt.Fprintln(p, strings.Join(xslices.Map(cells, output.Printable), "\t")) //nolint:errcheck // it goes to memory
+	fmt.Fprintln(p, strings.Join(xslices.Map(cells, output.Printable), "\t"))
 }
 
 func (p page) block(title, text string) {
@@ -65,11 +47,7 @@ func (p page) block(title, text string) {
 
 const notKnown = "(not known)"
 
-func (p *Plan) table() ([]byte, error) {
-	var buf bytes.Buffer
-
-	out := page{tabwriter.NewWriter(&buf, 0, 0, 3, ' ', 0)}
-
+func (p *Plan) table(out page) error {
 	out.row(fmt.Sprintf("Machine set %s on Talos %s, from the %s pool %s", p.MachineSet, p.TalosVersion, p.PoolType, p.Pool))
 	out.row()
 	out.row("MACHINE", "PORT", "ENDPOINTS", "SERVICE")
@@ -111,9 +89,7 @@ func (p *Plan) table() ([]byte, error) {
 	out.row()
 	out.row("-o yaml has every Service and patch in full.")
 
-	err := out.Flush()
-
-	return buf.Bytes(), err
+	return out.Flush()
 }
 
 func (p *Plan) cells(machine Machine) []string {

@@ -55,7 +55,7 @@ With --wait it exits with 0 once the link holds, 2 after --timeout, and 3 if the
 				return errors.New("--timeout goes with --wait")
 			}
 
-			return output.PrintableError(f.run(cmd.Context(), strings.TrimSpace(strings.Join(args, ""))))
+			return f.run(cmd.Context(), strings.TrimSpace(strings.Join(args, "")))
 		},
 	}
 
@@ -79,7 +79,7 @@ With --wait it exits with 0 once the link holds, 2 after --timeout, and 3 if the
 func (f *options) run(ctx context.Context, machine string) error {
 	format, err := output.ParseFormat(f.output)
 	if err != nil {
-		return fmt.Errorf("--output: %w", err)
+		return err
 	}
 
 	goal, err := f.goal(machine)

@@ -6,13 +6,10 @@ package status
 
 import (
 	"bytes"
-	"encoding/json"
 	"fmt"
 	"io"
 	"reflect"
 	"strings"
-
-	"sigs.k8s.io/yaml"
 
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/output"
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/report"
@@ -37,36 +34,14 @@ func (p *printer) print(current report.Report) error {
 		return nil
 	}
 
-	page := page{colour: p.colour}
+	defer func() { p.last = &current }()
 
-	switch p.format {
-	case output.FormatJSON:
-		encoder := json.NewEncoder(&page)
-		encoder.SetEscapeHTML(false)
-
-		if !p.stream {
-			encoder.SetIndent("", "  ")
-		}
-
-		if err := encoder.Encode(current); err != nil {
-			return err
-		}
-	case output.FormatYAML:
-		data, err := yaml.Marshal(current)
-		if err != nil {
-			return err
-		}
-
-		if p.stream {
-			page.line("---")
-		}
-
-		page.Write(data)
-	case output.FormatTable:
-		p.describe(&page, current)
+	if p.format != output.FormatTable {
+		return p.format.Encode(p.out, current, p.stream)
 	}
 
-	p.last = &current
+	page := page{colour: p.colour}
+	p.describe(&page, current)
 
 	_, err := page.WriteTo(p.out)
 

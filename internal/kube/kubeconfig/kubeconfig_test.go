@@ -119,7 +119,7 @@ func TestAFailedLoginIsNotBlamedOnTheServer(t *testing.T) {
 		config, err := load("", file(t, text))
 		require.NoError(t, err)
 
-		_, err = kube.NewInspector(config, "default")
+		err = kube.CheckCredentials(config)
 		require.ErrorContains(t, err, "the kubeconfig's user cannot log in")
 		assert.ErrorContains(t, err, cause)
 	}

@@ -254,7 +254,7 @@ func TestPlainTextStaysOnLoopback(t *testing.T) {
 		{"[::]:0", endpoint, "--tls-cert-file"},
 		{"8070", endpoint, "HOST:PORT"},
 		{"127.0.0.1:0", strings.Replace(endpoint, "127.0.0.1", "0.0.0.0", 1), "https://"},
-		{"127.0.0.1:0", strings.TrimPrefix(endpoint, "grpc://"), "is not Omni's URL"},
+		{"127.0.0.1:0", strings.TrimPrefix(endpoint, "grpc://"), "is no URL"},
 	} {
 		_, err := gateway.Listen(t.Context(), gateway.Options{Listen: test.listen, Omni: omniconn.Options{Endpoint: test.omni}})
 		assert.ErrorContains(t, err, test.want, test)

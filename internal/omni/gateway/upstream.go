@@ -7,12 +7,12 @@ package gateway
 import (
 	"cmp"
 	"crypto/tls"
-	"fmt"
 	"net"
 	"net/url"
 	"strings"
 	"time"
 
+	"github.com/siderolabs/gen/ensure"
 	"github.com/siderolabs/grpc-proxy/proxy"
 	"github.com/siderolabs/omni/client/pkg/constants"
 	"google.golang.org/grpc"
@@ -27,18 +27,16 @@ import (
 
 // dial reads the URL as Omni's client does: https is TLS, and grpc or http is plain text.
 func dial(omni omniconn.Options) (*grpc.ClientConn, error) {
-	parsed, err := url.Parse(strings.TrimSpace(omni.Endpoint))
-	if err != nil || parsed.Hostname() == "" {
-		return nil, fmt.Errorf("%q is not Omni's URL: write it as https://HOST or https://HOST:PORT", omni.Endpoint)
+	endpoint := strings.TrimSpace(omni.Endpoint)
+	if err := omniconn.CheckEndpoint(endpoint); err != nil {
+		return nil, err
 	}
 
+	parsed := ensure.Value(url.Parse(endpoint))
 	transport, defaultPort := insecure.NewCredentials(), "80"
 
-	switch {
-	case parsed.Scheme == "https":
+	if parsed.Scheme == "https" {
 		transport, defaultPort = credentials.NewTLS(&tls.Config{InsecureSkipVerify: omni.InsecureSkipVerify}), "443"
-	case !omniconn.IsLoopback(parsed.Hostname()):
-		return nil, fmt.Errorf("%q would carry signed calls over a network in plain text: use Omni's https:// URL, or a tunnel to 127.0.0.1", omni.Endpoint)
 	}
 
 	// A standing gateway must not lag minutes behind an Omni that is back.

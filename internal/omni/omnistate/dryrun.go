@@ -7,8 +7,6 @@ package omnistate
 import (
 	"bytes"
 	"context"
-	"maps"
-	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -22,7 +20,7 @@ import (
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
-// DryRun logs each write and keeps it in memory, where reads and watches find it in place of Omni's resource.
+// DryRun logs each write and keeps it in memory, where Get and watches find it in place of Omni's resource.
 // Controllers act on each other's writes, so without that a dry run would stop short of the cluster's patch, and misreport the machine's.
 type DryRun struct {
 	logger *zap.Logger
@@ -73,41 +71,9 @@ func (s dryState) Get(ctx context.Context, ptr resource.Pointer, opts ...state.G
 	}
 }
 
+// List shows no writes. A runtime lists the kinds that we write from its cache, which the watch fills.
 func (s dryState) List(ctx context.Context, kind resource.Kind, opts ...state.ListOption) (resource.List, error) {
-	var options state.ListOptions
-
-	for _, opt := range opts {
-		opt(&options)
-	}
-
-	list, err := s.inner.List(ctx, kind, opts...)
-	if err != nil {
-		return list, err
-	}
-
-	s.mu.Lock()
-	defer s.mu.Unlock()
-
-	return resource.List{Items: slices.DeleteFunc(s.overlay(keyOf(kind), list.Items), func(res resource.Resource) bool {
-		return !options.LabelQueries.Matches(*res.Metadata().Labels()) || !options.IDQuery.Matches(*res.Metadata())
-	})}, nil
-}
-
-// overlay puts the writes over Omni's resources of one kind, in the order of their IDs. The lock must be held.
-func (d *DryRun) overlay(kind kindKey, stored []resource.Resource) []resource.Resource {
-	byID := map[resource.ID]resource.Resource{}
-
-	for _, res := range stored {
-		byID[res.Metadata().ID()] = res
-	}
-
-	for id, res := range d.written[kind] {
-		if delete(byID, id); res != nil {
-			byID[id] = res.DeepCopy()
-		}
-	}
-
-	return slices.SortedFunc(maps.Values(byID), func(a, b resource.Resource) int { return strings.Compare(a.Metadata().ID(), b.Metadata().ID()) })
+	return s.inner.List(ctx, kind, opts...)
 }
 
 func (s dryState) Create(ctx context.Context, res resource.Resource, opts ...state.CreateOption) error {

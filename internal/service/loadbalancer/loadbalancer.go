@@ -10,6 +10,9 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+
+	"github.com/siderolabs/gen/ensure"
+	"github.com/siderolabs/gen/xslices"
 )
 
 // Sharing says how several Services come to have one address.
@@ -94,12 +97,7 @@ func Lookup(name string) (Preset, bool) {
 
 // Names returns the names of all presets but the generic one.
 func Names() []string {
-	names := make([]string, 0, len(presets))
-	for _, preset := range presets {
-		names = append(names, preset.Name)
-	}
-
-	return names
+	return xslices.Map(presets, func(preset Preset) string { return preset.Name })
 }
 
 // Request asks for the addresses, and for sharing with the Services that have the same key, a DNS label.
@@ -119,11 +117,7 @@ func (p Preset) Request(addresses []netip.Addr, sharingKey string) Request {
 		request.Annotations[key] = value
 	}
 
-	texts := make([]string, 0, len(addresses))
-
 	for _, address := range addresses {
-		texts = append(texts, address.String())
-
 		if address.Is4() {
 			annotate(p.IPv4Annotation, address.String())
 		} else {
@@ -131,9 +125,8 @@ func (p Preset) Request(addresses []netip.Addr, sharingKey string) Request {
 		}
 	}
 
-	if p.ListIsJSON && len(texts) > 0 {
-		list, _ := json.Marshal(texts) //nolint:errcheck // Strings always encode.
-		annotate(p.ListAnnotation, string(list))
+	if texts := xslices.Map(addresses, netip.Addr.String); p.ListIsJSON && len(texts) > 0 {
+		annotate(p.ListAnnotation, string(ensure.Value(json.Marshal(texts))))
 	} else {
 		annotate(p.ListAnnotation, strings.Join(texts, ","))
 	}
