@@ -7,7 +7,7 @@ package main
 var apiServerMutants = []mutant{
 	{
 		name: "apiserver/another-omnis-service-adopted", pkg: "controllers", test: "TestAPIServerServiceSurvivesAWrongOmni", says: "APIServerEndpoints",
-		edits: []edit{{"internal/apiserver/select.go", "{ return slices.Contains(seen.requests, id) }", "{ return true }"}},
+		edits: []edit{{"internal/apiserver/claim.go", "{ return slices.Contains(seen.requests, id) }", "{ return true }"}},
 	},
 	{
 		name: "apiserver/emptied-when-cut-off", pkg: "internal/apiserver", test: "TestServeBackends", says: "uuu",

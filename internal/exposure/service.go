@@ -6,11 +6,13 @@ package exposure
 
 import (
 	"context"
+	"net/netip"
 	"slices"
 
 	"github.com/siderolabs/gen/xslices"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/omni-kubespan/omni-kubespan/config"
 	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
 	"github.com/omni-kubespan/omni-kubespan/internal/kube"
 	"github.com/omni-kubespan/omni-kubespan/internal/service"
@@ -73,4 +75,50 @@ func rivalService(provider resources.Provider, around view, claim allocator.Clai
 	}
 
 	return resources.Condition{}
+}
+
+// checkBackend returns where the Service, which may be nil, leads. For a machine that is no pod it writes the EndpointSlices first.
+func checkBackend(
+	ctx context.Context, cfg config.Backend, seen observed, around view, writer service.SliceWriter, claim allocator.Claim, svc *corev1.Service,
+) ([]netip.Addr, step.Result) {
+	if svc == nil {
+		return seen.status().Backends, step.Result{Unused: claim.Frozen.Type == resources.PoolStatic, Skipped: claim.Frozen.Type != resources.PoolStatic}
+	}
+
+	var result step.Result
+
+	if allocator.HasService(claim.Frozen.Type) && len(claim.Settings.Selector) == 0 && svc.DeletionTimestamp == nil {
+		result = keepSlices(ctx, cfg, seen, around, writer, svc)
+	}
+
+	endpointSlices := around.cache.Slices(svc.Name)
+
+	// Slices that are written by hand do not inherit the Service's label, and so are not watched.
+	if claim.Frozen.Type == resources.PoolExternal && len(svc.Spec.Selector) == 0 && len(endpointSlices) == 0 {
+		return nil, step.Result{Problem: resources.ReasonNotVisible.Because(
+			"the Service %s has no selector, and no EndpointSlice with the label %s", svc.Name, resources.LabelMachineRequest)}
+	}
+
+	backends, problem := service.Backends(svc, endpointSlices)
+
+	return backends, result.And(step.Result{Problem: problem})
+}
+
+func keepSlices(ctx context.Context, cfg config.Backend, seen observed, around view, writer service.SliceWriter, svc *corev1.Service) step.Result {
+	hosts, err := cfg.RenderAddresses(seen.machine().Machine)
+	if err != nil {
+		return step.Result{Problem: resources.ReasonInvalidBackend.Because("%v", err)}
+	}
+
+	// The slices come first, as the status may be lost or a backup's.
+	held, _ := service.Backends(svc, around.cache.Slices(svc.Name))
+	if len(held) == 0 {
+		held = seen.status().Backends
+	}
+
+	var pending bool
+
+	desired, problem := service.BackendSlices(svc, hosts, held, around.lookup.Noting(&pending))
+
+	return writer.EnsureSlices(ctx, desired).And(step.Result{Problem: problem, Pending: pending})
 }

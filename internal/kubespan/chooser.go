@@ -5,6 +5,7 @@
 package kubespan
 
 import (
+	"cmp"
 	"slices"
 	"sync/atomic"
 
@@ -116,4 +117,127 @@ func PatchVersion(requested string, setup Setup) talosconfig.Version {
 	}
 
 	return version
+}
+
+// ClusterState is what the Operator key shows around one machine.
+type ClusterState struct {
+	// Plan is zero for a machine that is in no cluster.
+	Plan ClusterPlan
+	// Applying are the users' patches that reach the machine.
+	Applying Foreign
+	// Talos is the version that the machine runs, else the one that was requested.
+	Talos talosconfig.Version
+	// Revision is that of the cluster's patch.
+	Revision int
+	// Changing means that a write to the cluster's patch is under way, so that Plan may be out of date.
+	Changing bool
+}
+
+// setupInCluster decides how a machine's KubeSpan is configured, given its cluster and what its patch says now.
+// It adds no form to a config that has the other, and gives up `enabled` only where a patch for the whole cluster has it.
+func setupInCluster(around ClusterState, stored talosconfig.Patch, enable config.Enable) (Setup, []resources.Condition) {
+	plan, users := around.Plan, around.Applying
+
+	// Where the users' own patches make the config invalid, nothing that we write can mend it.
+	switch {
+	case users.Forms.Both():
+		return setupOf(stored, plan.Cluster), []resources.Condition{users.conflict()}
+	case !around.Talos.Knows(users.Forms.Only()):
+		return setupOf(stored, plan.Cluster), []resources.Condition{users.tooNew(around.Talos)}
+	}
+
+	setup := Setup{Cluster: plan.Cluster, Form: cmp.Or(users.Forms.Only(), plan.Form, plan.PatchForm, stored.Form, defaultForm(enable, around.Talos))}
+	if !around.Talos.Knows(setup.Form) {
+		setup.Form = resources.FormLegacy
+	}
+
+	if talosconfig.FormsOf(plan.PatchForm).Conflicts(setup.Form) && !users.Forms.Any() && stored.Form != setup.Form {
+		// The cluster's patch keeps KubeSpan on, and changes its form once no machine has the old one.
+		setup.Form = resources.FormUnknown
+
+		if plan.Holder == HeldByUs {
+			setup.EnabledBy = resources.EnabledByCluster
+		}
+	} else {
+		setup.EnabledBy = around.enabler(setup.Form, stored.Enable, enable)
+	}
+
+	return setup, around.warnings(setup, enable)
+}
+
+func (s ClusterState) enabler(form resources.Form, enablesItself bool, enable config.Enable) resources.EnabledBy {
+	var (
+		off = s.Applying.Enabled == talosconfig.Off
+		// The cluster's patch is here to stay, in this form or on its way to it.
+		covered = s.Plan.PatchForm != resources.FormUnknown && s.Plan.Form == form
+		ours    = s.Plan.Holder == HeldByUs && s.Plan.PatchForm != resources.FormUnknown
+	)
+
+	switch {
+	case covered && ours && !off && (s.Plan.PatchForm == form || !enablesItself):
+		return resources.EnabledByCluster
+	case enablesItself:
+		return resources.EnabledByMachine
+	case s.Applying.Enabled != talosconfig.Unset || covered || (enable == config.EnableNever && !ours):
+		return resources.EnabledByUser
+	default:
+		return resources.EnabledByMachine
+	}
+}
+
+func (s ClusterState) warnings(setup Setup, enable config.Enable) []resources.Condition {
+	var warnings []resources.Condition
+
+	if s.Plan.Problem.Reason != "" {
+		warnings = append(warnings, s.Plan.Problem)
+	}
+
+	switch off := s.Applying.Enabled == talosconfig.Off; {
+	case off && setup.EnabledBy == resources.EnabledByMachine:
+		kept := resources.ReasonKubeSpanKept.Because(
+			"the patch %s turns KubeSpan off, but this machine's patch keeps it on, as giving way would cut the machine off", s.Applying.EnabledBy)
+		kept.Cure = "Remove `enabled: false` from that patch, or replace the machine to have KubeSpan off."
+
+		return append(warnings, kept)
+	case off:
+		return append(warnings, resources.ReasonKubeSpanDisabledByUser.Because("the patch %s turns KubeSpan off on this machine", s.Applying.EnabledBy))
+	case enable == config.EnableNever && setup.EnabledBy != resources.EnabledByUser:
+		return append(warnings, resources.ReasonKubeSpanKept.Because(
+			"kubespan.enable is never, but our %s patch keeps KubeSpan on, as turning it off would cut the machine off", setup.EnabledBy))
+	default:
+		return warnings
+	}
+}
+
+// setupOf returns the setup that leaves a machine's patch as it is.
+func setupOf(stored talosconfig.Patch, cluster string) Setup {
+	setup := Setup{Form: stored.Form, Cluster: cluster}
+
+	switch {
+	case stored.Enable:
+		setup.EnabledBy = resources.EnabledByMachine
+	case stored.Form != resources.FormUnknown && stored.MTU == 0:
+		setup.EnabledBy = resources.EnabledByCluster
+	}
+
+	return setup
+}
+
+// currentSetup returns the setup of a machine whose cluster cannot be seen now. It neither adds, drops nor changes a form.
+// A crash can leave the record a write before or behind the patch, and then the patch counts.
+func currentSetup(recorded Setup, stored talosconfig.Patch, cfg config.KubeSpan, settings resources.Settings) Setup {
+	if stored.IsEmpty() {
+		return recorded
+	}
+
+	implied, _ := MachinePatch(cfg, recorded, settings, stored.Endpoints)
+	if !implied.Enable && implied.MTU == 0 && !implied.HideLocalEndpoints {
+		implied.Form = resources.FormUnknown
+	}
+
+	if implied.Form == stored.Form && implied.Enable == stored.Enable && (implied.MTU == 0) == (stored.MTU == 0) {
+		return recorded
+	}
+
+	return setupOf(stored, recorded.Cluster)
 }

@@ -5,11 +5,13 @@
 package service
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"strings"
 	"time"
 
+	"go.uber.org/zap"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/omni-kubespan/omni-kubespan/internal/kube"
@@ -79,4 +81,31 @@ func terminating(service *corev1.Service) step.Result {
 
 func contested(object string, fields []string, recheck time.Duration) step.Result {
 	return step.Result{Problem: resources.ReasonBackingOff.Because("something keeps changing %s of the %s", strings.Join(fields, ", "), object), Recheck: recheck}
+}
+
+// Event tells those who look at a Service of a change in its status.
+type Event struct {
+	Reason, Message string
+	Warning         bool
+}
+
+// WarningOf returns the Event that gives a condition's cause and cure.
+func WarningOf(condition resources.Condition) Event {
+	return Event{Reason: string(condition.Reason), Message: condition.Message + ". " + condition.Cure, Warning: true}
+}
+
+// RecordEvent puts an Event on a Service, if that is ours. A failure is only logged.
+func (k Keeper) RecordEvent(ctx context.Context, service *corev1.Service, event Event) {
+	if k.refusal != nil || !IsOurs(k.provider, service) {
+		return
+	}
+
+	eventType := corev1.EventTypeNormal
+	if event.Warning {
+		eventType = corev1.EventTypeWarning
+	}
+
+	if err := k.client.RecordEvent(ctx, service, eventType, event.Reason, event.Message); err != nil && ctx.Err() == nil {
+		k.logger.Warn("failed to record an Event", zap.String("service", service.Name), zap.Error(err))
+	}
 }

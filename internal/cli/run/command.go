@@ -9,6 +9,8 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"runtime/debug"
 	"sync"
 	"time"
 
@@ -183,4 +185,19 @@ func (c *command) lead(ctx context.Context, opts controllers.Options, mon *monit
 		Lead:          lead,
 		LeaseDuration: time.Duration(c.leaseSeconds) * time.Second,
 	}.Run(ctx)
+}
+
+const (
+	// Most of the heap is caches, which live long, so Go's default of doubling it before each collection would be mostly waste.
+	gcPercent = 35
+	// softMemoryLimit has the first lists of 10,000 machines collected in time. Going past it costs CPU, and nothing else.
+	softMemoryLimit = 224 << 20
+)
+
+// tuneCollector sets our defaults for the garbage collector, unless the user has set either.
+func tuneCollector() {
+	if os.Getenv("GOGC") == "" && os.Getenv("GOMEMLIMIT") == "" {
+		debug.SetGCPercent(gcPercent)
+		debug.SetMemoryLimit(softMemoryLimit)
+	}
 }

@@ -5,11 +5,15 @@
 package omnistate
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 
 	"github.com/cosi-project/runtime/pkg/resource"
+	"github.com/cosi-project/runtime/pkg/safe"
 	"github.com/cosi-project/runtime/pkg/state"
+	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
+	"github.com/siderolabs/omni/client/pkg/omni/resources/virtual"
 )
 
 // Reader is a state or a controller's view of one.
@@ -42,4 +46,47 @@ func Find[T resource.Resource](ctx context.Context, reader Reader, like T) (T, e
 // The gRPC client also reports a denied or invalid write as a conflict, of owner or of phase; those are no race.
 func IsRace(err error) bool {
 	return state.IsNotFoundError(err) || (state.IsConflictError(err) && !state.IsOwnerConflictError(err) && !state.IsPhaseConflictError(err))
+}
+
+// Patch is a ConfigPatch or a ConfigPatchRequest.
+type Patch interface {
+	TypedSpec() *omni.ConfigPatchSpec
+}
+
+// PatchData returns a patch's text, or nil if somebody has made it unreadable.
+func PatchData(patch Patch) []byte {
+	buffer, err := patch.TypedSpec().Value.GetUncompressedData()
+	if err != nil {
+		return nil
+	}
+
+	defer buffer.Free()
+
+	return bytes.Clone(buffer.Data())
+}
+
+// Role is a key's role in Omni.
+type Role string
+
+// RoleInfraProvider is the only role that may write patch requests.
+const RoleInfraProvider Role = "InfraProvider"
+
+// ReadRole asks Omni for the role of the key behind a state.
+func ReadRole(ctx context.Context, st state.State) (Role, error) {
+	user, err := safe.StateGet[*virtual.CurrentUser](ctx, st, virtual.NewCurrentUser().Metadata())
+	if err != nil {
+		return "", err
+	}
+
+	return Role(user.TypedSpec().Value.GetRole()), nil
+}
+
+// CanOperate reports whether the role may write config patches and machine labels.
+func (r Role) CanOperate() bool {
+	return r == "Operator" || r == "Admin"
+}
+
+// CanRead reports whether the role may read clusters and their machines' configs.
+func (r Role) CanRead() bool {
+	return r == "Reader" || r.CanOperate()
 }

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"unicode"
 
 	"sigs.k8s.io/yaml"
 )
@@ -57,4 +58,41 @@ func (f Format) Encode(out io.Writer, value any, stream bool) error {
 	}
 
 	return err
+}
+
+// Printable makes text from outside one line that cannot drive a terminal, nor reorder what it shows.
+func Printable(text string) string {
+	return strings.Map(func(r rune) rune {
+		switch {
+		case unicode.IsSpace(r):
+			return ' '
+		case !unicode.IsPrint(r):
+			return -1
+		default:
+			return r
+		}
+	}, text)
+}
+
+// Line writes one printable line. It reports no error: a closed terminal must not stop a command half-way.
+func Line(out io.Writer, format string, args ...any) {
+	fmt.Fprintln(out, Printable(fmt.Sprintf(format, args...)))
+}
+
+// Indent writes each line of a text, such as a patch, after that many spaces.
+func Indent(out io.Writer, spaces int, text string) {
+	for line := range strings.Lines(text) {
+		Line(out, "%*s%s", spaces, "", strings.TrimSuffix(line, "\n"))
+	}
+}
+
+// Some names the first few.
+func Some(names []string) string {
+	const few = 3
+
+	if len(names) <= few {
+		return strings.Join(names, ", ")
+	}
+
+	return fmt.Sprintf("%s and %d more", strings.Join(names[:few], ", "), len(names)-few)
 }

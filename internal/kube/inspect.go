@@ -6,12 +6,15 @@ package kube
 
 import (
 	"context"
+	"fmt"
+	"net/http"
 
 	authorizationv1 "k8s.io/api/authorization/v1"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/pager"
 )
 
@@ -63,4 +66,27 @@ func listAll[T Object, L runtime.Object](ctx context.Context, api listWatcher[L]
 	})
 
 	return byName(all), err
+}
+
+// CheckCredentials has a kubeconfig's plugin or auth provider sign a request that is never sent, so that its failure is not taken for the server's.
+func CheckCredentials(config *rest.Config) error {
+	config = rest.CopyConfig(config)
+	config.WrapTransport = nil
+
+	signer, err := rest.HTTPWrappersForConfig(config, nowhere{})
+	if err == nil {
+		_, err = signer.RoundTrip(&http.Request{Header: http.Header{}}) //nolint:bodyclose // it has none
+	}
+
+	if err != nil {
+		return fmt.Errorf("the kubeconfig's user cannot log in: %w. Log in again, so that kubectl works with this kubeconfig", err)
+	}
+
+	return nil
+}
+
+type nowhere struct{}
+
+func (nowhere) RoundTrip(*http.Request) (*http.Response, error) {
+	return &http.Response{StatusCode: http.StatusOK, Body: http.NoBody}, nil
 }
