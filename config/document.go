@@ -111,7 +111,8 @@ func explainSyntax(text string, err error) (int, string) {
 		case !utf8.ValidString(line):
 			return i + 1, "is not UTF-8; save the file as UTF-8"
 		case control.MatchString(line):
-			return i + 1, fmt.Sprintf("holds a control character, %+q; remove it, or if this is UTF-16 with no byte order mark, save it as UTF-8", control.FindString(line))
+			return i + 1, fmt.Sprintf("holds a control character, %+q; remove it, or if this is UTF-16 with no byte order mark, save it as UTF-8",
+				control.FindString(line))
 		case strings.HasPrefix(strings.TrimSpace(line), "```"):
 			return i + 1, "this is the fence of a Markdown code block; remove it, and the one at the other end"
 		case strings.HasPrefix(strings.TrimSpace(line), "//"):

@@ -119,8 +119,6 @@ func (c *clusterPatchController) outcome(cluster resource.ID, before resources.C
 		throttled = refusal != nil
 	}
 
-	_, requeued := errors.AsType[*controller.RequeueError](err)
-
 	switch {
 	case throttled:
 		failure := resources.ReasonClusterPatchFailed.Because("%v", refusal)
@@ -129,7 +127,7 @@ func (c *clusterPatchController) outcome(cluster resource.ID, before resources.C
 		return failure, controller.NewRequeueInterval(refusal.Wait)
 	case err == nil:
 		return resources.Condition{}, nil
-	case requeued || omnistate.IsRace(err):
+	case errors.As(err, new(*controller.RequeueError)) || omnistate.IsRace(err):
 		return before, controller.NewRequeueInterval(time.Second)
 	default: // the text may differ on each try
 		return cmp.Or(before, resources.ReasonClusterPatchFailed.Because("%v", err)), err

@@ -205,7 +205,7 @@ func TestClusterPatchBacksOffInAFight(t *testing.T) {
 			}
 		}
 
-		assert.Less(t, r.writes, 25)
+		r.locked(func() { assert.Less(t, r.writes, 25) })
 
 		r.pass(3 * time.Minute)
 

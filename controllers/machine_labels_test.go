@@ -147,7 +147,7 @@ func TestMachineLabelsBackOffInAFight(t *testing.T) {
 			r.pass(time.Second)
 		}
 
-		assert.Less(t, r.writes, 45)
+		r.locked(func() { assert.Less(t, r.writes, 45) })
 		assert.NotZero(t, r.logs.Filter(func(entry observer.LoggedEntry) bool {
 			return entry.ContextMap()["error"] == "MachineLabels/uuid keeps changing, so writes to it back off"
 		}).Len())

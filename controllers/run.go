@@ -122,7 +122,6 @@ func (env *environment) runWithProviderKey(ctx context.Context, machines *exposu
 		append(machines.Waker.Relay(exposures), apiServers)...)
 }
 
-// environment is what all controllers share.
 type environment struct {
 	step.Environment
 

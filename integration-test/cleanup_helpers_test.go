@@ -18,7 +18,6 @@ import (
 	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/omni-kubespan/omni-kubespan/controllers"
 	"github.com/omni-kubespan/omni-kubespan/integration-test/harness"
 	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
 	"github.com/omni-kubespan/omni-kubespan/internal/testing/sandbox"
@@ -40,8 +39,8 @@ func cleanupRun(t *testing.T, env *harness.Env, code int, flags ...string) strin
 }
 
 // cleanupExpose runs the controller until the machines are announced, and stops it.
-func cleanupExpose(env *harness.Env, config string, ids []string, edits ...func(*controllers.Options)) {
-	instance := env.Embed(config, edits...)
+func cleanupExpose(env *harness.Env, config string, ids []string) {
+	instance := env.Embed(config)
 
 	for _, id := range ids {
 		env.WaitEndpoints(id)

@@ -178,7 +178,7 @@ func (c *opCluster) describe(id resource.ID) (string, error) {
 		return "", err
 	}
 
-	decoded, err := talosconfig.Decode([]byte(text))
+	decoded, err := talosconfig.Parse([]byte(text))
 	words := map[string]bool{"on": decoded.Enable, "mtu": decoded.MTU == 1320, "hide": decoded.HideLocalEndpoints}
 
 	maps.DeleteFunc(words, func(_ string, has bool) bool { return !has })

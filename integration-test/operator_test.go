@@ -208,7 +208,7 @@ func TestLargePatchesOfOthersBreakNoWatchAndNoCommand(t *testing.T) {
 
 	for i := range 42 {
 		patch := omni.NewConfigPatch(fmt.Sprint("large-", i))
-		patch.TypedSpec().Value.Data = "# " + strings.Repeat("x", 500_000) // uncompressed, as is text that compresses badly
+		patch.TypedSpec().Value.Data = "# " + strings.Repeat("x", 500_000) //nolint:staticcheck // uncompressed, as is text that compresses badly
 
 		require.NoError(t, c.State.Create(t.Context(), patch))
 	}

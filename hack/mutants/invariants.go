@@ -31,7 +31,9 @@ var invariantMutants = []mutant{
 	},
 	{
 		name: "invariant-4/port-not-claimed-by-its-id", pkg: "controllers", test: "TestAPortThatAnotherInstanceClaimsFirstIsNotUsed", says: "52001",
-		edits: []edit{{"internal/exposure/claims.go", "if claim.TypedSpec().MachineRequest == c.request {", "if claim.TypedSpec().MachineRequest = c.request; true {"}},
+		edits: []edit{
+			{"internal/exposure/claims.go", "if claim.TypedSpec().MachineRequest == c.request {", "if claim.TypedSpec().MachineRequest = c.request; true {"},
+		},
 	},
 	{
 		name: "invariant-4/patch-without-a-claim-overlooked", pkg: "controllers", test: "TestAnExternalEndpointIsNotTakenWhileAPatchHasIt", says: "waited",

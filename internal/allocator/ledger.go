@@ -35,8 +35,6 @@ type Ledger struct {
 
 	reservedBy   map[resource.ID]reservation
 	reservations map[reservation]int
-	// longIDs holds the request IDs that are not their own label value, by that value.
-	longIDs map[string]resource.ID
 
 	provider resources.Provider
 	cfg      config.Config
@@ -56,7 +54,6 @@ func New(provider resources.Provider, cfg config.Config, kinds []resource.Kind, 
 		byPort:       make([][]*holding, 1<<16),
 		reservedBy:   map[resource.ID]reservation{},
 		reservations: map[reservation]int{},
-		longIDs:      map[string]resource.ID{},
 	}
 
 	for _, kind := range kinds {
@@ -85,8 +82,12 @@ func (l *Ledger) Observe(event state.Event) {
 	switch request, isRequest := event.Resource.(*infra.MachineRequest); {
 	case event.Type == state.Bootstrapped:
 		l.listed(from.kind)
+	case isRequest && event.Type == state.Destroyed:
+		l.unreserve(from.id)
 	case isRequest:
-		l.observeRequest(request, event.Type == state.Destroyed)
+		if machine := MachineOf(request, nil); machine.ProviderID == string(l.provider) {
+			l.reserve(machine)
+		}
 	case event.Type == state.Destroyed:
 		l.hold(from)
 	default:
@@ -100,28 +101,6 @@ func (l *Ledger) listed(kind resource.Type) {
 			close(l.synced)
 		}
 	}
-}
-
-func (l *Ledger) observeRequest(request *infra.MachineRequest, gone bool) {
-	machine := MachineOf(request, nil)
-	if machine.ProviderID != string(l.provider) {
-		return
-	}
-
-	value := resources.LabelValue(machine.RequestID)
-
-	if gone {
-		delete(l.longIDs, value)
-		l.unreserve(machine.RequestID)
-
-		return
-	}
-
-	if value != machine.RequestID {
-		l.longIDs[value] = machine.RequestID
-	}
-
-	l.reserve(machine)
 }
 
 // holdingsOf returns the ports that a resource keeps taken. A claim is enough in normal running; the others cover one that is lost or not yet seen.
@@ -148,7 +127,7 @@ func (l *Ledger) holdingsOf(res resource.Resource) []holding {
 
 		// Only in this type of pool does a live machine give up a claim, so only here can another instance's late write announce without one.
 		if claim.Frozen.Type == resources.PoolExternal {
-			stored, _ := talosconfig.Decode(omnistate.PatchData(res)) //nolint:errcheck // it is about to be rewritten
+			stored, _ := talosconfig.Parse(omnistate.PatchData(res)) //nolint:errcheck // it is about to be rewritten
 
 			for _, endpoint := range stored.Endpoints {
 				held = append(held, holding{request: claim.MachineRequest, port: endpoint.Port(), endpoints: []netip.AddrPort{endpoint}})
@@ -157,16 +136,4 @@ func (l *Ledger) holdingsOf(res resource.Resource) []holding {
 	}
 
 	return held
-}
-
-// RequestOf returns the request ID that a Service's label value stands for.
-func (l *Ledger) RequestOf(labelValue string) resource.ID {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-
-	if id, ok := l.longIDs[labelValue]; ok {
-		return id
-	}
-
-	return labelValue
 }

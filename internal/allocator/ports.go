@@ -85,18 +85,8 @@ func (l *Ledger) Choose(machine Machine, candidates config.PortRange, skip func(
 // available yields the ports that a request may take. Lowest first is what makes endpoints predictable.
 func (l *Ledger) available(machineSet string, request resource.ID, candidates config.PortRange) iter.Seq[uint16] {
 	return func(yield func(uint16) bool) {
-		for port := range each(candidates) {
-			if !l.heldByOther(port, request) && l.allows(machineSet, port) && !yield(port) {
-				return
-			}
-		}
-	}
-}
-
-func each(ports config.PortRange) iter.Seq[uint16] {
-	return func(yield func(uint16) bool) {
-		for i := range ports.Len() {
-			if !yield(ports.First + uint16(i)) {
+		for i := range candidates.Len() {
+			if port := candidates.First + uint16(i); !l.heldByOther(port, request) && l.allows(machineSet, port) && !yield(port) {
 				return
 			}
 		}
@@ -216,8 +206,8 @@ func (l *Ledger) Unheld(ports config.PortRange) int {
 
 	unheld := 0
 
-	for port := range each(ports) {
-		if len(l.byPort[port]) == 0 {
+	for _, held := range l.byPort[ports.First:][:ports.Len()] {
+		if len(held) == 0 {
 			unheld++
 		}
 	}

@@ -10,12 +10,12 @@ import (
 	"math/rand/v2"
 	"net/netip"
 	"slices"
-	"strings"
 	"sync"
 	"testing"
 
 	"github.com/cosi-project/runtime/pkg/resource"
 	"github.com/cosi-project/runtime/pkg/state"
+	"github.com/siderolabs/gen/ensure"
 	"github.com/siderolabs/omni/client/pkg/omni/resources/infra"
 	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
 	"github.com/stretchr/testify/assert"
@@ -77,7 +77,7 @@ func patchOn(id, request string, port uint16, poolType resources.PoolType) *infr
 
 	patch := infra.NewConfigPatchRequest(id)
 	patch.Metadata().Annotations().Set(resources.AnnotationClaim, allocator.EncodeClaim(claim))
-	patch.TypedSpec().Value.Data = fmt.Sprintf("apiVersion: v1alpha1\nkind: KubeSpanEndpointsConfig\nextraAnnouncedEndpoints: [%q]\n", endpoint)
+	ensure.NoError(patch.TypedSpec().Value.SetUncompressedData(fmt.Appendf(nil, "apiVersion: v1alpha1\nkind: KubeSpanEndpointsConfig\nextraAnnouncedEndpoints: [%q]\n", endpoint)))
 
 	return patch
 }
@@ -177,20 +177,6 @@ func TestProviderDataReservesPortsWhileARequestHasIt(t *testing.T) {
 	ledger.destroy(second)
 	assert.True(t, ledger.Allows("other", 52000))
 	assert.Equal(t, 1, ledger.freed)
-}
-
-func TestALongRequestIDIsFoundByItsLabelValue(t *testing.T) {
-	t.Parallel()
-
-	id := strings.Repeat("long", 20)
-	request, value := requestFor(id, provider, ""), resources.LabelValue(id)
-	ledger := watch(request)
-
-	assert.Equal(t, id, ledger.RequestOf(value))
-	assert.Equal(t, "short", ledger.RequestOf("short"))
-
-	ledger.destroy(request)
-	assert.Equal(t, value, ledger.RequestOf(value))
 }
 
 func TestConcurrentChoicesDiffer(t *testing.T) {

@@ -11,7 +11,6 @@ import (
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
-// reservation sets ports aside for a machine set.
 type reservation struct {
 	machineSet string
 	ports      config.PortRange

@@ -5,10 +5,10 @@
 package apiserver
 
 import (
+	"cmp"
 	"context"
 	"net/netip"
 	"slices"
-	"time"
 
 	"github.com/cosi-project/runtime/pkg/resource"
 	"github.com/siderolabs/gen/xslices"
@@ -24,28 +24,19 @@ import (
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
-// disagreementInterval is how often two instances whose probes disagree may overrule each other.
-const disagreementInterval = time.Minute
-
-// verdicts are what this process's own probes have shown.
-type verdicts map[netip.Addr]resources.ProbeResult
-
 // view is what one set sees of the host cluster, of DNS and of its API servers. The set is woken when any of it changes.
 type view struct {
 	cache  *kube.Cache
 	lookup service.Lookup
 	// probe makes these the set's targets, and returns what is known of them.
 	probe func([]netip.AddrPort) map[netip.AddrPort]probe.Result
-	// reported are the verdicts that this process last saved.
-	reported verdicts
 }
 
 // keptBackends are the machines behind the Service, and what is wrong with them.
 type keptBackends struct {
-	verdicts verdicts
 	backends []resources.APIServerBackend
 	warnings []resources.Condition
-	problem  step.Result
+	problem  resources.Condition
 }
 
 // keepBackends has the EndpointSlices hold the machines that answer. Its result is that of the write.
@@ -58,7 +49,7 @@ func keepBackends(
 	found := findBackends(cfg, seen, around.lookup, svc, served)
 	probed := probeBackends(seen, around, found.backends, served, names)
 
-	backends := serveBackends(slices.DeleteFunc(slices.Clone(probed.backends), func(backend resources.APIServerBackend) bool {
+	backends := serveBackends(slices.DeleteFunc(slices.Clone(probed), func(backend resources.APIServerBackend) bool {
 		return slices.Contains(found.draining, backend.Address) && !mayDrain(backend, names)
 	}), served)
 
@@ -72,16 +63,11 @@ func keepBackends(
 
 	if !result.OK() {
 		// This pass's verdict comes first, as an older one would pass for another instance's.
-		backends = append(backends, unremovedBackends(served, backends, probed.backends)...)
+		backends = append(backends, unremovedBackends(served, backends, probed)...)
 		backends = append(backends, unremovedBackends(served, backends, seen.status().Backends)...)
 	}
 
-	return keptBackends{
-		backends: backends,
-		verdicts: probed.verdicts,
-		warnings: append(found.warnings, warning),
-		problem:  step.Result{Problem: problem, Recheck: probed.recheck},
-	}, result
+	return keptBackends{backends: backends, warnings: append(found.warnings, warning), problem: problem}, result
 }
 
 // foundBackends are the addresses to probe. Those that are draining are among them only because the Service already leads there.
@@ -108,7 +94,7 @@ func findBackends(cfg config.Backend, seen observed, lookup service.Lookup, svc 
 		case link.State == resources.LinkUnused:
 			var warning resources.Condition
 
-			addrs, warning = configuredAddresses(cfg, before, lookup, machine)
+			addrs, warning = staticAddresses(cfg, before, lookup, machine)
 			found.warnings = append(found.warnings, warning)
 		case !reached && len(addrs) == 0:
 			addrs = recordedAddresses(before, machine)
@@ -136,20 +122,14 @@ func findBackends(cfg config.Backend, seen observed, lookup service.Lookup, svc 
 }
 
 func recordedAddresses(before resources.APIServerEndpointSpec, machine member) []netip.Addr {
-	var addrs []netip.Addr
+	own := xslices.Filter(before.Backends, func(backend resources.APIServerBackend) bool { return backend.MachineRequest == machine.RequestID })
 
-	for _, backend := range before.Backends {
-		if backend.MachineRequest == machine.RequestID {
-			addrs = append(addrs, backend.Address)
-		}
-	}
-
-	return addrs
+	return xslices.Map(own, func(backend resources.APIServerBackend) netip.Addr { return backend.Address })
 }
 
-// configuredAddresses returns `backend.addresses` for a machine of a Static pool, whose exposure has no Service to tell them.
+// staticAddresses returns `backend.addresses` for a machine of a Static pool, whose exposure has no Service to tell them.
 // The recorded ones stand while a name has no answer, and where the config names none any more.
-func configuredAddresses(cfg config.Backend, before resources.APIServerEndpointSpec, lookup service.Lookup, machine member) ([]netip.Addr, resources.Condition) {
+func staticAddresses(cfg config.Backend, before resources.APIServerEndpointSpec, lookup service.Lookup, machine member) ([]netip.Addr, resources.Condition) {
 	held := recordedAddresses(before, machine)
 
 	hosts, err := cfg.RenderAddresses(machine.Machine.Machine)
@@ -177,24 +157,17 @@ func configuredAddresses(cfg config.Backend, before resources.APIServerEndpointS
 	return addrs, resources.Condition{}
 }
 
-type probedBackends struct {
-	verdicts verdicts
-	backends []resources.APIServerBackend
-	recheck  time.Duration
-}
-
 // probeBackends fills in what the probes have shown. Where they have shown nothing yet, as after a restart, what was recorded stands.
-func probeBackends(seen observed, around view, backends []resources.APIServerBackend, served []netip.Addr, names talosconfig.CertSANs) probedBackends {
+func probeBackends(seen observed, around view, backends []resources.APIServerBackend, served []netip.Addr, names []string) []resources.APIServerBackend {
 	target := func(backend resources.APIServerBackend) netip.AddrPort {
 		return netip.AddrPortFrom(backend.Address, resources.APIServerPort)
 	}
 
 	before, results := seen.status(), around.probe(xslices.Map(backends, target))
-	probed := probedBackends{verdicts: verdicts{}}
 
-	for _, backend := range backends {
+	return xslices.Map(backends, func(backend resources.APIServerBackend) resources.APIServerBackend {
 		result := results[target(backend)]
-		probed.verdicts[backend.Address] = result.Verdict
+		backend.Probe = result.Verdict
 
 		if i := slices.IndexFunc(before.Backends, func(old resources.APIServerBackend) bool {
 			return old.Address == backend.Address && (old.MachineRequest == backend.MachineRequest || old.MachineRequest == "")
@@ -203,16 +176,8 @@ func probeBackends(seen observed, around view, backends []resources.APIServerBac
 
 			// A record that the slices contradict is a backup's, and the address may since have gone to another cluster's machine.
 			if outdated := recorded.Serving && !slices.Contains(served, backend.Address); !outdated || result.Verdict != resources.ProbeUnknown {
-				backend.Probe = recorded.Probe
+				backend.Probe = cmp.Or(result.Verdict, recorded.Probe)
 				backend.Certified = recorded.Certified && slices.Equal(before.CertificateNames, names)
-			}
-		}
-
-		if result.Verdict != resources.ProbeUnknown {
-			if wait := overruledFor(seen, around.reported, backend, result.Verdict); wait > 0 {
-				probed.recheck = wait
-			} else {
-				backend.Probe = result.Verdict
 			}
 		}
 
@@ -220,17 +185,6 @@ func probeBackends(seen observed, around view, backends []resources.APIServerBac
 			backend.Certified = len(names) > 0 && !slices.ContainsFunc(names, func(name string) bool { return result.Certificate.VerifyHostname(name) != nil })
 		}
 
-		probed.backends = append(probed.backends, backend)
-	}
-
-	return probed
-}
-
-// overruledFor returns how long to let a verdict stand with which another instance has replaced this same one of ours. Answering at once would be a write loop.
-func overruledFor(seen observed, reported verdicts, recorded resources.APIServerBackend, ours resources.ProbeResult) time.Duration {
-	if recorded.Probe == resources.ProbeUnknown || recorded.Probe == ours || reported[recorded.Address] != ours {
-		return 0
-	}
-
-	return min(disagreementInterval-time.Since(seen.endpoint.Metadata().Updated()), disagreementInterval)
+		return backend
+	})
 }

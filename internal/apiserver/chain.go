@@ -45,9 +45,7 @@ func serve(ctx context.Context, cfg config.Config, seen observed, around view, w
 	report.add(result)
 
 	kept, result := keepBackends(ctx, cfg.Backend, seen, around, write.services, svc, found.Names)
-	status.Backends, report.verdicts = kept.backends, kept.verdicts
-
-	if !report.add(result, kept.problem) {
+	if status.Backends = kept.backends; !report.add(result, step.Result{Problem: kept.problem}) {
 		return
 	}
 

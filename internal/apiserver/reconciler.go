@@ -13,10 +13,13 @@ import (
 
 	"github.com/cosi-project/runtime/pkg/controller"
 	"github.com/cosi-project/runtime/pkg/resource"
-	"github.com/siderolabs/gen/containers"
+	"github.com/siderolabs/omni/client/pkg/omni/resources/infra"
+	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
 	"go.uber.org/zap"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/omni-kubespan/omni-kubespan/config"
+	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
 	"github.com/omni-kubespan/omni-kubespan/internal/apiserver/probe"
 	"github.com/omni-kubespan/omni-kubespan/internal/dns"
 	"github.com/omni-kubespan/omni-kubespan/internal/kube"
@@ -47,9 +50,8 @@ type Reconciler struct {
 	patches      patchrequest.Keeper
 	statusWrites *throttle.Limiter
 
-	reported containers.ConcurrentMap[resource.ID, verdicts]
-	orphans  service.Orphans
-	listed   atomic.Bool
+	orphans service.Orphans
+	listed  atomic.Bool
 }
 
 // NewReconciler returns a reconciler whose probes, lookups and watches end with the context.
@@ -134,7 +136,6 @@ func (r *Reconciler) writers(runtime omnistate.Writer, seen observed, cached boo
 	return write
 }
 
-// pass acts on one observation.
 func (r *Reconciler) pass(ctx context.Context, seen observed, write writers) step.Result {
 	logger := r.Logger.With(zap.String("machine_set", seen.set))
 	status, selected := selectClaim(r.Config, seen)
@@ -152,7 +153,6 @@ func (r *Reconciler) pass(ctx context.Context, seen observed, write writers) ste
 	}
 
 	r.prober.Follow(seen.set, nil)
-	r.reported.Remove(seen.set)
 
 	var result step.Result
 
@@ -178,10 +178,8 @@ func (r *Reconciler) pass(ctx context.Context, seen observed, write writers) ste
 }
 
 func (r *Reconciler) viewOf(set resource.ID) view {
-	reported, _ := r.reported.Get(set)
-
 	return view{
-		cache: r.cache, lookup: r.resolver.For(set), reported: reported,
+		cache: r.cache, lookup: r.resolver.For(set),
 		probe: func(targets []netip.AddrPort) map[netip.AddrPort]probe.Result { return r.prober.Follow(set, targets) },
 	}
 }
@@ -195,15 +193,77 @@ func (r *Reconciler) publish(ctx context.Context, logger *zap.Logger, seen obser
 		return result
 	}
 
-	if report.verdicts != nil {
-		r.reported.Set(seen.set, report.verdicts)
-	}
-
-	if before, now := seen.status(), write.endpoint.Spec(); now.Phase != before.Phase || now.Reason != before.Reason || !slices.Equal(now.Endpoints, before.Endpoints) {
+	before, now := seen.status(), write.endpoint.Spec()
+	if now.Phase != before.Phase || now.Reason != before.Reason || !slices.Equal(now.Endpoints, before.Endpoints) {
 		logger.Info("API server endpoint changed", zap.String("phase", string(now.Phase)), zap.Strings("endpoints", now.Endpoints),
 			zap.String("reason", string(now.Reason)), zap.String("message", headline(now).Message))
 		write.services.RecordEvent(ctx, report.service, eventFor(now))
 	}
 
 	return flapping
+}
+
+func (r *Reconciler) followKubernetes(ctx context.Context, wg *sync.WaitGroup) {
+	wg.Go(func() { r.cache.Run(ctx) })
+	wg.Go(func() {
+		if r.cache.WaitForSync(ctx) {
+			r.listed.Store(true)
+			r.Waker.Notify(topicKubernetes)
+			r.wakeFor(r.cache.Services()...)
+		}
+	})
+}
+
+func (r *Reconciler) wakeFor(services ...*corev1.Service) {
+	for _, svc := range services {
+		if claim, ok := service.APIServerClaimOf(svc); ok {
+			r.Waker.Wake(claim.MachineSet)
+		} else if svc != nil {
+			r.Waker.Wake(svc.Labels[resources.LabelAPIServer])
+		}
+	}
+}
+
+// Sweep wakes the sets that a runtime does not list at its start: those that have no APIServerEndpoint yet, or any more.
+func (r *Reconciler) Sweep(ctx context.Context, caches controller.Reader) error {
+	patches, err := listOurs(ctx, caches, r.Provider, infra.NewConfigPatchRequest(""), resource.LabelExists(resources.LabelAPIServer))
+	if err != nil {
+		return err
+	}
+
+	for _, patch := range patches {
+		set, _ := patch.Metadata().Labels().Get(resources.LabelAPIServer)
+		r.Waker.Wake(set)
+	}
+
+	if r.listed.Load() {
+		r.wakeFor(r.cache.Services()...)
+	}
+
+	if !slices.ContainsFunc(r.Config.Expose, func(rule config.Rule) bool { return rule.APIServer != nil }) {
+		return nil
+	}
+
+	r.startCache()
+
+	requests, err := listOurs(ctx, caches, r.Provider, infra.NewMachineRequest(""))
+	for _, request := range requests {
+		if set, _ := request.Metadata().Labels().Get(omni.LabelMachineRequestSet); r.IsConfigured(set) {
+			r.Waker.Wake(set)
+		}
+	}
+
+	return err
+}
+
+// IsConfigured reports whether a rule gives the set an API server endpoint.
+func (r *Reconciler) IsConfigured(set resource.ID) bool {
+	rule, _ := allocator.MatchRule(r.Config, set)
+
+	return rule.APIServer != nil
+}
+
+// Orphans counts the Services of sets of which this Omni knows nothing.
+func (r *Reconciler) Orphans() int {
+	return len(r.orphans.IDs())
 }

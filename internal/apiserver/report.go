@@ -20,11 +20,10 @@ import (
 
 // report collects the steps' results into the endpoint's status. Only the chain holds it: no step does.
 type report struct {
-	// service and verdicts are nil unless their steps were reached.
-	service  *corev1.Service
-	verdicts verdicts
-	result   step.Result
-	status   resources.APIServerEndpointSpec
+	// service is nil unless its step was reached.
+	service *corev1.Service
+	result  step.Result
+	status  resources.APIServerEndpointSpec
 }
 
 // add records problems, and reports whether the later steps can follow.

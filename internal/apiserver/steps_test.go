@@ -149,19 +149,18 @@ func TestARecordedVerdictStandsUntilThereIsAnother(t *testing.T) {
 	seen := observedSet("cp", "v1.12.0").withStatus(resources.APIServerEndpointSpec{Backends: []resources.APIServerBackend{recorded}})
 
 	for name, test := range map[string]struct {
-		ours, reported, want resources.ProbeResult
-		served               []netip.Addr
+		ours, want resources.ProbeResult
+		served     []netip.Addr
 	}{
-		"after a restart":                     {unknown, unknown, answers, []netip.Addr{backend.Address}},
-		"a backup's, which the slices deny":   {unknown, unknown, unknown, nil},
-		"a new verdict":                       {refuses, answers, refuses, []netip.Addr{backend.Address}},
-		"another instance has overruled ours": {refuses, refuses, answers, []netip.Addr{backend.Address}},
+		"after a restart":                   {unknown, answers, []netip.Addr{backend.Address}},
+		"a backup's, which the slices deny": {unknown, unknown, nil},
+		"a new verdict":                     {refuses, refuses, []netip.Addr{backend.Address}},
 	} {
-		around := view{reported: verdicts{backend.Address: test.reported}, probe: func(targets []netip.AddrPort) map[netip.AddrPort]probe.Result {
+		around := view{probe: func(targets []netip.AddrPort) map[netip.AddrPort]probe.Result {
 			return map[netip.AddrPort]probe.Result{targets[0]: {Verdict: test.ours}}
 		}}
 
-		assert.Equal(t, test.want, probeBackends(seen, around, []resources.APIServerBackend{backend}, test.served, nil).backends[0].Probe, name)
+		assert.Equal(t, test.want, probeBackends(seen, around, []resources.APIServerBackend{backend}, test.served, nil)[0].Probe, name)
 	}
 }
 

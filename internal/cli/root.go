@@ -62,14 +62,8 @@ func newRootCommand() *cobra.Command {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
 
-	root.AddCommand(run.Command())
-	root.AddCommand(status.Command())
-	root.AddCommand(omnictl.Command())
-	root.AddCommand(gateway.Command())
-	root.AddCommand(plan.Command())
-	root.AddCommand(check.Command())
-	root.AddCommand(cleanup.Command())
-	root.AddCommand(newVersionCommand())
+	root.AddCommand(run.Command(), check.Command(), plan.Command(), status.Command(), cleanup.Command())
+	root.AddCommand(omnictl.Command(), gateway.Command(), newVersionCommand())
 
 	addCompletion(root)
 

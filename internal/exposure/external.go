@@ -34,7 +34,13 @@ func findExternalService(ctx context.Context, seen observed, around view) (exter
 		return externalService{}, service.Failure(seen.kubeErr).Stopping()
 	}
 
-	cached := around.cache.ForeignServices(resources.LabelValue(seen.id))
+	// A shortened label does not tell which machine to wake.
+	label := resources.LabelValue(seen.id)
+	if label != seen.id {
+		around.await(topicLabel(label))
+	}
+
+	cached := around.cache.ForeignServices(label)
 	found, problem := chooseExternalService(seen.id, seen.namespace, cached)
 
 	// A claim that is not bound counts too: another instance may be about to bind it.
@@ -154,7 +160,7 @@ func claimEndpoints(
 
 	result.Skipped = len(claimed) == 0 && result.OK()
 
-	claim, err := bindEndpoints(ctx, claims, claim, claimed)
+	claim, err := bindEndpoints(ctx, cfg, claims, claim, claimed)
 	if err != nil {
 		return claim, step.FromOmni(err)
 	}
@@ -162,18 +168,12 @@ func claimEndpoints(
 	return claim, result
 }
 
-// claimedEndpoint is an endpoint with the claim that covers it.
-type claimedEndpoint struct {
-	claim    resource.ID
-	endpoint netip.AddrPort
-}
-
 // acquireEndpoints returns the endpoints that could be claimed, and why any could not.
 func acquireEndpoints(
 	ctx context.Context, cfg config.Config, seen observed, around view, claims *claims, spec allocator.Claim, endpoints []netip.AddrPort,
-) ([]claimedEndpoint, step.Result) {
+) ([]netip.AddrPort, step.Result) {
 	var (
-		claimed []claimedEndpoint
+		claimed []netip.AddrPort
 		result  step.Result
 	)
 
@@ -196,7 +196,7 @@ func acquireEndpoints(
 		case err != nil:
 			return nil, step.FromOmni(err)
 		case holder == seen.id:
-			claimed = append(claimed, claimedEndpoint{claim: id, endpoint: endpoint})
+			claimed = append(claimed, endpoint)
 		default:
 			result.Problem = resources.ReasonEndpointConflict.Because("the endpoint %s is claimed by %s", endpoint, holder)
 		}
@@ -216,19 +216,19 @@ func externalClaimID(cfg config.Config, claims *claims, endpoint netip.AddrPort)
 	return service.ExternalClaimID(cfg, endpoint)
 }
 
-func bindEndpoints(ctx context.Context, claims *claims, claim allocator.Claim, claimed []claimedEndpoint) (allocator.Claim, error) {
+func bindEndpoints(ctx context.Context, cfg config.Config, claims *claims, claim allocator.Claim, claimed []netip.AddrPort) (allocator.Claim, error) {
 	var ids []resource.ID
 
 	byClaim := map[resource.ID][]netip.AddrPort{}
-	claim.Endpoints, claim.Port = nil, 0
+	claim.Endpoints, claim.Port = claimed, 0
 
-	for _, c := range claimed {
-		if byClaim[c.claim] == nil {
-			ids = append(ids, c.claim)
+	for _, endpoint := range claimed {
+		id := externalClaimID(cfg, claims, endpoint)
+		if byClaim[id] == nil {
+			ids = append(ids, id)
 		}
 
-		byClaim[c.claim] = append(byClaim[c.claim], c.endpoint)
-		claim.Endpoints, claim.Port = append(claim.Endpoints, c.endpoint), c.endpoint.Port()
+		byClaim[id], claim.Port = append(byClaim[id], endpoint), endpoint.Port()
 	}
 
 	if err := claims.bind(ctx, claim.Pool, ids...); err != nil {

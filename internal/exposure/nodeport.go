@@ -44,10 +44,13 @@ func allocateNodePort(
 				return port, noNodePort(wait)
 			}
 
+			// Zero asks for any.
 			var asked uint16
 
-			if asked, result = wantedNodePort(cfg, seen, around, chosen, refused); result.Stop {
-				return port, result
+			if !allocator.Candidates(cfg, chosen.Selection).IsZero() {
+				if asked, result = choosePort(cfg, seen, around, chosen, refused); result.Stop {
+					return port, result
+				}
 			}
 
 			desired := service.ForMachine(seen.provider, chosen.claim, port.service)
@@ -89,17 +92,10 @@ func allocateNodePort(
 	return port, noNodePort(around.nodePortRounds.Count(seen.id))
 }
 
-// wantedNodePort returns a port of the pool's range, or zero, which asks for any, if it has none.
-func wantedNodePort(cfg config.Config, seen observed, around view, chosen selected, refused []uint16) (uint16, step.Result) {
-	if allocator.Candidates(cfg, chosen.Selection).IsZero() {
-		return 0, step.Result{}
-	}
-
-	return choosePort(cfg, seen, around, chosen, refused)
-}
-
 func noNodePort(recheck time.Duration) step.Result {
-	return step.Result{Problem: resources.ReasonPoolFull.Because("the node ports that Kubernetes offers are all reserved or claimed"), Recheck: recheck, Stop: true}
+	full := resources.ReasonPoolFull.Because("the node ports that Kubernetes offers are all reserved or claimed")
+
+	return step.Result{Problem: full, Recheck: recheck, Stop: true}
 }
 
 func nodePortOf(svc *corev1.Service) uint16 {

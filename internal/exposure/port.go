@@ -21,7 +21,6 @@ import (
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
-// claimedPort is a machine's claim with its port.
 type claimedPort struct {
 	// service is the Service of our name as it now is: a node port comes with one.
 	service *corev1.Service

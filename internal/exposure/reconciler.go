@@ -120,7 +120,6 @@ func (r *Reconciler) Reconcile(ctx context.Context, runtime controller.ReaderWri
 	}))
 }
 
-// pass acts on one observation.
 func (r *Reconciler) pass(ctx context.Context, runtime omnistate.Writer, idx *index, seen observed, exposure *exposureWriter) step.Result {
 	// A new machine's first write creates its exposure, which fails if the caches were behind. So there is nothing to read afresh.
 	seen.cached = seen.cached && !seen.isNew()

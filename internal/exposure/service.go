@@ -7,9 +7,7 @@ package exposure
 import (
 	"context"
 	"net/netip"
-	"slices"
 
-	"github.com/siderolabs/gen/xslices"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/omni-kubespan/omni-kubespan/config"
@@ -33,7 +31,7 @@ func keepService(
 		return nil, result
 	}
 
-	if current == nil {
+	if current == nil && claim.Frozen.Type == resources.PoolLoadBalancer {
 		result.Problem = rivalService(seen.provider, around, claim)
 	}
 
@@ -58,20 +56,12 @@ func keepService(
 // rivalService reports a Service of ours that was made for the same port, as when a backup has brought back a deleted machine.
 // The API server would accept a second one, and the two would compete for the traffic.
 func rivalService(provider resources.Provider, around view, claim allocator.Claim) resources.Condition {
-	isRival := func(other *corev1.Service) bool {
-		theirs, _ := allocator.DecodeClaim(other.Annotations)
-
-		return service.Owns(provider, other) && theirs.Port == claim.Port
-	}
-
-	if claim.Frozen.Type != resources.PoolLoadBalancer || !slices.ContainsFunc(around.othersOnPort(claim.Port), isRival) {
-		return resources.Condition{}
-	}
-
 	around.await(topicPort(claim.Port))
 
-	if rivals := xslices.Filter(around.othersOnPort(claim.Port), isRival); len(rivals) > 0 {
-		return resources.ReasonPortTaken.Because("the Service %s of another machine has the port %d", rivals[0].Name, claim.Port)
+	for _, other := range around.othersOnPort(claim.Port) {
+		if theirs, _ := allocator.DecodeClaim(other.Annotations); service.Owns(provider, other) && theirs.Port == claim.Port {
+			return resources.ReasonPortTaken.Because("the Service %s of another machine has the port %d", other.Name, claim.Port)
+		}
 	}
 
 	return resources.Condition{}

@@ -15,6 +15,7 @@ import (
 	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
 	"github.com/omni-kubespan/omni-kubespan/internal/service"
 	"github.com/omni-kubespan/omni-kubespan/internal/step"
+	"github.com/omni-kubespan/omni-kubespan/internal/wake"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
@@ -41,7 +42,7 @@ func TestWithoutAServiceOnlyWhatIsAnnouncedGoesOn(t *testing.T) {
 		seen := observed{id: "a", provider: provider, namespace: "vms", exposure: resources.NewKubeSpanExposure(provider, "a")}
 		*seen.exposure.TypedSpec() = test.status
 
-		svc, result := keepService(t.Context(), seen, view{}, refusing, claim, nil)
+		svc, result := keepService(t.Context(), seen, view{await: func(wake.Topic) {}}, refusing, claim, nil)
 
 		assert.Nil(t, svc, name)
 		assert.Equal(t, test.reason, result.Problem.Reason, name)

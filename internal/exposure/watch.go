@@ -79,7 +79,7 @@ func (r *Reconciler) Sweep(ctx context.Context, caches omnistate.Reader) error {
 
 	if r.cache != nil {
 		for _, svc := range r.cache.Services() {
-			requests = append(requests, idx.requestOf(svc))
+			requests = append(requests, requestOf(svc))
 		}
 	}
 
@@ -135,19 +135,17 @@ func (r *Reconciler) serviceChanged(old, current *corev1.Service) {
 	}
 }
 
-// wakeFor wakes the request that a Service is for. Between runtimes there is no need: the next one starts with all of them.
 func (r *Reconciler) wakeFor(svc *corev1.Service) {
-	if idx := r.index.Load(); idx != nil {
-		r.Waker.Wake(idx.requestOf(svc))
-	}
+	r.Waker.Wake(requestOf(svc))
+	r.Waker.Notify(topicLabel(svc.Labels[resources.LabelMachineRequest]))
 }
 
-func (idx *index) requestOf(svc *corev1.Service) resource.ID {
+func requestOf(svc *corev1.Service) resource.ID {
 	if claim, ok := service.ClaimOf(svc); ok {
 		return claim.MachineRequest
 	}
 
-	return idx.ledger.RequestOf(svc.Labels[resources.LabelMachineRequest])
+	return svc.Labels[resources.LabelMachineRequest]
 }
 
 // Metrics returns the figures for a scrape, or false while the index is not complete.

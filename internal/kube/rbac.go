@@ -16,16 +16,11 @@ type Feature string
 
 // The features that need permissions.
 const (
-	// FeatureWatch is on whenever `run` has a cluster.
-	FeatureWatch Feature = "following Services"
-	// FeatureServices is on with a LoadBalancer or NodePort pool.
+	FeatureWatch    Feature = "following Services"
 	FeatureServices Feature = "LoadBalancer and NodePort pools"
-	// FeatureSlices is on with backend.addresses or apiServer.
-	FeatureSlices Feature = "backend.addresses and apiServer"
-	// FeatureNodes is on with a NodePort or External pool that has no advertise.
-	FeatureNodes Feature = "node addresses"
-	// FeatureLease is on with --leader-elect.
-	FeatureLease Feature = "--leader-elect"
+	FeatureSlices   Feature = "backend.addresses and apiServer"
+	FeatureNodes    Feature = "node addresses"
+	FeatureLease    Feature = "--leader-elect"
 )
 
 // Permission is a set of verbs on one kind of object.

@@ -50,7 +50,7 @@ func held(by Holder, form resources.Form) fact {
 	return func(c *Cluster) { c.Holder, c.PatchForm = by, form }
 }
 
-func ours(form resources.Form) fact  { return func(c *Cluster) { c.Ours = talosconfig.FormsOf(form) } }
+func machinesLegacy(c *Cluster)      { c.Ours = talosconfig.FormsOf(resources.FormLegacy) }
 func peers(form resources.Form) fact { return func(c *Cluster) { c.Peers = talosconfig.FormsOf(form) } }
 func phase(p ClusterPhase) fact      { return func(c *Cluster) { c.Phase = p } }
 
@@ -85,11 +85,11 @@ func TestAClustersFormAndPatch(t *testing.T) {
 		"being deleted, with a patch":  {facts: []fact{phase(ClusterDeleting), oursLegacy}, form: legacy, patch: legacy},
 		"gone":                         {facts: []fact{phase(ClusterAbsent), oursLegacy}, form: legacy},
 
-		"our machines' form is kept":     {facts: []fact{ours(legacy)}, form: legacy, patch: legacy},
+		"our machines' form is kept":     {facts: []fact{machinesLegacy}, form: legacy, patch: legacy},
 		"a user's form beats the config": {facts: []fact{inSomeSet(legacy)}, enable: config.EnableDocument, form: legacy, patch: legacy},
-		"a new patch waits for machines": {facts: []fact{inSomeSet(document), ours(legacy)}, form: document},
-		"a move waits for machines":      {facts: []fact{inSomeSet(document), ours(legacy), oursLegacy}, form: document, patch: legacy},
-		"unless all have the new form":   {facts: []fact{allDocument, ours(legacy), oursLegacy}, form: document, patch: document},
+		"a new patch waits for machines": {facts: []fact{inSomeSet(document), machinesLegacy}, form: document},
+		"a move waits for machines":      {facts: []fact{inSomeSet(document), machinesLegacy, oursLegacy}, form: document, patch: legacy},
+		"unless all have the new form":   {facts: []fact{allDocument, machinesLegacy, oursLegacy}, form: document, patch: document},
 
 		"users have both forms":           {facts: []fact{inSomeSet(legacy), inSomeSet(document), oursLegacy}, problem: conflict},
 		"and a machine relies on ours":    {facts: []fact{inSomeSet(legacy), inSomeSet(document), oursLegacy, relied}, patch: legacy, problem: conflict},
@@ -105,7 +105,7 @@ func TestAClustersFormAndPatch(t *testing.T) {
 		"a user holds the ID":   {facts: []fact{held(HeldByUser, none)}, form: document, problem: resources.ReasonClusterPatchFailed},
 		"and enables KubeSpan":  {facts: []fact{held(HeldByUser, none), allDocument}, form: document},
 		"a peer holds the ID":   {facts: []fact{held(HeldByPeer, legacy)}, enable: config.EnableDocument, form: legacy},
-		"a peer has other form": {facts: []fact{ours(legacy), peers(document)}, form: legacy, problem: conflict},
+		"a peer has other form": {facts: []fact{machinesLegacy, peers(document)}, form: legacy, problem: conflict},
 	} {
 		cluster := Cluster{ID: "prod", Phase: ClusterRunning, Lowest: newTalos, Exposed: true}
 		cfg := config.KubeSpan{Enable: cmp.Or(test.enable, config.EnableAuto), MTU: 1320}

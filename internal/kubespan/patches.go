@@ -115,13 +115,6 @@ func authorOf(us resources.Provider, md *resource.Metadata) author {
 	}
 }
 
-func label(md *resource.Metadata, name string) string {
-	value, _ := md.Labels().Get(name)
-
-	return value
-}
-
-// patchIndex finds patches by their scopes.
 type patchIndex struct {
 	byKey   map[patchKey][]patch
 	byScope map[scope][]patch
@@ -171,4 +164,8 @@ func (x patchIndex) foreign(scopes ...scope) Foreign {
 	}
 
 	return sum
+}
+
+func label(md *resource.Metadata, name string) string {
+	return md.Labels().Raw()[name]
 }

@@ -61,7 +61,9 @@ func ForAPIServer(provider resources.Provider, claim resources.APIServerClaim, c
 
 // AsMachineClaim lets the functions for a machine's Service work on a set's.
 func AsMachineClaim(claim resources.APIServerClaim) allocator.Claim {
-	return allocator.Claim{MachineSet: claim.MachineSet, Pool: claim.Pool, Port: claim.Port, Assigned: claim.Assigned, Frozen: claim.Frozen, Settings: claim.Settings}
+	return allocator.Claim{
+		MachineSet: claim.MachineSet, Pool: claim.Pool, Port: claim.Port, Assigned: claim.Assigned, Frozen: claim.Frozen, Settings: claim.Settings,
+	}
 }
 
 // outline is what differs between a machine's Service and that of a set's API servers.

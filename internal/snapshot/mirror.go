@@ -57,7 +57,7 @@ func NewMirror(ctx context.Context, st state.CoreState) *Mirror {
 	return &Mirror{ctx: ctx, state: st, watches: map[selection]*watch{}, changed: make(chan struct{})}
 }
 
-// Changed returns a channel that is closed at the next change of anything that has been loaded.
+// Changed returns a channel that is closed at the next change of its contents, which a first load is too.
 func (m *Mirror) Changed() <-chan struct{} {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -115,7 +115,7 @@ func (m *Mirror) follow(w *watch, kind resource.Kind, only filter) {
 	defer markListed()
 
 	err := omnistate.Follow(m.ctx, m.state, []resource.Kind{kind}, func(event state.Event) {
-		m.change(w, func() {
+		m.change(func() {
 			if id := event.Resource.Metadata().ID(); event.Type == state.Destroyed {
 				delete(w.resources, id)
 			} else {
@@ -124,21 +124,16 @@ func (m *Mirror) follow(w *watch, kind resource.Kind, only filter) {
 		})
 	}, markListed, only.options()...)
 
-	m.change(w, func() { w.err = err })
+	m.change(func() { w.err = err })
 }
 
-func (m *Mirror) change(w *watch, edit func()) {
+func (m *Mirror) change(edit func()) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 
 	edit()
-
-	select {
-	case <-w.listed:
-		close(m.changed)
-		m.changed = make(chan struct{})
-	default:
-	}
+	close(m.changed)
+	m.changed = make(chan struct{})
 }
 
 func withIDPrefix(prefixes ...resource.ID) filter {

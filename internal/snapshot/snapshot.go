@@ -167,7 +167,5 @@ func (s *Snapshot) apiServer(machineSet string) *APIServer {
 
 // Label returns the value of a resource's label, or nothing.
 func Label(res resource.Resource, key string) string {
-	value, _ := res.Metadata().Labels().Get(key)
-
-	return value
+	return res.Metadata().Labels().Raw()[key]
 }

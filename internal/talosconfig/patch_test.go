@@ -89,9 +89,9 @@ func TestEachFormGivesAValidConfigThatSaysWhatWeMeant(t *testing.T) {
 					assert.False(t, kubeSpan.AdvertiseKubernetesNetworks())
 				}
 
-				decoded, err := talosconfig.Decode(data)
+				decoded, err := talosconfig.Parse(data)
 				require.NoError(t, err)
-				assert.Equal(t, patch, decoded)
+				assert.Equal(t, patch, decoded.Patch)
 			})
 		}
 	}

@@ -6,7 +6,6 @@ package talosconfig
 
 import (
 	"cmp"
-	"fmt"
 	"net/netip"
 	"strings"
 
@@ -42,16 +41,6 @@ func Parse(data []byte) (Config, error) {
 	}
 
 	return config, nil
-}
-
-// Decode reads back a patch of ours.
-func Decode(data []byte) (Patch, error) {
-	config, err := Parse(data)
-	if err != nil {
-		return Patch{}, fmt.Errorf("failed to decode the patch: %w", err)
-	}
-
-	return config.Patch, nil
 }
 
 // contents is all that concerns us in a config or a patch.

@@ -53,7 +53,7 @@ func TestDecodeRefusesWhatItCannotBeSureOf(t *testing.T) {
 		"kind: KubeSpanEndpointsConfig\nextraAnnouncedEndpoints: [nowhere]",
 		"- {op: add, path: /machine, value: {network: {kubespan: {enabled: true}}}}",
 	} {
-		_, err := talosconfig.Decode([]byte(text))
+		_, err := talosconfig.Parse([]byte(text))
 		assert.Error(t, err, text)
 	}
 }

@@ -24,37 +24,18 @@ import (
 
 // hostAddresses are addresses in the host cluster's pod network.
 type hostAddresses struct {
-	// sets has those of each machine set's VMs.
-	sets map[string]hostedSet
+	// sets has those of each machine set's VMs, and uuids those VMs' UUIDs.
+	sets  map[string][]netip.Addr
+	uuids map[string][]string
 	// any are those of all pods of the namespace, which show the network before there is a VM.
 	any []netip.Addr
-}
-
-type hostedSet struct {
-	addrs []netip.Addr
-	uuids []string
-}
-
-func (h hostAddresses) add(s subject, addrs []netip.Addr) {
-	if len(addrs) == 0 {
-		return
-	}
-
-	set := h.sets[s.facts.MachineSet]
-	set.addrs = append(set.addrs, addrs...)
-
-	if s.UUID() != "" {
-		set.uuids = append(set.uuids, s.UUID())
-	}
-
-	h.sets[s.facts.MachineSet] = set
 }
 
 // checkBackends matches each selector against the pods. `run` has no right to those, so with its credentials the EndpointSlices stand in.
 func (c *checker) checkBackends(ctx context.Context, cluster *kube.Client, taken *snapshot.Snapshot) hostAddresses {
 	const name = "backends"
 
-	hosts := hostAddresses{sets: map[string]hostedSet{}}
+	hosts := hostAddresses{sets: map[string][]netip.Addr{}, uuids: map[string][]string{}}
 
 	subjects, ok := c.subjects(name, taken)
 	if !ok {
@@ -96,7 +77,9 @@ func (c *checker) checkBackends(ctx context.Context, cluster *kube.Client, taken
 		}
 
 		addrs, problem := service.Backends(svc, endpointSlices)
-		hosts.add(s, addrs)
+		if set := s.facts.MachineSet; len(addrs) > 0 {
+			hosts.sets[set], hosts.uuids[set] = append(hosts.sets[set], addrs...), append(hosts.uuids[set], s.UUID())
+		}
 
 		switch {
 		case problem.Reason == "":

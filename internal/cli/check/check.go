@@ -42,16 +42,17 @@ type options struct {
 	LeaderElect bool
 }
 
-// checker holds the inputs. What one check finds out for another is its result, which is nil unless it has passed.
+// checker holds the inputs, and counts the lines printed. What one check finds out for another is its result, which is nil unless it has passed.
 type checker struct {
-	*results
-
-	opts options
+	out    io.Writer
+	counts map[verdict]int
+	lines  map[string]int
+	opts   options
 }
 
 // runChecks prints a line for each check as it ends, and reports whether none has failed.
 func runChecks(ctx context.Context, opts options, out io.Writer) bool {
-	c := &checker{opts: opts, results: newResults(out)}
+	c := &checker{opts: opts, out: out, counts: map[verdict]int{}, lines: map[string]int{}}
 
 	var (
 		provider, operator access
@@ -99,7 +100,6 @@ func (c *checker) checkConfig() {
 	}
 }
 
-// verdict is how a check came out.
 type verdict string
 
 const (
@@ -112,42 +112,31 @@ const (
 // maxLines bounds the lines of one check and verdict, as a fault in a selector holds for every machine.
 const maxLines = 10
 
-// results prints the checks' lines, and counts them.
-type results struct {
-	out    io.Writer
-	counts map[verdict]int
-	lines  map[string]int
-}
-
-func newResults(out io.Writer) *results {
-	return &results{out: out, counts: map[verdict]int{}, lines: map[string]int{}}
-}
-
 // report prints one line, and says whether it was within the limit.
-func (r *results) report(v verdict, name, format string, args ...any) bool {
+func (c *checker) report(v verdict, name, format string, args ...any) bool {
 	key := string(v) + name
 
-	r.counts[v]++
-	r.lines[key]++
+	c.counts[v]++
+	c.lines[key]++
 
 	switch {
-	case r.lines[key] <= maxLines:
-		output.Line(r.out, "%-4s  %-12s  %s", v, name, fmt.Sprintf(format, args...))
-	case r.lines[key] == maxLines+1:
-		output.Line(r.out, "%-4s  %-12s  there are more; only the first %d are shown", v, name, maxLines)
+	case c.lines[key] <= maxLines:
+		output.Line(c.out, "%-4s  %-12s  %s", v, name, fmt.Sprintf(format, args...))
+	case c.lines[key] == maxLines+1:
+		output.Line(c.out, "%-4s  %-12s  there are more; only the first %d are shown", v, name, maxLines)
 	}
 
-	return r.lines[key] <= maxLines
+	return c.lines[key] <= maxLines
 }
 
-func (r *results) reportCondition(v verdict, name, subject string, condition resources.Condition) bool {
-	return r.report(v, name, "%s: %s: %s. %s", subject, condition.Reason, condition.Message, condition.Cure)
+func (c *checker) reportCondition(v verdict, name, subject string, condition resources.Condition) bool {
+	return c.report(v, name, "%s: %s: %s. %s", subject, condition.Reason, condition.Message, condition.Cure)
 }
 
 // reportError gives each line of an error a line of its own.
-func (r *results) reportError(name string, err error) {
+func (c *checker) reportError(name string, err error) {
 	for line := range strings.Lines(err.Error()) {
-		r.report(failed, name, "%s", strings.TrimSpace(line))
+		c.report(failed, name, "%s", strings.TrimSpace(line))
 	}
 }
 

@@ -52,7 +52,7 @@ func TestPoolsCountThePortOfAMachineThatIsGone(t *testing.T) {
 
 		var out strings.Builder
 
-		c := checker{opts: options{Config: loaded[config.Config]{Value: cfg}}, results: newResults(&out)}
+		c := checker{opts: options{Config: loaded[config.Config]{Value: cfg}}, out: &out, counts: map[verdict]int{}, lines: map[string]int{}}
 		c.checkPools(taken)
 		assert.Contains(t, out.String(), want)
 	}

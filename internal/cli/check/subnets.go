@@ -10,6 +10,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/siderolabs/gen/xslices"
 	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
 
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/output"
@@ -35,9 +36,7 @@ func (c *checker) checkSubnets(ctx context.Context, reader *omniconn.Conn, hosts
 	}
 
 	for _, name := range slices.Sorted(maps.Keys(hosts.sets)) {
-		set := hosts.sets[name]
-
-		subnets, seen, err := guestSubnets(ctx, reader, set.uuids)
+		subnets, seen, err := guestSubnets(ctx, reader, hosts.uuids[name])
 		if err != nil {
 			c.report(failed, subnetsCheck, "failed to read the machine config of %s: %v. Check again, with a longer --timeout if time ran out.", name, err)
 
@@ -45,14 +44,14 @@ func (c *checker) checkSubnets(ctx context.Context, reader *omniconn.Conn, hosts
 		}
 
 		if !seen {
-			unseen = append(unseen, set.addrs...)
+			unseen = append(unseen, hosts.sets[name]...)
 
 			continue
 		}
 
 		compared++
 
-		if warning, overlap := report.SubnetOverlap(set.addrs, subnets); overlap {
+		if warning, overlap := report.SubnetOverlap(hosts.sets[name], subnets); overlap {
 			overlaps = true
 
 			c.reportOverlap(failed, name, warning)
@@ -90,7 +89,7 @@ func guestSubnets(ctx context.Context, reader *omniconn.Conn, uuids []string) (t
 		return talosconfig.Subnets{}, false, nil
 	}
 
-	for _, uuid := range uuids {
+	for _, uuid := range xslices.Filter(uuids, func(uuid string) bool { return uuid != "" }) {
 		config, err := omnistate.Find(ctx, reader.State, omni.NewRedactedClusterMachineConfig(uuid))
 		if err != nil {
 			return talosconfig.Subnets{}, false, err

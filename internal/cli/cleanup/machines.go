@@ -105,7 +105,7 @@ func describe(m *snapshot.Machine) string {
 	var endpoints []string
 
 	if m.OwnsPatch {
-		stored, _ := talosconfig.Decode(omnistate.PatchData(m.Patch)) //nolint:errcheck // guardKubeSpan reports it
+		stored, _ := talosconfig.Parse(omnistate.PatchData(m.Patch)) //nolint:errcheck // guardKubeSpan reports it
 		endpoints = xslices.Map(stored.Endpoints, netip.AddrPort.String)
 	}
 
@@ -130,7 +130,7 @@ func (p *planner) guardKubeSpan(g *group, m *snapshot.Machine) {
 		return
 	}
 
-	stored, err := talosconfig.Decode(omnistate.PatchData(m.Patch))
+	stored, err := talosconfig.Parse(omnistate.PatchData(m.Patch))
 
 	switch {
 	case p.opts.disableKubeSpan:
@@ -148,7 +148,7 @@ func (p *planner) guardKubeSpan(g *group, m *snapshot.Machine) {
 			"or give --disable-kubespan, which leaves it on only where a patch of yours enables it.", m.MachineSet())
 	default:
 		// The cluster's patch is no substitute: a user's patch in between may turn KubeSpan off.
-		p.keepKubeSpan(g, m, stored)
+		p.keepKubeSpan(g, m, stored.Patch)
 	}
 }
 

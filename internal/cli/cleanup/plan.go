@@ -17,26 +17,17 @@ import (
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
-// plan is what a cleanup would do.
 type plan struct {
 	// canary is the exposure on which a running controller is made to show itself. It may be nil.
 	canary *resources.KubeSpanExposure
 
 	// Each stage needs the one before it. The groups within a stage do not depend on each other.
-	stages [stageCount][]*group
+	stages [][]*group
 
 	// notes and refusals are the groups', each once however many machines it holds for.
 	notes    []note
 	refusals []string
 }
-
-const (
-	stageClusters = iota
-	stageAPIServers
-	stageMachines
-	stageLease
-	stageCount
-)
 
 // group is the steps for one machine, API server endpoint or cluster, in their order.
 type group struct {
@@ -82,19 +73,17 @@ func (g *group) changes() int {
 	return len(xslices.Filter(g.listed(), func(s step) bool { return s.run != nil }))
 }
 
-func (p *plan) add(stage int, groups ...*group) {
-	for _, g := range groups {
-		if len(g.listed()) > 0 {
-			p.stages[stage] = append(p.stages[stage], g)
-		}
+func (p *plan) addStage(groups ...*group) {
+	p.stages = append(p.stages, xslices.Filter(groups, func(g *group) bool { return len(g.listed()) > 0 }))
 
+	for _, g := range groups {
 		p.notes = xslices.Deduplicate(append(p.notes, g.notes...), func(n note) string { return n.text })
 		p.refusals = xslices.Deduplicate(append(p.refusals, g.refusals...), strings.Clone)
 	}
 }
 
 func (p *plan) groups() []*group {
-	return slices.Concat(p.stages[:]...)
+	return slices.Concat(p.stages...)
 }
 
 // changes counts the steps that change something.

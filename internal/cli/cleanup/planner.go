@@ -19,7 +19,6 @@ import (
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
-// options say what to remove, and how to reach it.
 type options struct {
 	// omni is Omni's state under the provider's key. Any key that reads will do for a listing.
 	omni state.State
@@ -54,8 +53,6 @@ type planner struct {
 	snapshot *snapshot.Snapshot
 	// operator is empty without that key.
 	operator snapshot.Operator
-	// placed has the clusters that the machines of each request set are in.
-	placed map[string][]string
 }
 
 // newPlan works out what there is to remove. It writes nothing.
@@ -79,13 +76,16 @@ func newPlan(ctx context.Context, opts options) (*plan, error) {
 	}
 
 	made := &plan{canary: p.canary()}
-	made.add(stageLease, lease)
-	made.add(stageAPIServers, p.apiServers()...)
 
-	if !opts.apiServersOnly {
-		made.add(stageClusters, p.clusters()...)
-		made.add(stageMachines, p.machines()...)
+	if opts.apiServersOnly {
+		made.addStage(p.apiServers()...)
+	} else {
+		made.addStage(p.clusters()...)
+		made.addStage(p.apiServers()...)
+		made.addStage(p.machines()...)
 	}
+
+	made.addStage(lease)
 
 	return made, nil
 }
@@ -102,17 +102,7 @@ func (p *planner) observe(ctx context.Context) (err error) {
 	}
 
 	if p.opts.kubernetes != nil {
-		if err = p.snapshot.ReadKubernetes(ctx, p.opts.kubernetes); err != nil {
-			return err
-		}
-	}
-
-	p.placed = map[string][]string{}
-
-	for _, machine := range p.snapshot.Machines() {
-		if set, cluster := machine.MachineSet(), p.clusterOf(machine); cluster != "" && !slices.Contains(p.placed[set], cluster) {
-			p.placed[set] = append(p.placed[set], cluster)
-		}
+		return p.snapshot.ReadKubernetes(ctx, p.opts.kubernetes)
 	}
 
 	return nil
@@ -128,7 +118,6 @@ func (p *planner) canary() *resources.KubeSpanExposure {
 	return nil
 }
 
-// covers reports whether a machine is among those to clean up.
 func (p *planner) covers(m *snapshot.Machine) bool {
 	return (p.opts.machineSet == "" || p.opts.machineSet == m.MachineSet()) && (p.opts.cluster == "" || p.opts.cluster == p.clusterOf(m))
 }
@@ -144,11 +133,19 @@ func (p *planner) clusterOf(m *snapshot.Machine) string {
 }
 
 func (p *planner) clustersOf(set string) []string {
-	if clusters := p.placed[set]; len(clusters) > 0 {
-		return clusters
+	var clusters []string
+
+	for _, machine := range p.snapshot.Machines() {
+		if cluster := p.clusterOf(machine); machine.MachineSet() == set && cluster != "" && !slices.Contains(clusters, cluster) {
+			clusters = append(clusters, cluster)
+		}
 	}
 
-	return []string{p.operator.ClusterOf(set)}
+	if len(clusters) == 0 {
+		return []string{p.operator.ClusterOf(set)}
+	}
+
+	return clusters
 }
 
 func recordedCluster(m *snapshot.Machine) string {

@@ -6,7 +6,6 @@ package flags
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -31,7 +30,7 @@ func (f *Log) Register(flags *pflag.FlagSet) {
 }
 
 // Logger returns the logger, which also takes over client-go's log.
-func (f *Log) Logger() (*zap.Logger, error) {
+func (f *Log) Logger(ctx context.Context) (*zap.Logger, error) {
 	level, err := zapcore.ParseLevel(strings.ToLower(f.level))
 	if err != nil {
 		return nil, fmt.Errorf("--log-level %q is unknown: use debug, info, warn or error", f.level)
@@ -53,34 +52,9 @@ func (f *Log) Logger() (*zap.Logger, error) {
 
 	logger := zap.New(zapcore.NewCore(encoder, zapcore.Lock(os.Stderr), level))
 
-	klog.SetLogger(zapr.NewLogger(zap.New(withoutCancellations{logger.Core()}).Named("client-go")))
+	// client-go logs an error for each call that a clean stop cuts short.
+	untilStop := zap.LevelEnablerFunc(func(of zapcore.Level) bool { return level.Enabled(of) && ctx.Err() == nil })
+	klog.SetLogger(zapr.NewLogger(logger.WithOptions(zap.IncreaseLevel(untilStop)).Named("client-go")))
 
 	return logger, nil
-}
-
-// withoutCancellations drops the errors that client-go logs for the calls which a clean stop cuts short.
-type withoutCancellations struct {
-	zapcore.Core
-}
-
-func (c withoutCancellations) With(fields []zapcore.Field) zapcore.Core {
-	return withoutCancellations{c.Core.With(fields)}
-}
-
-func (c withoutCancellations) Check(entry zapcore.Entry, checked *zapcore.CheckedEntry) *zapcore.CheckedEntry {
-	if !c.Enabled(entry.Level) {
-		return checked
-	}
-
-	return checked.AddCore(entry, c)
-}
-
-func (c withoutCancellations) Write(entry zapcore.Entry, fields []zapcore.Field) error {
-	for _, field := range fields {
-		if err, ok := field.Interface.(error); ok && errors.Is(err, context.Canceled) {
-			return nil
-		}
-	}
-
-	return c.Core.Write(entry, fields)
 }

@@ -59,7 +59,7 @@ The gateway holds no key. Each call reaches Omni under its caller's signature, a
 }
 
 func (c *command) run(ctx context.Context) error {
-	logger, err := c.log.Logger()
+	logger, err := c.log.Logger(ctx)
 	if err != nil {
 		return err
 	}

@@ -20,7 +20,6 @@ import (
 // defaultNodePorts is the range of an API server without --service-node-port-range.
 var defaultNodePorts = config.PortRange{First: 30000, Last: 32767}
 
-// picksPorts reports whether the ports are ours to choose.
 func (p *planner) picksPorts() bool {
 	return p.pool.Type != resources.PoolExternal && !allocator.Candidates(p.in.Config, p.selection).IsZero()
 }
@@ -69,13 +68,13 @@ func (p *planner) judgePorts() {
 
 	switch spare := len(p.ports) - p.in.Count; {
 	case spare < 0:
-		p.warn(Warning{
+		p.warn(resources.Condition{
 			Reason:  resources.ReasonPoolFull,
 			Message: fmt.Sprintf("the set may take %d of the ports of the pool %q, so %d of its machines would wait", len(p.ports), p.Pool, -spare),
 			Cure:    fmt.Sprintf("Widen `ports` to at least %d, which leaves one for a replacement machine.", p.in.Count+1),
 		})
 	case spare == 0:
-		p.warn(Warning{
+		p.warn(resources.Condition{
 			Reason:  ReasonNoRoomForReplacement,
 			Message: "the set takes all its ports, so a replacement machine has no endpoint until the one that it replaces is gone",
 			Cure:    fmt.Sprintf("Widen `ports` to at least %d.", p.in.Count+1),

@@ -71,7 +71,7 @@ func Make(in Input) (*Plan, error) {
 	p.talos, _ = talosconfig.ParseVersion(in.TalosVersion) //nolint:errcheck // selection has read it
 	p.Plan = &Plan{
 		Version: planVersion, Provider: in.Provider, MachineSet: in.MachineSet, TalosVersion: in.TalosVersion, Pool: p.selection.Pool, PoolType: p.pool.Type,
-		Firewall: []FirewallRule{}, Warnings: []Warning{},
+		Firewall: []FirewallRule{}, Warnings: []resources.Condition{},
 	}
 
 	p.unknown(PartMachineIDs, "Omni ends each ID in six random characters, and which machine gets which port is not fixed.")
@@ -234,7 +234,7 @@ func (p *planner) unknown(part Part, message string) {
 	}
 }
 
-func (p *planner) warn(warnings ...Warning) {
+func (p *planner) warn(warnings ...resources.Condition) {
 	for _, warning := range warnings {
 		if !slices.Contains(p.Warnings, warning) {
 			p.Warnings = append(p.Warnings, warning)

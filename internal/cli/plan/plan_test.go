@@ -126,7 +126,7 @@ func TestWhatIsKnown(t *testing.T) {
 				return fmt.Sprintf("%d-%d %v", rule.FirstPort, rule.LastPort, rule.Destinations)
 			}))
 			assert.ElementsMatch(t, append(tt.unknown, plan.PartMachineIDs), xslices.Map(made.Unknown, func(unknown plan.Unknown) plan.Part { return unknown.Part }))
-			assert.ElementsMatch(t, tt.warnings, xslices.Map(made.Warnings, func(warning plan.Warning) resources.Reason { return warning.Reason }))
+			assert.ElementsMatch(t, tt.warnings, xslices.Map(made.Warnings, func(warning resources.Condition) resources.Reason { return warning.Reason }))
 			assert.Equal(t, tt.endpoints, fmt.Sprint(made.Machines[2].Endpoints))
 			assert.Equal(t, tt.endpoints == "[]", len(made.Machines[2].Patches) == 0)
 			assert.NotContains(t, printed(t, made, output.FormatJSON), "null")

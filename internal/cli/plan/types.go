@@ -18,17 +18,17 @@ const planVersion = 1
 // Plan is what a machine set would get. Its JSON form is a promise to scripts: docs/reference.md describes it.
 // A list is never null, and what cannot be known is left out and named in Unknown.
 type Plan struct {
-	Version      int                `json:"version"`
-	Provider     resources.Provider `json:"provider"`
-	MachineSet   string             `json:"machineSet"`
-	TalosVersion string             `json:"talosVersion"`
-	Pool         string             `json:"pool"`
-	PoolType     resources.PoolType `json:"poolType"`
-	Machines     []Machine          `json:"machines"`
-	APIServer    *APIServer         `json:"apiServer,omitempty"`
-	Firewall     []FirewallRule     `json:"firewall"`
-	Unknown      []Unknown          `json:"unknown"`
-	Warnings     []Warning          `json:"warnings"`
+	Version      int                   `json:"version"`
+	Provider     resources.Provider    `json:"provider"`
+	MachineSet   string                `json:"machineSet"`
+	TalosVersion string                `json:"talosVersion"`
+	Pool         string                `json:"pool"`
+	PoolType     resources.PoolType    `json:"poolType"`
+	Machines     []Machine             `json:"machines"`
+	APIServer    *APIServer            `json:"apiServer,omitempty"`
+	Firewall     []FirewallRule        `json:"firewall"`
+	Unknown      []Unknown             `json:"unknown"`
+	Warnings     []resources.Condition `json:"warnings"`
 }
 
 // Machine is what one machine would get.
@@ -98,6 +98,3 @@ const (
 	PartKubeSpanForm     Part = "kubespanForm"
 	PartAPIServerAddress Part = "apiServerAddress"
 )
-
-// Warning is a condition as `status` would show it, or NoRoomForReplacement.
-type Warning = resources.Condition

@@ -96,7 +96,6 @@ func (r *Reader) signIn(ctx context.Context) error {
 	return fmt.Errorf("failed to reach Omni at %s: %w", r.client.Endpoint(), err)
 }
 
-// subject is a machine that is being reported on.
 type subject struct {
 	// exposure is nil for a request that has none.
 	exposure *resources.KubeSpanExposureSpec

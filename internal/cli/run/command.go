@@ -71,7 +71,7 @@ Nothing is exposed unless --expose, a rule in the config file or a MachineClass'
 }
 
 func (c *command) run(ctx context.Context) error {
-	opts, err := c.options()
+	opts, err := c.options(ctx)
 	if err != nil {
 		return err
 	}
@@ -138,7 +138,7 @@ func (c *command) run(ctx context.Context) error {
 }
 
 // options reads all that does not need Omni's keys.
-func (c *command) options() (controllers.Options, error) {
+func (c *command) options(ctx context.Context) (controllers.Options, error) {
 	opts := controllers.Options{Namespace: c.kube.Namespace, DryRun: c.dryRun}
 
 	if c.dryRun && c.leaderElect {
@@ -147,7 +147,7 @@ func (c *command) options() (controllers.Options, error) {
 
 	var err error
 
-	if opts.Logger, err = c.log.Logger(); err != nil {
+	if opts.Logger, err = c.log.Logger(ctx); err != nil {
 		return opts, err
 	}
 

@@ -40,7 +40,7 @@ func (p *page) chain(m *report.Machine) {
 	p.line("\n%-15s%-10s%s", "LINK", "STATE", "DETAIL")
 
 	for _, link := range m.Links {
-		p.line("%-15s%s%s", link.Name, p.paintCell(string(link.State), 10), detail(m, link))
+		p.line("%-15s%s%*s%s", link.Name, p.paint(string(link.State)), 10-len(link.State), "", detail(m, link))
 	}
 
 	if m.Peers != nil && len(m.Peers.NotUp) > 0 {

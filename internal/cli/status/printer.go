@@ -6,6 +6,7 @@ package status
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"io"
 	"reflect"
@@ -85,7 +86,6 @@ func (p *printer) describe(page *page, current report.Report) {
 	p.describeAPIServers(page, current.APIServers)
 }
 
-// page is text that is being put together.
 type page struct {
 	bytes.Buffer
 	colour bool
@@ -99,21 +99,17 @@ func (p *page) paint(state string) string {
 	return p.paintAs(state, state)
 }
 
-// paintCell pads a state outside its colour. A tabwriter would count the escapes as text.
-func (p *page) paintCell(state string, width int) string {
-	return strings.Replace(fmt.Sprintf("%-*s", width, state), state, p.paint(state), 1)
-}
-
-// paintAs colours text by the state that it stands for.
+// paintAs colours text by the state that it stands for. Any other gets the default colour, so that a column's escapes are all as long.
 func (p *page) paintAs(state, text string) string {
-	const red, green, yellow = "31", "32", "33"
+	const red, green, yellow, plain = "31", "32", "33", "39"
 
-	code, ok := map[string]string{"ok": green, "ready": green, "broken": red, "unknown": yellow, "warning": yellow}[state]
-	if !ok || !p.colour {
+	if !p.colour {
 		return text
 	}
 
-	return "\x1b[" + code + "m" + text + "\x1b[0m"
+	code := map[string]string{"ok": green, "ready": green, "broken": red, "unknown": yellow, "warning": yellow}[state]
+
+	return "\x1b[" + cmp.Or(code, plain) + "m" + text + "\x1b[0m"
 }
 
 func (p *page) explain(title string, warning report.Warning) {

@@ -93,8 +93,9 @@ b         -      -          broken   -      -        -       -
 API SERVERS OF   ENDPOINT   PHASE     SERVING   REASON
 set              -          Pending   0/0       -
 
-b         -      -          ready    -      -        -       -
-a         -      -          gone     -      -        -       -
+MACHINE   POOL   ENDPOINT   STATE   LINK   REASON   PEERS   WARNINGS
+b         -      -          ready   -      -        -       -
+a         -      -          gone    -      -        -       -
 `, printed(t, printer{format: output.FormatTable, stream: true}, series...))
 
 	lines := strings.Split(strings.TrimSpace(printed(t, printer{format: output.FormatJSON, stream: true}, series...)), "\n")

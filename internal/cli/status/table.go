@@ -12,7 +12,6 @@ import (
 	"slices"
 	"strings"
 	"text/tabwriter"
-	"unicode/utf8"
 
 	"github.com/siderolabs/gen/xslices"
 
@@ -22,20 +21,14 @@ import (
 
 type row [9]string
 
-const (
-	providerColumn = 0
-	stateColumn    = 4
-
-	// gap lies between two columns.
-	gap = 3
-)
+const providerColumn, machineColumn, stateColumn = 0, 1, 4
 
 var header = row{"PROVIDER", "MACHINE", "POOL", "ENDPOINT", "STATE", "LINK", "REASON", "PEERS", "WARNINGS"}
 
-// machineTable prints a row a machine, and from then on the rows that change. Those must line up with the earlier ones, which a tabwriter forgets.
+// machineTable prints a row a machine, and from then on the rows that change. The header comes again when the columns move.
 type machineTable struct {
 	rows   map[string]row
-	widths [len(header)]int
+	header string
 	// showProvider is set once there is more than one.
 	showProvider bool
 }
@@ -52,59 +45,57 @@ func rowOf(m *report.Machine) row {
 }
 
 func (t *machineTable) write(page *page, machines []report.Machine) {
-	var changed []row
-
-	before, widths := t.rows, t.widths
+	rows, before := []row{header}, t.rows
 	t.rows = make(map[string]row, len(machines))
 
 	for i := range machines {
 		m := &machines[i]
 		t.showProvider = t.showProvider || m.Provider != machines[0].Provider
-
-		if t.rows[m.ID] = rowOf(m); t.rows[m.ID] != before[m.ID] {
-			changed = append(changed, t.rows[m.ID])
-		}
+		t.rows[m.ID] = rowOf(m)
+		rows = append(rows, t.rows[m.ID])
 	}
 
 	for _, id := range slices.Sorted(maps.Keys(before)) {
 		if _, ok := t.rows[id]; !ok {
-			changed = append(changed, row{providerColumn: before[id][providerColumn], id, stateColumn: "gone"})
+			rows = append(rows, row{providerColumn: before[id][providerColumn], machineColumn: id, stateColumn: "gone"})
 		}
 	}
 
-	for _, cells := range append(changed, header) {
-		for i, cell := range cells[:len(cells)-1] {
-			if i != providerColumn || t.showProvider {
-				t.widths[i] = max(t.widths[i], utf8.RuneCountInString(cell))
-			}
+	lines := align(xslices.Map(rows, func(cells row) []string {
+		if cells[stateColumn] = page.paint(cells[stateColumn]); t.showProvider {
+			return cells[:]
 		}
-	}
 
-	if t.widths != widths {
-		t.writeRow(page, header)
-	}
+		return cells[machineColumn:]
+	}))
 
-	for _, cells := range changed {
-		t.writeRow(page, cells)
-	}
-}
-
-func (t *machineTable) writeRow(page *page, cells row) {
-	var line strings.Builder
-
-	for i, cell := range cells {
-		if i == providerColumn && !t.showProvider {
+	for i, cells := range rows[1:] {
+		if cells == before[cells[machineColumn]] {
 			continue
 		}
 
-		if width := t.widths[i] + gap; i == stateColumn {
-			line.WriteString(page.paintCell(cell, width))
-		} else {
-			fmt.Fprintf(&line, "%-*s", width, cmp.Or(cell, "-"))
+		if t.header != lines[0] {
+			t.header = lines[0]
+			page.line("%s", t.header)
 		}
+
+		page.line("%s", lines[i+1])
+	}
+}
+
+// align returns a line for each row, with a dash in each empty cell.
+func align(rows [][]string) []string {
+	var text strings.Builder
+
+	table := tabwriter.NewWriter(&text, 0, 0, 3, ' ', 0)
+
+	for _, cells := range rows {
+		fmt.Fprintln(table, strings.Join(xslices.Map(cells, func(cell string) string { return cmp.Or(cell, "-") }), "\t"))
 	}
 
-	page.line("%s", line.String())
+	table.Flush() //nolint:errcheck // it goes to memory
+
+	return strings.Split(strings.TrimSuffix(text.String(), "\n"), "\n")
 }
 
 // causes explains each reason in the table once, by the first machine that has it.
@@ -156,11 +147,7 @@ func (p *printer) describeAPIServers(page *page, servers []report.APIServer) {
 		return
 	}
 
-	table := tabwriter.NewWriter(page, 0, 0, gap, ' ', 0)
-
-	page.line("")
-	fmt.Fprintln(table, "API SERVERS OF\tENDPOINT\tPHASE\tSERVING\tREASON\n"+strings.Join(rows, "\n"))
-	table.Flush() //nolint:errcheck // it goes to memory
+	page.line("\n%s", strings.Join(align(append([][]string{{"API SERVERS OF", "ENDPOINT", "PHASE", "SERVING", "REASON"}}, rows...)), "\n"))
 
 	if p.stream && !p.detail {
 		page.line("")
@@ -179,9 +166,9 @@ func (p *printer) describeAPIServers(page *page, servers []report.APIServer) {
 	}
 }
 
-func apiServerRow(server report.APIServer) string {
+func apiServerRow(server report.APIServer) []string {
 	serving := xslices.Filter(server.Backends, func(backend resources.APIServerBackend) bool { return backend.Serving })
+	count := fmt.Sprintf("%d/%d", len(serving), len(server.Backends))
 
-	return fmt.Sprintf("%s\t%s\t%s\t%d/%d\t%s",
-		server.MachineSet, cmp.Or(strings.Join(server.Endpoints, ","), "-"), server.Phase, len(serving), len(server.Backends), cmp.Or(server.Reason, "-"))
+	return []string{server.MachineSet, strings.Join(server.Endpoints, ","), string(server.Phase), count, string(server.Reason)}
 }

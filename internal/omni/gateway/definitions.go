@@ -5,13 +5,26 @@
 package gateway
 
 import (
+	"context"
+	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
+	"github.com/cosi-project/runtime/api/v1alpha1"
 	"github.com/cosi-project/runtime/pkg/resource"
 	"github.com/cosi-project/runtime/pkg/resource/meta"
 	"github.com/cosi-project/runtime/pkg/resource/typed"
+	"github.com/siderolabs/go-api-signature/pkg/message"
+	"github.com/siderolabs/omni/client/pkg/access"
+	"github.com/siderolabs/omni/client/pkg/omni/resources/infra"
+	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+
+	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
 // define returns the providers' definitions. They use no name that is taken, which would make one of Omni's own ambiguous.
@@ -75,4 +88,110 @@ func Needed(name string) bool {
 
 			return err == nil && slices.Contains(spec.AllAliases, short)
 		})
+}
+
+// fallbackProvider stands in where Omni shows none, so that omnictl prints an empty table and not "not registered".
+const fallbackProvider resources.Provider = "kubevirt"
+
+type providerSet struct {
+	all []resources.Provider
+	// preferred answer to a name without a provider. If there are several, omnictl asks which one is meant.
+	preferred []resources.Provider
+}
+
+// providers returns those that the options name, else the caller's own, else those that the caller can see.
+//
+// A signature covers the method and some headers but not the body, so the caller's List of definitions also signs these Lists.
+func (g *Gateway) providers(ctx context.Context) (providerSet, error) {
+	named := g.options.Providers
+	if len(named) == 0 {
+		named = providerOfSigner(ctx)
+	}
+
+	if len(named) > 0 {
+		return providerSet{all: named, preferred: named}, nil
+	}
+
+	all, err := g.visibleProviders(ctx)
+	if err != nil {
+		return providerSet{}, err
+	}
+
+	if len(all) == 0 {
+		all = []resources.Provider{fallbackProvider}
+	}
+
+	if len(all) == 1 {
+		return providerSet{all: all, preferred: all}, nil
+	}
+
+	inUse, err := g.withExposures(ctx, all)
+
+	switch {
+	case len(inUse) > 0:
+		return providerSet{all: all, preferred: inUse}, err
+	case slices.Contains(all, fallbackProvider):
+		return providerSet{all: all, preferred: []resources.Provider{fallbackProvider}}, err
+	default:
+		return providerSet{all: all, preferred: all}, err
+	}
+}
+
+// providerOfSigner returns the provider whose key signed the call, if any. The name only picks definitions: Omni does the checking.
+func providerOfSigner(ctx context.Context) []resources.Provider {
+	headers, _ := metadata.FromOutgoingContext(ctx)
+
+	signature, err := message.NewGRPC(headers, v1alpha1.State_List_FullMethodName).Signature()
+	if err != nil {
+		return nil
+	}
+
+	if id, ok := strings.CutPrefix(signature.Identity, access.InfraProviderServiceAccountPrefix); ok {
+		return []resources.Provider{resources.Provider(id)}
+	}
+
+	return nil
+}
+
+func (g *Gateway) visibleProviders(ctx context.Context) ([]resources.Provider, error) {
+	found := map[resources.Provider]struct{}{}
+
+	// The list of providers itself takes an Admin. One that has run has a status, also while it has no machine.
+	for _, kind := range []resource.Kind{infra.NewProviderStatus("").Metadata(), infra.NewMachineRequest("").Metadata()} {
+		err := g.each(ctx, listOf(kind), func(reply *v1alpha1.ListResponse) error {
+			if id := reply.GetResource().GetMetadata().GetLabels()[omni.LabelInfraProviderID]; id != "" {
+				found[resources.Provider(id)] = struct{}{}
+			}
+
+			return nil
+		})
+		if err != nil && status.Code(err) != codes.PermissionDenied {
+			return nil, err
+		}
+	}
+
+	return slices.Sorted(maps.Keys(found)), nil
+}
+
+var errFound = errors.New("found one")
+
+func (g *Gateway) withExposures(ctx context.Context, providers []resources.Provider) ([]resources.Provider, error) {
+	var inUse []resources.Provider
+
+	for _, provider := range providers {
+		err := g.each(ctx, listOf(resources.NewKubeSpanExposure(provider, "").Metadata()), func(*v1alpha1.ListResponse) error { return errFound })
+
+		switch {
+		case errors.Is(err, errFound):
+			inUse = append(inUse, provider)
+		case err != nil && status.Code(err) != codes.PermissionDenied:
+			return nil, err
+		}
+	}
+
+	return inUse, nil
+}
+
+func listOf(kind resource.Kind) *v1alpha1.ListRequest {
+	return &v1alpha1.ListRequest{Namespace: kind.Namespace(), Type: kind.Type(), Options: &v1alpha1.ListOptions{}}
 }

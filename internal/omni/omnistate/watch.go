@@ -87,7 +87,9 @@ func Follow(ctx context.Context, st state.CoreState, kinds []resource.Kind, obse
 }
 
 // watchInSingles serves an aggregated watch from a plain one, for the reason that Follow gives.
-func watchInSingles(ctx context.Context, st state.CoreState, kind resource.Kind, ch chan<- []state.Event, edit func(*state.Event), opts ...state.WatchKindOption) error {
+func watchInSingles(
+	ctx context.Context, st state.CoreState, kind resource.Kind, ch chan<- []state.Event, edit func(*state.Event), opts ...state.WatchKindOption,
+) error {
 	events := make(chan state.Event)
 
 	if err := st.WatchKind(ctx, kind, events, opts...); err != nil {
