@@ -8,6 +8,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -55,9 +56,10 @@ type Reconciler struct {
 	statusWrites, claimWrites, nodePortRounds *throttle.Limiter
 
 	// index is that of the runtime that runs now, if one does.
-	index   atomic.Pointer[index]
-	orphans service.Orphans
-	listed  atomic.Bool
+	index    atomic.Pointer[index]
+	orphans  service.Orphans
+	listed   atomic.Bool
+	healthMu sync.Mutex
 }
 
 // NewReconciler returns a reconciler whose DNS lookups end with the context.

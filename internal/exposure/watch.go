@@ -100,6 +100,10 @@ func (r *Reconciler) Sweep(ctx context.Context, caches omnistate.Reader) error {
 }
 
 func (r *Reconciler) kubernetesChanged() {
+	// Each informer calls this, and an error that was read earlier must not be reported later.
+	r.healthMu.Lock()
+	defer r.healthMu.Unlock()
+
 	switch err := r.cache.Err(); {
 	case err != nil:
 		r.OnKubernetes(err)
