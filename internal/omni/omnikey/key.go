@@ -170,6 +170,11 @@ func unwrap(text string) []string {
 		}
 	}
 
+	// A first line that is no key is kept only for the error that it gives.
+	if len(keys) > 1 && !strings.HasPrefix(keys[0], keyStart) {
+		return keys[1:]
+	}
+
 	return keys
 }
 
@@ -177,12 +182,14 @@ func unwrap(text string) []string {
 func decode(encoded string) (Key, error) {
 	var account serviceaccount.JSON
 
-	raw, err := base64.RawStdEncoding.DecodeString(encoded)
+	// A word on the line after the key has been joined to it, and is left unread.
+	raw, _ := base64.RawStdEncoding.DecodeString(encoded) //nolint:errcheck // what comes before the fault is returned
+	decoder := json.NewDecoder(bytes.NewReader(raw))
 
 	switch {
 	case bytes.HasPrefix(raw, []byte(keyStart)):
 		return Key{}, errors.New("the key is in base64 twice, as in the data of a Kubernetes Secret; decode it once with `base64 -d`")
-	case err != nil || json.Unmarshal(raw, &account) != nil:
+	case decoder.Decode(&account) != nil:
 		return Key{}, errDamaged
 	}
 
@@ -199,7 +206,7 @@ func decode(encoded string) (Key, error) {
 		return Key{}, errors.New("the key cannot sign: its private part is missing or has a passphrase; " + cure)
 	}
 
-	key := Key{Name: account.Name, encoded: unique.Make(base64.StdEncoding.EncodeToString(raw))}
+	key := Key{Name: account.Name, encoded: unique.Make(base64.StdEncoding.EncodeToString(raw[:decoder.InputOffset()]))}
 	entity := pgpKey.GetEntity()
 
 	if signature, _ := entity.PrimarySelfSignature(); signature != nil && signature.KeyLifetimeSecs != nil && *signature.KeyLifetimeSecs != 0 {

@@ -70,6 +70,11 @@ func savedForms(key string) map[string]string {
 		"before the URL":     "OMNI_SERVICE_ACCOUNT_KEY=" + key + " # prod\nOMNI_ENDPOINT=https://omni.example.com\n",
 		"quoted and wrapped": `"` + wrap(key, "\n") + `"`,
 		"no-break spaces":    "export\u00a0OMNI_SERVICE_ACCOUNT_KEY=" + key + "\u00a0\n",
+		"after a title":      "production\n" + key,
+		"after another key":  "API_KEY=abc\nOMNI_SERVICE_ACCOUNT_KEY=" + key,
+		"before another key": "OMNI_SERVICE_ACCOUNT_KEY=" + key + "\nAPI_KEY=abc",
+		"before a word":      key + "\n\nthanks",
+		"before a letter":    key + "\nx",
 		"twice":              key + "\n" + key,
 	}
 }
