@@ -50,8 +50,11 @@ func WithOperator(cfg config.KubeSpan) Chooser {
 
 // Connect has all further choices made on an index whose kinds are listed, and wakes the machines.
 func (c Chooser) Connect(index *Index) {
+	index.mu.Lock()
+	defer index.mu.Unlock()
+
 	c.index.Store(index)
-	index.wakeAll()
+	index.start()
 }
 
 // Disconnect says that the index no longer follows Omni.

@@ -31,7 +31,7 @@ import (
 const localHistory = 4096
 
 // Index keeps the ClusterSummaries current. It is built from watch events alone, since Omni's reads of these types lag,
-// and never keeps the text of a user's patch. It is safe for concurrent use. Ask it nothing before its kinds are listed.
+// and never keeps the text of a user's patch. It is safe for concurrent use. It makes no summary before a Chooser connects.
 type Index struct {
 	provider    resources.Provider
 	enable      config.Enable
@@ -41,6 +41,7 @@ type Index struct {
 	mu sync.Mutex
 	// events counts those observed.
 	events int
+	listed bool
 
 	// What Omni has.
 	clusters  map[resource.ID]clusterRecord
@@ -54,11 +55,9 @@ type Index struct {
 	// The forms that our machines have by their exposures, and those that they are about to get, by request.
 	recorded, reserved map[resource.ID]formUse
 
-	// What follows from the above: see summary.go.
-	setOf   relation[scope]
-	members map[scope]member
-	counts  map[resource.ID]map[member]int // by machine set
-	stale   map[resource.ID]struct{}       // the clusters whose summaries are yet to be written
+	// setOf has the machines and requests of each set, and stale the clusters whose summaries are yet to be written.
+	setOf relation[scope]
+	stale map[resource.ID]struct{}
 }
 
 type clusterRecord struct {
@@ -100,8 +99,6 @@ func NewIndex(provider resources.Provider, enable config.Enable, wakeMachine fun
 		recorded:    map[resource.ID]formUse{},
 		reserved:    map[resource.ID]formUse{},
 		setOf:       newRelation[scope](),
-		members:     map[scope]member{},
-		counts:      map[resource.ID]map[member]int{},
 		stale:       map[resource.ID]struct{}{},
 	}
 }
@@ -158,7 +155,7 @@ func (x *Index) Observe(event state.Event) {
 		cluster := onlyIf(exists, label(md, omni.LabelCluster))
 
 		if before := x.clusterOf.move(id, cluster); before != cluster {
-			x.recount(clusterScope(before))
+			x.invalidate(clusterScope(before))
 			x.changed(setScope(id))
 		}
 	case *omni.MachineSetNode:
@@ -175,7 +172,7 @@ func (x *Index) Observe(event state.Event) {
 		machine := onlyIf(exists, res.TypedSpec().Value.GetId())
 
 		if before := x.machineOf.move(id, machine); before != machine {
-			x.recount(machineScope(before))
+			x.invalidate(machineScope(before))
 			x.changed(requestScope(id))
 		}
 	case *omni.ConfigPatch:
@@ -214,7 +211,7 @@ func (x *Index) observeCluster(cluster *omni.Cluster, exists bool) {
 
 func (x *Index) putCluster(id resource.ID, record clusterRecord) {
 	put(x.clusters, id, onlyIf(record.phase != ClusterAbsent || record.holder != HeldByNobody, record))
-	x.recount(clusterScope(id))
+	x.invalidate(clusterScope(id))
 }
 
 func (x *Index) observeRequest(request *infra.MachineRequest, exists bool) {
@@ -243,8 +240,9 @@ func (x *Index) observeExposure(exposure *resources.KubeSpanExposure, exists boo
 		delete(x.reserved, id)
 	}
 
-	put(x.recorded, id, onlyIf(exposed, formUse{forms: talosconfig.FormsOf(spec.Form), exposed: true}))
-	x.recount(requestScope(id))
+	if put(x.recorded, id, onlyIf(exposed, formUse{forms: talosconfig.FormsOf(spec.Form), exposed: true})) || !live {
+		x.invalidate(requestScope(id))
+	}
 }
 
 func (x *Index) observePatch(stored *omni.ConfigPatch, exists bool, says talosconfig.Summary) {
@@ -278,7 +276,7 @@ func (x *Index) observePatch(stored *omni.ConfigPatch, exists bool, says talosco
 
 func (x *Index) putPatch(md *resource.Metadata, says talosconfig.Summary, scopes []patch) {
 	for _, p := range x.patches.put(patchKey{md.Type(), md.ID()}, saying(scopes, x.provider, md, says)) {
-		x.recount(p.at)
+		x.invalidate(p.at)
 
 		if p.author != byUs {
 			x.wake(p.at)
@@ -287,7 +285,7 @@ func (x *Index) putPatch(md *resource.Metadata, says talosconfig.Summary, scopes
 }
 
 func (x *Index) changed(at scope) {
-	x.recount(at)
+	x.invalidate(at)
 	x.wake(at)
 }
 

@@ -73,37 +73,25 @@ func SpecOf[T typed.DeepCopyable[T]](ctx context.Context, reader omnistate.Reade
 	return *cmp.Or(found, like).TypedSpec(), err
 }
 
-// member is what one machine or machine request adds to its cluster's summary.
-// Most of a set's are alike, so they are counted, and a summary costs no more for 10,000 machines than for ten.
-type member struct {
-	version talosconfig.Version
-	// users has the forms and the deletions of the users' patches for it alone.
-	users       talosconfig.Summary
-	ours, peers talosconfig.Forms
-	exposed     bool
-	// unswitched is a machine on which no patch for it alone sets `enabled`. A patch request does not count: Omni applies none.
-	unswitched bool
-}
-
-// recount follows a change in a scope.
-func (x *Index) recount(at scope) {
+// invalidate has the summary of the cluster around a scope made anew.
+func (x *Index) invalidate(at scope) {
 	switch {
 	case at.id == "":
 	case at.level == levelCluster:
 		x.stale[at.id] = struct{}{}
 	case at.level == levelSet:
-		x.recount(clusterScope(x.clusterOf.parent[at.id]))
+		x.invalidate(clusterScope(x.clusterOf.parent[at.id]))
 	case at.level == levelMachine:
 		set := x.setOfMachine(at.id)
-		x.count(at, set)
+		x.place(at, set)
 
 		for request := range x.machineOf.in(at.id) {
-			x.count(requestScope(request), set)
+			x.place(requestScope(request), set)
 		}
 	case x.machineOf.parent[at.id] != "":
-		x.recount(machineScope(x.machineOf.parent[at.id]))
+		x.invalidate(machineScope(x.machineOf.parent[at.id]))
 	default:
-		x.count(at, x.setOfRequest(at.id))
+		x.place(at, x.setOfRequest(at.id))
 	}
 }
 
@@ -122,60 +110,40 @@ func (x *Index) setOfRequest(request resource.ID) resource.ID {
 	return cmp.Or(x.requests[request].set, x.reserved[request].set)
 }
 
-// count moves a machine or a request from where it was counted to the set, as what it is now.
-func (x *Index) count(at scope, set resource.ID) {
-	old, now := x.members[at], onlyIf(set != "", x.memberAt(at))
-
-	if before := x.setOf.move(at, set); put(x.members, at, now) || before != set {
-		x.add(before, old, -1)
-		x.add(set, now, 1)
-	}
+// place moves a machine or a request to a set.
+func (x *Index) place(at scope, set resource.ID) {
+	x.invalidate(setScope(x.setOf.move(at, set)))
+	x.invalidate(setScope(set))
 }
 
-func (x *Index) add(set resource.ID, m member, delta int) {
-	if set == "" {
-		return
-	}
-
-	if x.counts[set] == nil {
-		x.counts[set] = map[member]int{}
-	}
-
-	if put(x.counts[set], m, x.counts[set][m]+delta); len(x.counts[set]) == 0 {
-		delete(x.counts, set)
-	}
-
-	x.recount(setScope(set))
-}
-
-func (x *Index) memberAt(at scope) member {
-	var m member
-
+// addMember adds a machine or a request to its cluster's summary, and reports whether a patch for it alone sets `enabled`.
+func (x *Index) addMember(c *Cluster, at scope) (switched bool) {
 	if at.level == levelMachine {
-		m.version, m.unswitched = x.versions[at.id], true
+		c.Lowest = lower(c.Lowest, x.versions[at.id])
 	} else {
 		recorded, reserved := x.recorded[at.id], x.reserved[at.id]
-		m.ours, m.exposed = recorded.forms.Union(reserved.forms), recorded.exposed || reserved.exposed
+		c.Ours, c.Exposed = c.Ours.Union(recorded.forms).Union(reserved.forms), c.Exposed || recorded.exposed || reserved.exposed
 
 		// A request's version counts until its machine reports one, as the machine may be upgraded and the request is not.
-		_, reported := x.versions[x.machineOf.parent[at.id]]
-		m.version = onlyIf(!reported, x.requests[at.id].version)
-	}
-
-	for _, p := range x.patches.byScope[at] {
-		m.unswitched = m.unswitched && p.Enabled == talosconfig.Unset
-
-		switch p.author {
-		case byUser:
-			m.users.Forms, m.users.Deletes = m.users.Forms.Union(p.Forms), m.users.Deletes.Union(p.Deletes)
-		case byPeer:
-			m.peers = m.peers.Union(p.Forms)
-		case byUs:
-			m.ours = m.ours.Union(p.Forms)
+		if _, reported := x.versions[x.machineOf.parent[at.id]]; !reported {
+			c.Lowest = lower(c.Lowest, x.requests[at.id].version)
 		}
 	}
 
-	return m
+	for _, p := range x.patches.byScope[at] {
+		switched = switched || p.Enabled != talosconfig.Unset
+
+		switch p.author {
+		case byUser:
+			c.Anywhere.Add("", talosconfig.Summary{Forms: p.Forms, Deletes: p.Deletes})
+		case byPeer:
+			c.Peers = c.Peers.Union(p.Forms)
+		case byUs:
+			c.Ours = c.Ours.Union(p.Forms)
+		}
+	}
+
+	return switched
 }
 
 // summarize returns the zero summary for a cluster that nothing refers to.
@@ -195,12 +163,10 @@ func (x *Index) summarize(id resource.ID) Cluster {
 	for set := range x.clusterOf.in(id) {
 		switchedInSet := x.addPatches(&c.Anywhere, setScope(set))
 
-		for m := range x.counts[set] {
-			c.Anywhere.Add("", m.users)
-			c.Ours, c.Peers = c.Ours.Union(m.ours), c.Peers.Union(m.peers)
-			c.Lowest = lower(c.Lowest, m.version)
-			c.Exposed = c.Exposed || m.exposed
-			c.Relied = c.Relied || (c.PatchForm != resources.FormUnknown && m.unswitched && !switchedInSet && !switchedInCluster)
+		for at := range x.setOf.in(set) {
+			// A patch request does not count: Omni applies none.
+			unswitched := !x.addMember(&c, at) && at.level == levelMachine && !switchedInSet && !switchedInCluster
+			c.Relied = c.Relied || (unswitched && c.PatchForm != resources.FormUnknown)
 		}
 	}
 
@@ -232,6 +198,10 @@ func lower(a, b talosconfig.Version) talosconfig.Version {
 // publish writes the summaries that have changed. It wakes a cluster's machines only if the plan has, which one machine's
 // coming or going hardly ever does. The writes cannot fail: the state is in memory, and nothing else writes summaries.
 func (x *Index) publish() {
+	if !x.listed {
+		return
+	}
+
 	ctx := context.Background()
 
 	for id := range x.stale {
@@ -285,9 +255,10 @@ func (x *Index) wake(at scope) {
 	}
 }
 
-func (x *Index) wakeAll() {
-	x.mu.Lock()
-	defer x.mu.Unlock()
+// start makes the first summaries, and wakes all our requests. The lock must be held.
+func (x *Index) start() {
+	x.listed = true
+	x.publish()
 
 	for request := range x.requests {
 		x.wake(requestScope(request))
@@ -323,7 +294,7 @@ func (x *Index) reserve(m Machine, form resources.Form) {
 	forms := talosconfig.FormsOf(form).Union(talosconfig.FormsOf(m.Patch.Form))
 
 	if put(x.reserved, m.RequestID, formUse{set: m.MachineSet, forms: forms, exposed: true}) {
-		x.recount(requestScope(m.RequestID))
+		x.invalidate(requestScope(m.RequestID))
 		x.publish()
 	}
 }
