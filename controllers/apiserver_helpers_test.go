@@ -142,7 +142,7 @@ func (env apiEnv) has(res resource.Resource) bool {
 	return err == nil
 }
 
-// writes returns the controller's writes so far, once it has come to rest. Events, which are written in the background, are left out.
+// writes returns the controller's writes so far, once it has come to rest. Events, which follow the status that a test waits for, are left out.
 func (env apiEnv) writes() []string {
 	env.t.Helper()
 	env.Settle()

@@ -167,7 +167,7 @@ func TestAFailedReadRemovesNothing(t *testing.T) {
 		return next()
 	})
 
-	// Events are written in the background.
+	// An Event follows the status that this test has waited for.
 	writes := func() int {
 		return len(env.OmniWrites()) + len(slices.DeleteFunc(env.KubeProxy.Writes(), harness.KubeCall.IsEvent))
 	}

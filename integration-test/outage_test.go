@@ -142,15 +142,15 @@ func TestAnAPIServerThatHangsUpIsNotReady(t *testing.T) {
 	t.Parallel()
 
 	env := harness.NewStandIn(t)
-	front := newOutageFront(t, env)
-	process := runProbed(t, env, tenPorts, "--kubeconfig-file", front.kubeconfig)
+	proxy := newOutageProxy(t, env)
+	process := runProbed(t, env, tenPorts, "--kubeconfig-file", proxy.kubeconfig)
 	untouched := outageWitness(t, env, env.RequestMachines("prod", 1)[0])
 
 	process.waitReady()
-	front.hangUp(true)
+	proxy.hangUp(true)
 	process.waitNotReady("failed to watch")
 
-	front.hangUp(false)
+	proxy.hangUp(false)
 	process.waitReady()
 	untouched()
 }

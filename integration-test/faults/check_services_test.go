@@ -144,8 +144,8 @@ func (c *checker) observeService(i *instance, r *http.Request, service *corev1.S
 
 	old := c.services[service.Name]
 
-	c.sight(old)
-	c.sight(service)
+	c.notePorts(old)
+	c.notePorts(service)
 
 	// Replies can overtake each other, so a Service that is gone leaves its version behind.
 	if len(service.Finalizers) == 0 && (r.Method == http.MethodDelete || service.DeletionTimestamp != nil) {
@@ -157,27 +157,27 @@ func (c *checker) observeService(i *instance, r *http.Request, service *corev1.S
 	}
 }
 
-func (c *checker) sight(service *corev1.Service) {
+func (c *checker) notePorts(service *corev1.Service) {
 	if service == nil {
 		return
 	}
 
 	for _, port := range portsOf(service) {
-		if c.sightings[port] == nil {
-			c.sightings[port] = map[string]time.Time{}
+		if c.lastSeen[port] == nil {
+			c.lastSeen[port] = map[string]time.Time{}
 		}
 
-		c.sightings[port][machineOfService(service.Name)] = time.Now()
+		c.lastSeen[port][machineOfService(service.Name)] = time.Now()
 	}
 }
 
 // othersHadPort reports whether another machine's Service has had the port at any time since the given one.
 func (c *checker) othersHadPort(id string, port uint16, since time.Time) bool {
 	for _, service := range c.services {
-		c.sight(service)
+		c.notePorts(service)
 	}
 
-	for other, last := range c.sightings[port] {
+	for other, last := range c.lastSeen[port] {
 		if other != id && last.After(since) {
 			return true
 		}

@@ -31,8 +31,8 @@ type checker struct {
 	// services are as their last write left them, and marked has the version at which each got the load balancer's annotation.
 	services map[string]*corev1.Service
 	marked   map[types.UID]uint64
-	// sightings has, for each port, when each machine's Service was last known to have it.
-	sightings map[uint16]map[string]time.Time
+	// lastSeen has, for each port, when each machine's Service was last known to have it.
+	lastSeen map[uint16]map[string]time.Time
 	// patches has each text that was ever written, with a machine that got it.
 	patches map[patchText]string
 
@@ -58,11 +58,11 @@ type suspicion struct {
 
 func newChecker() *checker {
 	return &checker{
-		machines:  map[string]*machine{},
-		services:  map[string]*corev1.Service{},
-		marked:    map[types.UID]uint64{},
-		sightings: map[uint16]map[string]time.Time{},
-		patches:   map[patchText]string{},
+		machines: map[string]*machine{},
+		services: map[string]*corev1.Service{},
+		marked:   map[types.UID]uint64{},
+		lastSeen: map[uint16]map[string]time.Time{},
+		patches:  map[patchText]string{},
 	}
 }
 

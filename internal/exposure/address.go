@@ -7,7 +7,6 @@ package exposure
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -16,7 +15,6 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
-	"github.com/omni-kubespan/omni-kubespan/internal/kube"
 	"github.com/omni-kubespan/omni-kubespan/internal/service"
 	"github.com/omni-kubespan/omni-kubespan/internal/step"
 	"github.com/omni-kubespan/omni-kubespan/resources"
@@ -66,9 +64,9 @@ func chooseAddresses(ctx context.Context, seen observed, around view, claim allo
 func listNodes(around view) ([]*corev1.Node, step.Result) {
 	around.await(topicNodes)
 
-	nodes, err := around.cache.Nodes()
-	if err == nil || errors.Is(err, kube.ErrNodesPending) {
-		return nodes, step.Result{Pending: err != nil}
+	nodes, listed, err := around.cache.Nodes()
+	if err == nil {
+		return nodes, step.Result{Pending: !listed}
 	}
 
 	problem := resources.ReasonNoNodeAddress.Because("the nodes cannot be listed; the log has the error")

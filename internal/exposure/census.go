@@ -5,21 +5,24 @@
 package exposure
 
 import (
-	"cmp"
+	"maps"
 	"slices"
+	"sync"
 
 	"github.com/cosi-project/runtime/pkg/resource"
 	"github.com/cosi-project/runtime/pkg/state"
-	"github.com/siderolabs/gen/containers"
 
 	"github.com/omni-kubespan/omni-kubespan/internal/kubespan"
 	"github.com/omni-kubespan/omni-kubespan/internal/telemetry/metrics"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
-// census has the exposures as Omni's watch shows them, by request.
+// census counts the exposures as Omni's watch shows them. It is safe for concurrent use.
 type census struct {
-	entries containers.ConcurrentMap[resource.ID, censusEntry]
+	entries map[resource.ID]censusEntry
+	// setups counts, for each machine set, the machines that have each setup.
+	setups map[string]map[kubespan.Setup]int
+	mu     sync.Mutex
 }
 
 type censusEntry struct {
@@ -28,50 +31,90 @@ type censusEntry struct {
 	machineSet string
 }
 
+func newCensus() *census {
+	return &census{entries: map[resource.ID]censusEntry{}, setups: map[string]map[kubespan.Setup]int{}}
+}
+
+// observe takes in one watch event.
 func (c *census) observe(event state.Event) {
 	exposure, ok := event.Resource.(*resources.KubeSpanExposure)
 	if !ok || event.Type == state.Bootstrapped || event.Type == state.Noop { // these carry an empty resource of the kind
 		return
 	}
 
-	if id, spec := exposure.Metadata().ID(), exposure.TypedSpec(); event.Type == state.Destroyed {
-		c.entries.Remove(id)
-	} else {
-		c.entries.Set(id, censusEntry{
+	c.mu.Lock()
+	defer c.mu.Unlock()
+
+	id, spec := exposure.Metadata().ID(), exposure.TypedSpec()
+
+	c.countSetup(c.entries[id], -1)
+	delete(c.entries, id)
+
+	if event.Type != state.Destroyed {
+		c.entries[id] = censusEntry{
 			setup: kubespan.RecordedSetup(*spec), status: metrics.Status{Phase: spec.Phase, Reason: spec.Reason}, machineSet: spec.MachineSet,
-		})
+		}
+		c.countSetup(c.entries[id], 1)
+	}
+}
+
+func (c *census) countSetup(entry censusEntry, delta int) {
+	if entry.setup.Form == resources.FormUnknown || entry.status.Phase == resources.PhaseReleasing || entry.machineSet == "" {
+		return
+	}
+
+	if c.setups[entry.machineSet] == nil {
+		c.setups[entry.machineSet] = map[kubespan.Setup]int{}
+	}
+
+	counts := c.setups[entry.machineSet]
+	if counts[entry.setup] += delta; counts[entry.setup] == 0 {
+		delete(counts, entry.setup)
+	}
+
+	if len(counts) == 0 {
+		delete(c.setups, entry.machineSet)
 	}
 }
 
 // setupOf returns the setup of a set's machines. It is zero if they have none, or are between forms.
 func (c *census) setupOf(machineSet string) kubespan.Setup {
-	var setups []kubespan.Setup
+	c.mu.Lock()
+	defer c.mu.Unlock()
 
-	c.entries.ForEach(func(_ resource.ID, entry censusEntry) {
-		if entry.machineSet == machineSet && entry.setup.Form != resources.FormUnknown && entry.status.Phase != resources.PhaseReleasing {
-			setups = append(setups, entry.setup)
+	var found kubespan.Setup
+
+	for setup := range c.setups[machineSet] {
+		if found.Form != resources.FormUnknown && found.Form != setup.Form {
+			return kubespan.Setup{}
 		}
-	})
 
-	if machineSet == "" || len(setups) == 0 || slices.ContainsFunc(setups, func(setup kubespan.Setup) bool { return setup.Form != setups[0].Form }) {
-		return kubespan.Setup{}
+		// In the middle of a handover, enabling it once more does no harm.
+		if found.Form == resources.FormUnknown || setup.EnabledBy > found.EnabledBy || (setup.EnabledBy == found.EnabledBy && setup.Cluster > found.Cluster) {
+			found = setup
+		}
 	}
 
-	// In the middle of a handover, enabling it once more does no harm.
-	return slices.MaxFunc(setups, func(a, b kubespan.Setup) int {
-		return cmp.Or(cmp.Compare(a.EnabledBy, b.EnabledBy), cmp.Compare(a.Cluster, b.Cluster))
-	})
+	return found
 }
 
-func (c *census) requests() (ids []resource.ID) {
-	c.entries.ForEach(func(id resource.ID, _ censusEntry) { ids = append(ids, id) })
+// requests returns the IDs of the exposures.
+func (c *census) requests() []resource.ID {
+	c.mu.Lock()
+	defer c.mu.Unlock()
 
-	return ids
+	return slices.Collect(maps.Keys(c.entries))
 }
 
+// byStatus counts the exposures by their phase and reason.
 func (c *census) byStatus() map[metrics.Status]int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+
 	counts := map[metrics.Status]int{}
-	c.entries.ForEach(func(_ resource.ID, entry censusEntry) { counts[entry.status]++ })
+	for _, entry := range c.entries {
+		counts[entry.status]++
+	}
 
 	return counts
 }

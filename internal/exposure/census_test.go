@@ -18,7 +18,7 @@ import (
 func TestTheCensusCountsExposuresAndNoBookmarks(t *testing.T) {
 	t.Parallel()
 
-	c := &census{}
+	c := newCensus()
 
 	observe := func(event state.EventType, id resource.ID, form resources.Form) {
 		exposure := resources.NewKubeSpanExposure(provider, id)

@@ -143,11 +143,11 @@ func claimEndpoints(
 	// With nothing new to be had, the last endpoints stand, unless they now lead to another machine.
 	if !result.Stop && len(claimed) == 0 {
 		claim.Endpoints = heldEndpoints(seen)
-		standing, conflicts := withoutConflicts(ctx, seen, around, claim, claim.Endpoints, true)
+		kept, conflicts := withoutConflicts(ctx, seen, around, claim, claim.Endpoints, true)
 
 		var again step.Result
 
-		if claimed, again = acquireEndpoints(ctx, cfg, seen, around, claims, claim, standing); again.Stop {
+		if claimed, again = acquireEndpoints(ctx, cfg, seen, around, claims, claim, kept); again.Stop {
 			return claim, again
 		}
 

@@ -58,7 +58,7 @@ func newSite(t *testing.T, text string) site {
 		Chooser:     kubespan.WithoutOperator(cfg.KubeSpan), Waker: wake.New("test"), OnAnnounced: func(time.Duration) {},
 	})
 
-	return site{Reconciler: r, t: t, idx: &index{ledger: allocator.New(provider, cfg, nil, func() {}), census: &census{}}}
+	return site{Reconciler: r, t: t, idx: &index{ledger: allocator.New(provider, cfg, nil, func() {}), census: newCensus()}}
 }
 
 // request adds a machine of the set cp, which has joined Omni.
@@ -88,24 +88,22 @@ func (s site) read(id resource.ID) observed {
 	return seen
 }
 
-func (s site) exposureOf(seen observed) *exposureWriter {
-	return &exposureWriter{Stored: seen.exposure, Empty: resources.NewKubeSpanExposure(provider, seen.id), Limiter: s.statusWrites}
-}
-
 // stepInputs returns what the steps after the selection are given, as if Kubernetes had shown no Service.
 func (s site) stepInputs(id resource.ID) (observed, view, writers, selected) {
 	seen := s.read(id)
 	seen.kubeErr = nil
 
-	return seen, s.viewOf(id, s.idx.ledger), s.writers(owned.New(s.Omni, resources.ExposureOwner), seen, s.exposureOf(seen)), selectMachine(s.Config, seen)
+	return seen, s.viewOf(id, s.idx.ledger), s.writers(owned.New(s.Omni, resources.ExposureOwner), seen), selectMachine(s.Config, seen)
 }
 
 // run makes one pass.
 func (s site) run(id resource.ID, cached bool) step.Result {
-	seen := s.read(id)
-	seen.cached = cached
+	seen, result := s.observe(s.t.Context(), s.Omni, s.idx.ledger, id, cached)
+	require.NoError(s.t, result.Err)
 
-	return s.pass(s.t.Context(), owned.New(s.Omni, resources.ExposureOwner), s.idx, seen, s.exposureOf(seen))
+	runtime := owned.New(s.Omni, resources.ExposureOwner)
+
+	return s.pass(s.t.Context(), runtime, s.idx, seen, s.writers(runtime, seen))
 }
 
 // serve requests a machine, and takes it as far as one pass does.

@@ -84,6 +84,9 @@ func (r *Reconciler) observe(ctx context.Context, caches omnistate.Reader, ledge
 		return seen, step.FromOmni(err)
 	}
 
+	// A new machine's first write creates its exposure, which fails if the caches were behind. So there is nothing to read afresh.
+	seen.cached = cached && !seen.isNew()
+
 	return seen, result
 }
 

@@ -101,10 +101,10 @@ func (r *Reconciler) Reconcile(ctx context.Context, runtime controller.ReaderWri
 		return request != nil, err
 	}
 
-	exposure := &exposureWriter{Empty: resources.NewKubeSpanExposure(r.Provider, id), Limiter: r.statusWrites}
+	var bound []resource.ID
 
 	// The proposed port is kept from one pass to the next, so that machines get their ports in the order in which they came.
-	defer func() { idx.ledger.Settle(id, boundPort(exposure.Spec().Claims)) }()
+	defer func() { idx.ledger.Settle(id, boundPort(bound)) }()
 
 	return step.Converge(r.services.TakingBack(ctx, resources.ServiceName(id), isLive, func(cached bool) step.Result {
 		seen, result := r.observe(ctx, runtime, idx.ledger, id, cached)
@@ -112,26 +112,23 @@ func (r *Reconciler) Reconcile(ctx context.Context, runtime controller.ReaderWri
 			return result
 		}
 
-		exposure.Stored = seen.exposure
+		write := r.writers(runtime, seen)
 
-		if result = result.And(r.pass(ctx, runtime, idx, seen, exposure)); result.Err != nil {
+		if result = result.And(r.pass(ctx, runtime, idx, seen, write)); result.Err != nil {
 			r.Waker.Await(topicKubernetes, id)
 		}
+
+		bound = write.claims.bound()
 
 		return result
 	}))
 }
 
-func (r *Reconciler) pass(ctx context.Context, runtime omnistate.Writer, idx *index, seen observed, exposure *exposureWriter) step.Result {
-	// A new machine's first write creates its exposure, which fails if the caches were behind. So there is nothing to read afresh.
-	seen.cached = seen.cached && !seen.isNew()
-
+func (r *Reconciler) pass(ctx context.Context, runtime omnistate.Writer, idx *index, seen observed, write writers) step.Result {
 	// No cache can show that a machine is gone, nor that it is back.
 	if seen.cached && (seen.request == nil || seen.status().Phase == resources.PhaseReleasing) {
 		return step.Result{Err: step.ErrStale}
 	}
-
-	write := r.writers(runtime, seen, exposure)
 
 	if seen.request == nil {
 		return r.release(ctx, seen, write)
@@ -139,7 +136,7 @@ func (r *Reconciler) pass(ctx context.Context, runtime omnistate.Writer, idx *in
 
 	r.orphans.Forget(seen.id)
 
-	chosen := selectMachine(r.Config, seen)
+	chosen, exposure := selectMachine(r.Config, seen), write.claims.exposure
 
 	switch {
 	case !chosen.Selected && len(seen.status().Claims) == 0: // it never got a port
@@ -170,7 +167,8 @@ func (r *Reconciler) pass(ctx context.Context, runtime omnistate.Writer, idx *in
 	return report.result.And(r.publish(ctx, seen, exposure, report))
 }
 
-func (r *Reconciler) writers(runtime omnistate.Writer, seen observed, exposure *exposureWriter) writers {
+func (r *Reconciler) writers(runtime omnistate.Writer, seen observed) writers {
+	exposure := &exposureWriter{Stored: seen.exposure, Empty: resources.NewKubeSpanExposure(r.Provider, seen.id), Writer: runtime, Limiter: r.statusWrites}
 	write := writers{
 		claims: &claims{
 			omni: r.Omni, writer: omnistate.Throttle(owned.New(r.Omni, resources.ClaimOwner(seen.id)), r.claimWrites),
@@ -179,8 +177,6 @@ func (r *Reconciler) writers(runtime omnistate.Writer, seen observed, exposure *
 		services: r.services.Refusing(seen.kubeErr),
 		patches:  r.patches,
 	}
-
-	exposure.Writer = runtime
 
 	if seen.cached {
 		exposure.Writer, write.claims.writer = omnistate.Refuse(step.ErrStale), omnistate.Refuse(step.ErrStale)
@@ -225,6 +221,10 @@ func (r *Reconciler) publish(ctx context.Context, seen observed, exposure *expos
 	flapping := exposure.Flapping()
 	if !flapping.OK() {
 		report.status.Warnings = append(report.status.Warnings, flapping.Problem)
+	}
+
+	if slices.ContainsFunc(seen.status().Warnings, func(warning resources.Condition) bool { return warning.Message == CleanupMark.Message }) {
+		exposure.Limiter = throttle.New(1)
 	}
 
 	report.status.Claims = exposure.Spec().Claims

@@ -16,6 +16,9 @@ import (
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
+// CleanupMark is the warning by which `cleanup` finds a running controller. It waits only seconds, so no back-off delays the mark's removal.
+var CleanupMark = resources.ReasonNoLongerSelected.Because("`omni-kubespan cleanup` has begun; a running controller takes this warning off")
+
 // report collects the steps' results into the exposure's status. Only the chain holds it: no step does.
 type report struct {
 	// service is the one that leads to the machine, and patch its patch request. Each is nil unless its step has found one.

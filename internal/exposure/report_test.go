@@ -5,12 +5,17 @@
 package exposure
 
 import (
+	"slices"
 	"testing"
 
+	"github.com/cosi-project/runtime/pkg/state"
 	"github.com/siderolabs/gen/xslices"
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
+	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
 	"github.com/omni-kubespan/omni-kubespan/internal/step"
+	"github.com/omni-kubespan/omni-kubespan/internal/throttle"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
@@ -59,5 +64,24 @@ func TestWhichChangeIsWorthAnEvent(t *testing.T) {
 		assert.Equal(t, test.reason != "", worth)
 		assert.Equal(t, test.reason, event.Reason)
 		assert.Equal(t, test.warning, event.Warning, test.reason)
+	}
+}
+
+func TestTheMarkOfCleanupGoesThoughTheStatusBacksOff(t *testing.T) {
+	t.Parallel()
+
+	s := newSite(t, "pools: {default: {type: Static, address: 203.0.113.10, ports: 52000}}\nexpose: {machineSet: cp}")
+	exposure := s.serve("a").exposure
+
+	for range throttle.StatusBurst + 10 {
+		s.statusWrites.Count(omnistate.Describe(exposure.Metadata()))
+	}
+
+	for _, warning := range []resources.Condition{resources.ReasonPoolChanged.Because("another's"), CleanupMark} {
+		exposure.TypedSpec().Warnings = []resources.Condition{warning}
+		require.NoError(t, s.Omni.Update(t.Context(), exposure, state.WithUpdateOwner(resources.ExposureOwner)))
+		require.NoError(t, s.run("a", false).Err)
+
+		assert.Equal(t, warning != CleanupMark, slices.Contains(s.read("a").status().Warnings, warning), warning.Message)
 	}
 }

@@ -48,7 +48,7 @@ func (r *Reconciler) FollowKubernetes(ctx context.Context, wg *sync.WaitGroup) b
 
 // FollowOmni starts a new index for a runtime that watches the kinds. It returns the state for that runtime, and what to call at its end.
 func (r *Reconciler) FollowOmni(kinds []resource.Kind) (state.State, func()) {
-	idx := &index{ledger: allocator.New(r.Provider, r.Config, kinds, func() { r.Waker.Notify(topicFreePort) }), census: &census{}}
+	idx := &index{ledger: allocator.New(r.Provider, r.Config, kinds, func() { r.Waker.Notify(topicFreePort) }), census: newCensus()}
 	r.index.Store(idx)
 
 	return omnistate.Tap(r.Omni, func(event state.Event) {

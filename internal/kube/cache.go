@@ -7,7 +7,6 @@ package kube
 import (
 	"cmp"
 	"context"
-	"errors"
 	"maps"
 	"slices"
 	"strconv"
@@ -184,18 +183,15 @@ func (k *Cache) Warning(service *corev1.Service) string {
 	return latest.Reason + ": " + latest.Message
 }
 
-// ErrNodesPending means that the first list of nodes is on its way. OnNodes is called when it has come.
-var ErrNodesPending = errors.New("the nodes have not been listed yet")
-
-// Nodes returns all nodes, with only their labels, addresses and readiness.
-func (k *Cache) Nodes() ([]*corev1.Node, error) {
+// Nodes returns all nodes, with only their labels, addresses and readiness. OnNodes is called once they are listed.
+func (k *Cache) Nodes() (nodes []*corev1.Node, listed bool, err error) {
 	k.wantNodes()
 
 	if !k.nodes.shared.HasSynced() {
-		return nil, cmp.Or(k.nodes.err(), ErrNodesPending)
+		return nil, false, k.nodes.err()
 	}
 
-	return k.nodes.list(), nil
+	return k.nodes.list(), true, nil
 }
 
 func trimNode(node *corev1.Node) {

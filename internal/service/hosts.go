@@ -81,11 +81,11 @@ func ResolveAll[Host ~string](hosts []Host, held []netip.Addr, lookup Lookup) ([
 		addrs = append(addrs, pickFew(held, usable)...)
 	}
 
-	standing := firstOfEachFamily(xslices.Filter(held, func(addr netip.Addr) bool { return !slices.Contains(addrs, addr) }), mayStand)
-	addrs = xslices.Deduplicate(slices.Concat(addrs, standing), netip.Addr.Unmap)
+	kept := firstOfEachFamily(xslices.Filter(held, func(addr netip.Addr) bool { return !slices.Contains(addrs, addr) }), mayStand)
+	addrs = xslices.Deduplicate(slices.Concat(addrs, kept), netip.Addr.Unmap)
 
 	// A server that fails all AAAA queries is no problem for a machine that never had such an address.
-	if len(standing) > 0 {
+	if len(kept) > 0 {
 		problem = cmp.Or(problem, ipv6Problem)
 	}
 

@@ -142,3 +142,18 @@ func BenchmarkRemove900Machines(b *testing.B) {
 		b.ReportMetric(float64(destroyCalls(o)), "destroys")
 	}
 }
+
+func TestAPatchRequestThatGoesAfterTheListingHoldsNothingUp(t *testing.T) {
+	t.Parallel()
+
+	o, opts := newOmni(t, 1)
+
+	plan, err := newPlan(t.Context(), opts)
+	require.NoError(t, err)
+
+	removePatchRequest(t, o, "machine-0")
+	require.NoError(t, plan.groups()[0].execute(t.Context(), time.Minute))
+
+	_, err = o.State.Get(t.Context(), resources.NewAllocatedEndpoint(o.Provider, resources.ClaimID(50000)).Metadata())
+	assert.True(t, state.IsNotFoundError(err), "the claim is left: %v", err)
+}

@@ -5,6 +5,7 @@
 package cleanup
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,6 +25,8 @@ import (
 // pollInterval lies between two looks at a Kubernetes object that a finalizer holds.
 const pollInterval = 100 * time.Millisecond
 
+const finalizerWait = 5 * time.Second
+
 var errCameBack = errors.New("it has come back, so a controller is running: stop it")
 
 // destroy sends its Destroy once no finalizer is left. Only the answer to that tells that the resource is gone: Omni's reads lag.
@@ -31,19 +34,23 @@ func destroy(st state.State, listed resource.Resource) action {
 	return func(ctx context.Context) error {
 		md := listed.Metadata()
 
-		for held := *md.Finalizers(); ; {
-			if held.Empty() {
-				if err := ignoreNotFound(st.Destroy(ctx, md, state.WithDestroyOwner(md.Owner()))); !omnistate.IsRace(err) {
-					return err
+		for held, retry := *md.Finalizers(), false; ; retry = true {
+			if retry || !held.Empty() {
+				// Bounded, as a provider's key gets no event for what is gone already.
+				bounded, cancel := context.WithTimeout(ctx, finalizerWait)
+				_, err := st.WatchFor(bounded, md, state.WithCondition(func(res resource.Resource) (bool, error) {
+					held = *res.Metadata().Finalizers()
+
+					return held.Empty(), nil
+				}))
+
+				if cancel(); ctx.Err() != nil || (err != nil && !errors.Is(err, context.DeadlineExceeded)) {
+					return fmt.Errorf("it is still held by Omni: its finalizers are %v: %w", held, cmp.Or(err, ctx.Err()))
 				}
 			}
 
-			if _, err := st.WatchFor(ctx, md, state.WithCondition(func(res resource.Resource) (bool, error) {
-				held = *res.Metadata().Finalizers()
-
-				return held.Empty(), nil
-			})); err != nil {
-				return fmt.Errorf("it is still held by Omni: its finalizers are %v: %w", held, err)
+			if err := ignoreNotFound(st.Destroy(ctx, md, state.WithDestroyOwner(md.Owner()))); !omnistate.IsRace(err) {
+				return err
 			}
 		}
 	}

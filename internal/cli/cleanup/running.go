@@ -16,6 +16,7 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/omni-kubespan/omni-kubespan/internal/exposure"
 	"github.com/omni-kubespan/omni-kubespan/internal/kube"
 	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
 	"github.com/omni-kubespan/omni-kubespan/resources"
@@ -90,7 +91,7 @@ func probe(ctx context.Context, opts options, listed *resources.KubeSpanExposure
 	ctx, cancel := context.WithTimeout(ctx, opts.timeout+opts.quietPeriod)
 	defer cancel()
 
-	mark := resources.ReasonNoLongerSelected.Because("`omni-kubespan cleanup` has begun; a running controller takes this warning off")
+	mark := exposure.CleanupMark
 	canary := listed.DeepCopy().(*resources.KubeSpanExposure) //nolint:errcheck,forcetypeassert // a copy has the same type
 	spec, md := canary.TypedSpec(), canary.Metadata()
 	spec.Warnings = append(slices.DeleteFunc(spec.Warnings, func(warning resources.Condition) bool { return warning.Message == mark.Message }), mark)

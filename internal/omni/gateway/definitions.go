@@ -6,8 +6,8 @@ package gateway
 
 import (
 	"context"
-	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"slices"
 	"strings"
@@ -173,18 +173,16 @@ func (g *Gateway) visibleProviders(ctx context.Context) ([]resources.Provider, e
 	return slices.Sorted(maps.Keys(found)), nil
 }
 
-var errFound = errors.New("found one")
-
 func (g *Gateway) withExposures(ctx context.Context, providers []resources.Provider) ([]resources.Provider, error) {
 	var inUse []resources.Provider
 
 	for _, provider := range providers {
-		err := g.each(ctx, listOf(resources.NewKubeSpanExposure(provider, "").Metadata()), func(*v1alpha1.ListResponse) error { return errFound })
-
-		switch {
-		case errors.Is(err, errFound):
+		err := g.each(ctx, listOf(resources.NewKubeSpanExposure(provider, "").Metadata()), func(*v1alpha1.ListResponse) error {
 			inUse = append(inUse, provider)
-		case err != nil && status.Code(err) != codes.PermissionDenied:
+
+			return io.EOF
+		})
+		if err != nil && status.Code(err) != codes.PermissionDenied {
 			return nil, err
 		}
 	}

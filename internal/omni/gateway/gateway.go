@@ -181,7 +181,7 @@ func dial(omni omniconn.Options) (*grpc.ClientConn, error) {
 		transport, defaultPort = credentials.NewTLS(&tls.Config{InsecureSkipVerify: omni.InsecureSkipVerify}), "443"
 	}
 
-	// A standing gateway must not lag minutes behind an Omni that is back.
+	// A long-running gateway must not lag minutes behind an Omni that is back.
 	reconnect := backoff.DefaultConfig
 	reconnect.MaxDelay = 3 * time.Second
 

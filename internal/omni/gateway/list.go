@@ -99,7 +99,7 @@ func (g *Gateway) sendDefinitions(ctx context.Context, stream grpc.ServerStream,
 	return nil
 }
 
-// each lists resources in Omni, and hands them over one by one until visit fails.
+// each lists resources in Omni, and hands them over one by one until visit fails or returns io.EOF.
 func (g *Gateway) each(ctx context.Context, request *v1alpha1.ListRequest, visit func(*v1alpha1.ListResponse) error) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
@@ -110,9 +110,7 @@ func (g *Gateway) each(ctx context.Context, request *v1alpha1.ListRequest, visit
 		var reply *v1alpha1.ListResponse
 
 		if reply, err = replies.Recv(); err == nil {
-			if visitErr := visit(reply); visitErr != nil {
-				return visitErr
-			}
+			err = visit(reply)
 		}
 	}
 

@@ -221,8 +221,8 @@ func (dryState) Watch(context.Context, resource.Pointer, chan<- state.Event, ...
 	return errors.New("a dry run supports only watches of a whole kind")
 }
 
-func (s dryState) WatchKindAggregated(ctx context.Context, kind resource.Kind, ch chan<- []state.Event, opts ...state.WatchKindOption) error {
-	return watchInSingles(ctx, s, kind, ch, func(*state.Event) {}, opts...)
+func (dryState) WatchKindAggregated(context.Context, resource.Kind, chan<- []state.Event, ...state.WatchKindOption) error {
+	return errors.New("a dry run supports aggregated watches only through Tap")
 }
 
 func (s dryState) WatchKind(ctx context.Context, kind resource.Kind, ch chan<- state.Event, opts ...state.WatchKindOption) error {

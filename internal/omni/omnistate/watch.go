@@ -22,7 +22,7 @@ import (
 // Tap returns a state that shows each watch event to observe before the runtime gets it.
 // An index that is built there needs no watch of its own, and is never behind the runtime's cache.
 //
-// Its watches are streamed, and leave out the text of others' patch requests, so that their size fills neither a message nor the cache.
+// Its watches are streamed, as in Follow, and leave out the text of others' patch requests, which would fill the cache.
 func Tap(inner state.State, observe func(state.Event)) state.State {
 	return tappedState{State: inner, observe: observe}
 }
@@ -34,14 +34,25 @@ type tappedState struct {
 }
 
 func (s tappedState) WatchKindAggregated(ctx context.Context, kind resource.Kind, ch chan<- []state.Event, opts ...state.WatchKindOption) error {
-	return watchInSingles(ctx, s.State, kind, ch, func(event *state.Event) {
-		if patch, ok := event.Resource.(*infra.ConfigPatchRequest); ok && !hasOurLabel(patch.Metadata()) {
-			event.Resource = infra.NewConfigPatchRequest("")
-			*event.Resource.Metadata() = *patch.Metadata()
-		}
+	events := make(chan state.Event)
 
-		s.observe(*event)
-	}, opts...)
+	if err := s.WatchKind(ctx, kind, events, opts...); err != nil {
+		return err
+	}
+
+	go func() {
+		for event, ok := receive(ctx, events); ok; event, ok = receive(ctx, events) {
+			if patch, isPatch := event.Resource.(*infra.ConfigPatchRequest); isPatch && !hasOurLabel(patch.Metadata()) {
+				event.Resource = infra.NewConfigPatchRequest("")
+				*event.Resource.Metadata() = *patch.Metadata()
+			}
+
+			s.observe(event)
+			channel.SendWithContext(ctx, ch, []state.Event{event})
+		}
+	}()
+
+	return nil
 }
 
 func hasOurLabel(md *resource.Metadata) bool {
@@ -84,34 +95,6 @@ func Follow(ctx context.Context, st state.CoreState, kinds []resource.Kind, obse
 		case state.Noop:
 		}
 	}
-}
-
-// watchInSingles serves an aggregated watch from a plain one, for the reason that Follow gives.
-func watchInSingles(
-	ctx context.Context, st state.CoreState, kind resource.Kind, ch chan<- []state.Event, edit func(*state.Event), opts ...state.WatchKindOption,
-) error {
-	events := make(chan state.Event)
-
-	if err := st.WatchKind(ctx, kind, events, opts...); err != nil {
-		return err
-	}
-
-	go func() {
-		for {
-			event, ok := receive(ctx, events)
-			if !ok {
-				return
-			}
-
-			edit(&event)
-
-			if !channel.SendWithContext(ctx, ch, []state.Event{event}) {
-				return
-			}
-		}
-	}()
-
-	return nil
 }
 
 // receive reports false once the context has ended.

@@ -95,7 +95,7 @@ func TestAListLargerThanAMessage(t *testing.T) {
 
 	for name, streamed := range map[string]state.State{
 		"Tap":    omnistate.Tap(st, func(state.Event) {}),
-		"DryRun": omnistate.NewDryRun(zap.NewNop()).Wrap(st),
+		"DryRun": omnistate.Tap(omnistate.NewDryRun(zap.NewNop()).Wrap(st), func(state.Event) {}),
 	} {
 		got, _, listErr := firstList(t, streamed)
 		require.NoError(t, listErr, name)
@@ -130,7 +130,7 @@ func TestADryRunsWatchShowsItsWritesInPlaceOfOmnis(t *testing.T) {
 	require.NoError(t, dry.Destroy(ctx, omni.NewConfigPatch("d").Metadata()))
 	require.NoError(t, dry.AddFinalizer(ctx, omni.NewConfigPatch("e").Metadata(), "dry"))
 
-	ids, batches, err := firstList(t, dry)
+	ids, batches, err := firstList(t, omnistate.Tap(dry, func(state.Event) {}))
 	require.NoError(t, err)
 	assert.Equal(t, []resource.ID{"a", "b", "c", "e", "z"}, ids)
 

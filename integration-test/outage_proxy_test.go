@@ -17,15 +17,15 @@ import (
 	"github.com/omni-kubespan/omni-kubespan/integration-test/harness"
 )
 
-// outageFront is a TCP load balancer on loopback, before the test's API server.
-type outageFront struct {
+// outageProxy is a TCP load balancer on loopback, before the test's API server.
+type outageProxy struct {
 	kubeconfig string
 	open       []net.Conn
 	mu         sync.Mutex
 	down       bool
 }
 
-func newOutageFront(t *testing.T, env *harness.Env) *outageFront {
+func newOutageProxy(t *testing.T, env *harness.Env) *outageProxy {
 	t.Helper()
 
 	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
@@ -41,7 +41,7 @@ func newOutageFront(t *testing.T, env *harness.Env) *outageFront {
 	text, err := clientcmd.Write(*config)
 	require.NoError(t, err)
 
-	f := &outageFront{kubeconfig: env.WriteFile("front.kubeconfig", string(text))}
+	f := &outageProxy{kubeconfig: env.WriteFile("proxy.kubeconfig", string(text))}
 
 	t.Cleanup(func() {
 		f.hangUp(true)
@@ -63,7 +63,7 @@ func newOutageFront(t *testing.T, env *harness.Env) *outageFront {
 }
 
 //nolint:errcheck // A connection ends with an error as often as without.
-func (f *outageFront) serve(conn net.Conn, backend string) {
+func (f *outageProxy) serve(conn net.Conn, backend string) {
 	defer conn.Close()
 
 	f.mu.Lock()
@@ -89,7 +89,7 @@ func (f *outageFront) serve(conn net.Conn, backend string) {
 	io.Copy(upstream, conn)
 }
 
-func (f *outageFront) hangUp(down bool) {
+func (f *outageProxy) hangUp(down bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 
