@@ -49,6 +49,10 @@ func allocateNodePort(
 
 			if !allocator.Candidates(cfg, chosen.Selection).IsZero() {
 				if asked, result = choosePort(cfg, seen, around, chosen, refused); result.Stop {
+					if len(refused) > 0 {
+						break
+					}
+
 					return port, result
 				}
 			}
@@ -57,7 +61,7 @@ func allocateNodePort(
 			desired.Spec.Ports[0].NodePort = int32(asked)
 
 			switch port.service, result = services.Ensure(ctx, port.service, desired); {
-			case kube.IsNodePortTaken(result.Err):
+			case asked != 0 && kube.IsNodePortTaken(result.Err):
 				refused = append(refused, asked)
 			case !result.OK():
 				return port, result.Stopping()
@@ -93,7 +97,7 @@ func allocateNodePort(
 }
 
 func noNodePort(recheck time.Duration) step.Result {
-	full := resources.ReasonPoolFull.Because("the node ports that Kubernetes offers are all reserved or claimed")
+	full := resources.ReasonPoolFull.Because("the node ports that it could have are all reserved, claimed or those of other Services")
 
 	return step.Result{Problem: full, Recheck: recheck, Stop: true}
 }

@@ -14,6 +14,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
 	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
@@ -138,4 +141,43 @@ func TestANodePortThatAnotherMachineHoldsIsGivenBack(t *testing.T) {
 	port, result = allocate("c", offering(30002))
 	assert.Zero(t, port.claim.Port, "the next round waits")
 	assert.Positive(t, result.Recheck)
+}
+
+func TestAskingForTakenNodePortsIsBounded(t *testing.T) {
+	t.Parallel()
+
+	const ranged = "pools: {default: {type: NodePort, ports: 30000-30002, advertise: 203.0.113.1}}\nexpose: [{machineSet: cp}]\n"
+
+	taken := apierrors.NewInvalid(schema.GroupKind{Kind: "Service"}, "", field.ErrorList{field.Invalid(nil, 0, "provided port is already allocated")})
+
+	for name, test := range map[string]struct {
+		config     string
+		reason     resources.Reason
+		wantWrites int
+	}{
+		"others have the whole range, and the second round waits": {ranged, resources.ReasonPoolFull, 3},
+		"a webhook forces a taken port, and each round fails":     {nodePorts, resources.ReasonServiceRejected, 2},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+
+			s, writes := newSite(t, test.config), 0
+			s.request("a")
+
+			refusing := ensureFunc(func(current, _ *corev1.Service) (*corev1.Service, step.Result) {
+				writes++
+				require.LessOrEqual(t, writes, test.wantWrites)
+
+				return current, service.Failure(taken)
+			})
+
+			for range 2 {
+				seen, around, write, chosen := s.stepInputs("a")
+				_, result := allocateNodePort(t.Context(), s.Config, seen, around, write.claims, refusing, chosen)
+				assert.Equal(t, test.reason, result.Problem.Reason)
+			}
+
+			assert.Equal(t, test.wantWrites, writes)
+		})
+	}
 }
