@@ -22,6 +22,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/omni-kubespan/omni-kubespan/integration-test/harness"
+	"github.com/omni-kubespan/omni-kubespan/internal/throttle"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
@@ -55,7 +56,7 @@ func TestAPIServerProbes(t *testing.T) {
 		"a failed write keeps no dead address":     apiDropsADeadAddressAfterAFailedWrite,
 		"a wrong namespace gets no second Service": apiIgnoresAWrongNamespace,
 		"machines of a Static pool":                apiServesStaticMachines,
-		"two instances do not fight":               apiDoesNotFight,
+		"two instances that disagree back off":     apiBacksOffInAFight,
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -389,10 +390,10 @@ expose:
 	assert.Equal(t, []string{"172.24.0.10"}, env.served(), "backend.addresses is gone from the config")
 }
 
-func apiDoesNotFight(t *testing.T) {
+func apiBacksOffInAFight(t *testing.T) {
 	apiPodNetwork(t, "lo:5", "172.25.0.1")
+	startAPIBackend(t, "172.25.0.10")
 
-	server := startAPIBackend(t, "172.25.0.10")
 	env := apiEnv{harness.NewStandIn(t), t}
 
 	env.Embed(apiConfig)
@@ -400,16 +401,25 @@ func apiDoesNotFight(t *testing.T) {
 	env.wait(apiProbes(resources.ProbeAnswers))
 	env.Settle()
 
-	// This is what an instance on another network would write.
-	_, err := safe.StateUpdateWithConflicts(t.Context(), env.State, env.like().Metadata(), func(res *resources.APIServerEndpoint) error {
-		res.TypedSpec().Backends[0].Probe = resources.ProbeUnreachable
+	kubeWrites := func() []harness.KubeCall { return slices.DeleteFunc(env.KubeProxy.Writes(), harness.KubeCall.IsEvent) }
+	before, rounds := kubeWrites(), 0
 
-		return nil
-	}, state.WithUpdateOwner(resources.APIServerOwner))
-	require.NoError(t, err)
+	for !slices.ContainsFunc(env.wait(apiProbes(resources.ProbeAnswers)).Warnings, func(warning resources.Condition) bool {
+		return warning.Reason == resources.ReasonBackingOff
+	}) {
+		rounds++
+		require.Less(t, rounds, throttle.StatusBurst+5)
 
-	env.waitReason(resources.ReasonAPIServersUnreachable)
-	server.waitProbes(env, 1)
+		// This is what an instance on another network would write.
+		_, err := safe.StateUpdateWithConflicts(t.Context(), env.State, env.like().Metadata(), func(res *resources.APIServerEndpoint) error {
+			res.TypedSpec().Backends[0].Probe = resources.ProbeUnreachable
+
+			return nil
+		}, state.WithUpdateOwner(resources.APIServerOwner))
+		require.NoError(t, err)
+	}
+
+	assert.Equal(t, before, kubeWrites())
 	assert.Equal(t, []string{"172.25.0.10"}, env.served())
 }
 

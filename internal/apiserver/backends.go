@@ -62,7 +62,7 @@ func keepBackends(
 	}
 
 	if !result.OK() {
-		// This pass's verdict comes first, as an older one would pass for another instance's.
+		// This pass's verdict comes first, as it is the newer.
 		backends = append(backends, unremovedBackends(served, backends, probed)...)
 		backends = append(backends, unremovedBackends(served, backends, seen.status().Backends)...)
 	}
