@@ -21,6 +21,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/omni-kubespan/omni-kubespan/integration-test/harness"
+	"github.com/omni-kubespan/omni-kubespan/internal/kube"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
@@ -137,8 +138,8 @@ func (v view) machineDifference(id string) error {
 		return v.announces(id, claim.Port, v.settings.staticAddress)
 	}
 
-	// While its Service was gone or of another type, Kubernetes gave the node port away.
-	if v.otherServiceHas(id, claim.Port) && (pool == poolRanged || pool == poolAnyPort) {
+	// While its Service was gone or of another type, Kubernetes gave the node port away or leaked it.
+	if hasNodePort(id) && v.isTaken(id, claim.Port) {
 		return v.says(id, resources.ReasonPortTaken, resources.ReasonWaitingForAddress, resources.ReasonEndpointConflict)
 	}
 
@@ -181,7 +182,7 @@ func (v view) waitingDifference(id string) error {
 	}
 
 	for _, port := range ports {
-		if v.claims[resources.ClaimID(port)] == nil && !v.otherServiceHas(id, port) {
+		if v.claims[resources.ClaimID(port)] == nil && !v.isTaken(id, port) {
 			return fmt.Errorf("it waits although the port %d is free", port)
 		}
 	}
@@ -217,14 +218,35 @@ func (v view) externalDifference(id string) error {
 	return v.announces(id, endpoint.Port(), ingressOf(service))
 }
 
-func (v view) otherServiceHas(id string, port uint16) bool {
+// isTaken reports whether the machine's Service cannot have the port.
+func (v view) isTaken(id string, port uint16) bool {
+	own := false
+
 	for name, service := range v.byName {
-		if machineOfService(name) != id && slices.Contains(portsOf(service), port) {
-			return true
+		if slices.Contains(portsOf(service), port) {
+			if machineOfService(name) != id {
+				return true
+			}
+
+			own = true
 		}
 	}
 
-	return false
+	return !own && hasNodePort(id) && v.refusesNodePort(port)
+}
+
+func hasNodePort(id string) bool {
+	return poolOf(id) == poolRanged || poolOf(id) == poolAnyPort
+}
+
+// refusesNodePort asks the API server. One that is killed in the middle of a write leaks the port, and frees it only minutes later.
+func (w *world) refusesNodePort(port uint16) bool {
+	_, err := w.Kube.CoreV1().Services(w.Namespace).Create(w.t.Context(), &corev1.Service{
+		ObjectMeta: metav1.ObjectMeta{Name: "dry-run"},
+		Spec:       corev1.ServiceSpec{Type: corev1.ServiceTypeNodePort, Ports: []corev1.ServicePort{{Port: 1, NodePort: int32(port)}}},
+	}, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+
+	return kube.IsNodePortTaken(err)
 }
 
 // announces requires at least one endpoint, and only ones at these addresses.
