@@ -29,7 +29,7 @@ import (
 func TestAPIServerEndpointComesAndGoesWithItsSet(t *testing.T) {
 	t.Parallel()
 
-	env := apiEnv{harness.New(t), t}
+	env := apiEnv{harness.NewStandIn(t), t}
 	instance := env.Embed(apiConfig)
 	machines := env.RequestMachines(apiSet, 2)
 

@@ -114,7 +114,7 @@ func TestAnIPv6EndpointStandsWhileAAAAFailsAcrossARestart(t *testing.T) {
 
 	dns.Set(name, record)
 
-	env := harness.New(t)
+	env := harness.NewStandIn(t)
 	instance := env.Embed(config)
 	id := env.RequestMachines("set", 1)[0]
 
