@@ -69,6 +69,28 @@ expose:
 	env.waitService(restored)
 }
 
+func TestAServiceThatKeepsBeingDeletedGetsFewWritesAndAReason(t *testing.T) {
+	t.Parallel()
+
+	env := harness.New(t)
+	env.Embed(poolWith("ports: 52000-52009, address: 203.0.113.10"))
+
+	id, deleted := env.RequestMachines("set", 1)[0], 0
+
+	env.WaitTrue("the writes to back off", func() bool {
+		if env.Kube.CoreV1().Services(env.Namespace).Delete(t.Context(), resources.ServiceName(id), metav1.DeleteOptions{}) == nil {
+			deleted++
+		}
+
+		require.LessOrEqual(t, deleted, 20, "it is restored with no BackingOff")
+
+		return harness.HasReason(resources.ReasonBackingOff)(env.WaitExposure(id).TypedSpec())
+	})
+
+	env.WaitService(id, func(service *corev1.Service) bool { return service.Spec.Ports[0].Port == 52000 })
+	env.WaitEndpoints(id, "203.0.113.10:52000")
+}
+
 // forceSourceRanges has a mutating webhook overwrite that field of each Service in the namespace, and stamp the time on it.
 func forceSourceRanges(t *testing.T, env *harness.Env) (relent func()) {
 	t.Helper()

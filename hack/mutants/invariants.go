@@ -62,7 +62,7 @@ var invariantMutants = []mutant{
 		}},
 	},
 	{
-		name: "invariant-10/writes-never-back-off", pkg: "controllers", test: "TestAWebhookThatFightsBackGetsFewWritesAndAReason", says: "BackingOff",
+		name: "invariant-10/writes-never-back-off", pkg: "controllers", test: "TestAServiceThatKeepsBeingDeletedGetsFewWritesAndAReason", says: "no BackingOff",
 		edits: []edit{{"internal/throttle/throttle.go", "h.writes >= l.burst", "false"}},
 	},
 }

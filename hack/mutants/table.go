@@ -25,7 +25,7 @@ var faultMutants = []mutant{
 	{
 		name: "faults/claims-that-never-clash", pkg: faultSuite, test: faultTest, says: "stands in the patch requests of",
 		edits: []edit{
-			{"internal/exposure/external.go", "id := externalClaimID(cfg, claims, endpoint)", `id := resources.AddressClaimID(endpoint) + "-" + seen.id`},
+			{"internal/exposure/external.go", "return service.ExternalClaimID(cfg, endpoint)", `return resources.AddressClaimID(endpoint) + "-" + claims.request`},
 			{"internal/exposure/address.go", "around.announcer(endpoint); taken {", "around.announcer(endpoint); taken && false {"},
 		},
 	},
