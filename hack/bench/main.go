@@ -133,7 +133,7 @@ func run(opts options) (err error) {
 		return err
 	}
 
-	if err = provider.Register(); err != nil {
+	if err = errors.Join(evict(opts.binary), provider.Register()); err != nil {
 		return err
 	}
 
@@ -143,6 +143,10 @@ func run(opts options) (err error) {
 		b.other = &bench{options: opts, started: b.started, prefix: "baseline, "}
 
 		if b.other.binary, err = filepath.Abs(opts.baseline); err != nil {
+			return err
+		}
+
+		if err = evict(opts.baseline); err != nil {
 			return err
 		}
 	}
