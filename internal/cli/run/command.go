@@ -189,7 +189,7 @@ func (c *command) lead(ctx context.Context, opts controllers.Options, mon *monit
 
 const (
 	// Most of the heap is caches, which live long, so Go's default of doubling it before each collection would be mostly waste.
-	gcPercent = 35
+	gcPercent = 25
 	// softMemoryLimit has the first lists of 10,000 machines collected in time. Going past it costs CPU, and nothing else.
 	softMemoryLimit = 224 << 20
 )
