@@ -56,7 +56,7 @@ func TestNodePortAnnouncesOnlyExternalOrAdvertisedAddresses(t *testing.T) {
 func TestNodePortsThatAreOthersAreGivenBack(t *testing.T) {
 	t.Parallel()
 
-	env := harness.New(t, harness.WithOwnKube(kubeserver.Options{APIServerArgs: []string{"--service-node-port-range=31000-31003"}}))
+	env := harness.New(t, harness.WithOwnKube(kubeserver.Options{APIServerArgs: []string{"--service-node-port-range=31000-31015"}}))
 	occupy := func(name string, nodePort int32) {
 		env.AddForeignService(name, "", 53, func(service *corev1.Service) { service.Spec.Ports[0].NodePort = nodePort })
 	}
@@ -71,7 +71,12 @@ expose:
 `
 
 	occupy("first", 31000)
-	occupy("last", 31003)
+	occupy("last", 31015)
+
+	// Kubernetes takes the first free port after a random one. These make that mostly the last, as rounds that miss it back off.
+	for port := int32(31003); port < 31015; port++ {
+		occupy(fmt.Sprint("other-", port), port)
+	}
 
 	instance := env.Embed(config)
 
@@ -84,7 +89,7 @@ expose:
 	env.Settle()
 
 	env.DeleteService("last")
-	env.WaitEndpoints(other, "203.0.113.1:31003")
+	env.WaitEndpoints(other, "203.0.113.1:31015")
 
 	instance.Stop()
 	env.DeleteService(resources.ServiceName(ranged))
