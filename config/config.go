@@ -86,9 +86,25 @@ type APIServer struct {
 
 // KubeSpan says how KubeSpan is configured.
 type KubeSpan struct {
-	Enable             Enable `yaml:"enable"`
-	MTU                uint32 `yaml:"mtu"`
-	HideLocalEndpoints bool   `yaml:"hideLocalEndpoints"`
+	Enable Enable `yaml:"enable"`
+	MTU    uint32 `yaml:"mtu"`
+	// HideLocalEndpoints is another way to set Endpoints to stable. In a file, false sets it to all.
+	HideLocalEndpoints bool `yaml:"hideLocalEndpoints"`
+	// Endpoints is chosen for each machine when empty.
+	Endpoints   resources.EndpointsMode `yaml:"endpoints"`
+	KeepRetired *bool                   `yaml:"keepRetired"`
+	// DirectNetworks are reached past the tunnel. It is a pointer so that KubeSpan stays comparable.
+	DirectNetworks *[]netip.Prefix `yaml:"directNetworks"`
+}
+
+// KeepsRetired reports whether endpoints and certificate names stay in a patch when they are no longer current.
+func (k KubeSpan) KeepsRetired() bool {
+	return k.KeepRetired == nil || *k.KeepRetired
+}
+
+// Direct returns the DirectNetworks.
+func (k KubeSpan) Direct() []netip.Prefix {
+	return *cmp.Or(k.DirectNetworks, new([]netip.Prefix))
 }
 
 // Enable says in which form KubeSpan is turned on.
@@ -152,6 +168,10 @@ func (c Config) WithDefaults() Config {
 	}
 
 	c.KubeSpan.Enable = cmp.Or(c.KubeSpan.Enable, EnableAuto)
+
+	if c.KubeSpan.HideLocalEndpoints {
+		c.KubeSpan.Endpoints = cmp.Or(c.KubeSpan.Endpoints, resources.EndpointsStable)
+	}
 
 	if len(c.Backend.Selector) == 0 && len(c.Backend.Addresses) == 0 {
 		c.Backend.Selector = map[string]string{kubeVirtNameLabel: "{{ .RequestID }}"}

@@ -5,6 +5,7 @@
 package config
 
 import (
+	"cmp"
 	"fmt"
 	"io"
 	"os"
@@ -14,6 +15,7 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/omni-kubespan/omni-kubespan/internal/service/loadbalancer"
+	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
 // Load reads a configuration file as Parse does. Each line of its error starts with file:line.
@@ -50,6 +52,12 @@ func parse(file string, data []byte) (Config, error) {
 	for name, pool := range config.Pools {
 		pool.LoadBalancer = spelledAs(pool.LoadBalancer, loadbalancer.Names())
 		config.Pools[name] = pool
+	}
+
+	if at := kubeSpanField.key("hideLocalEndpoints"); d.lines[at] != 0 && !d.isUnreadable(at) && !config.KubeSpan.HideLocalEndpoints {
+		if config.KubeSpan.Endpoints = cmp.Or(config.KubeSpan.Endpoints, resources.EndpointsAll); config.KubeSpan.Endpoints == resources.EndpointsStable {
+			d.contradictsEndpoints(config.KubeSpan)
+		}
 	}
 
 	config = config.WithDefaults()

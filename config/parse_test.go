@@ -88,7 +88,7 @@ func TestParseEveryField(t *testing.T) {
 				SourceRanges: []netip.Prefix{netip.MustParsePrefix("198.51.100.0/24")},
 			},
 		}},
-		KubeSpan: config.KubeSpan{Enable: config.EnableLegacy, MTU: 1320, HideLocalEndpoints: true},
+		KubeSpan: config.KubeSpan{Enable: config.EnableLegacy, MTU: 1320, HideLocalEndpoints: true, Endpoints: resources.EndpointsStable},
 		Backend:  config.Backend{Addresses: []string{"{{ .InfraID }}"}},
 	}, mustParse(t, everyField))
 }

@@ -25,6 +25,7 @@ var enums = map[reflect.Type][]string{
 	reflect.TypeFor[resources.Share]():         words(resources.ShareNone, resources.SharePool, resources.ShareMachineSet),
 	reflect.TypeFor[resources.TrafficPolicy](): words(resources.TrafficPolicyCluster, resources.TrafficPolicyLocal),
 	reflect.TypeFor[resources.IPFamily]():      words(resources.IPv4, resources.IPv6),
+	reflect.TypeFor[resources.EndpointsMode](): words(resources.EndpointsStable, resources.EndpointsAll),
 	reflect.TypeFor[Enable]():                  words(EnableAuto, EnableLegacy, EnableDocument, EnableNever),
 }
 

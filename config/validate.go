@@ -21,8 +21,6 @@ const (
 	maxRules = 1024
 	// maxHosts is low because a peer spends about 30 seconds on each endpoint that does not answer.
 	maxHosts = 8
-	minMTU   = 1280
-	maxMTU   = 65535
 )
 
 // Validate checks a configuration that was built or changed in Go, as Parse checks a file. Fields left out count as their defaults.
@@ -43,37 +41,9 @@ func (r *report) checkConfig(c Config) {
 
 	r.checkPools(c)
 	r.checkRules(c)
-	r.checkKubeSpan(c)
+	r.checkKubeSpan(c.KubeSpan)
 	r.checkBackend(c.Backend)
 	r.checkSizes(c)
-}
-
-func (r *report) checkKubeSpan(c Config) {
-	const at field = "kubespan"
-
-	checkEnum(r, at.key("enable"), c.KubeSpan.Enable)
-
-	if mtu := c.KubeSpan.MTU; mtu != 0 && (mtu < minMTU || mtu > maxMTU) {
-		r.add(at.key("mtu"), "%d is outside %d to %d; use the MTU of the machines' link less 80, such as 1320 for a link of 1400", mtu, minMTU, maxMTU)
-	}
-
-	if !c.KubeSpan.HideLocalEndpoints {
-		return
-	}
-
-	for _, name := range sortedKeys(c.Pools) {
-		pool, poolAt := c.Pools[name], poolField(name)
-		obstacle := poolAt.key("advertise")
-
-		if len(pool.SourceRanges) > 0 {
-			obstacle = poolAt.key("sourceRanges")
-		}
-
-		if !pool.Hairpin && len(pool.SourceRanges)+len(pool.Advertise) > 0 {
-			r.add(at.key("hideLocalEndpoints"), "makes the machines, and so etcd, reach each other at the announced addresses, which %s may prevent; "+
-				"if they can, set %s to true, else remove this", obstacle, poolAt.key("hairpin"))
-		}
-	}
 }
 
 func checkEnum[T ~string](r *report, at field, value T) bool {

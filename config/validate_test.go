@@ -191,8 +191,13 @@ var refused = []struct{ text, message string }{
 	{"kubespan: {mtu: 1200}", "line 1: kubespan.mtu: 1200 is outside 1280 to 65535; use the MTU of the machines' link less 80, such as 1320 for a link of 1400"},
 	{"kubespan: {mtu: 1279}", "is outside"},
 	{"kubespan: {enable: true}", "use one of: auto, legacy, document, never"},
-	{pool(aRange) + "kubespan: {hideLocalEndpoints: true}", "which pools.p.sourceRanges (line 3) may prevent; if they can, set pools.p.hairpin to true"},
-	{pool("advertise: a.example") + "kubespan: {hideLocalEndpoints: true}", "which pools.p.advertise (line 3) may prevent"},
+	{"kubespan: {hideLocalEndpoints: true, endpoints: all}", "true contradicts kubespan.endpoints"},
+	{"kubespan: {hideLocalEndpoints: false, endpoints: stable}", "false contradicts kubespan.endpoints"},
+	{"kubespan: {endpoints: stabel}", "kubespan.endpoints: unknown value"},
+	{"kubespan: {directNetworks: 0.0.0.0/0}", "traffic to workers past the tunnel"},
+	{"kubespan: {directNetworks: 10.244.1.0/16}", "write 10.244.0.0/16"},
+	{"kubespan: {directNetworks: [10.244.0.0/16, 10.244.0.0/16]}", "repeats kubespan.directNetworks[0]"},
+	{"kubespan: {directNetworks: [" + strings.Repeat("10.0.0.0/8, ", 9) + "]}", "past the limit of 8"},
 
 	// Backends.
 	{"backend:\n  selector: {a: '{{ .RequestID }}'}\n  addresses: a.example", "line 3: backend.addresses: cannot go with backend.selector (line 2)"},
@@ -230,6 +235,8 @@ func TestRefused(t *testing.T) {
 func TestAcceptedAtTheEdge(t *testing.T) {
 	for _, text := range []string{
 		"kubespan: {mtu: 1280, hideLocalEndpoints: true}",
+		`kubespan: {endpoints: Stable, keepRetired: no, directNetworks: [10.244.0.0/16, "fd00:10:244::/56"]}`,
+		pool(aRange) + "kubespan: {hideLocalEndpoints: true}",
 		"pools: {a: {ports: 1-5}, b: {ports: 6-65535}, c: {type: NodePort}, d: {type: NodePort}}",
 		pool(anAddress),
 		pool(annotation("x", 15<<10)),

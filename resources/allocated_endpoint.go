@@ -44,6 +44,8 @@ type AllocatedEndpointSpec struct {
 	Frozen FrozenSettings `json:"frozen" yaml:"frozen" protobuf:"7"`
 	// Settings follow the pool for as long as it exists.
 	Settings Settings `json:"settings" yaml:"settings" protobuf:"8"`
+	// Announcement holds for the machine's life, unless its own addresses have to be announced after all. The Service's copy lacks it.
+	Announcement Announcement `json:"announcement,omitzero" yaml:"announcement,omitempty" protobuf:"9"`
 }
 
 // FrozenSettings are the settings whose change would move an endpoint.
@@ -75,6 +77,7 @@ type Settings struct {
 func (s AllocatedEndpointSpec) DeepCopy() AllocatedEndpointSpec {
 	s.Endpoints = slices.Clone(s.Endpoints)
 	s.Assigned = slices.Clone(s.Assigned)
+	s.Announcement.ClusterEndpoints = slices.Clone(s.Announcement.ClusterEndpoints)
 	s.Frozen.Address = slices.Clone(s.Frozen.Address)
 	s.Frozen.IPFamilies = slices.Clone(s.Frozen.IPFamilies)
 	s.Settings.Advertise = slices.Clone(s.Settings.Advertise)

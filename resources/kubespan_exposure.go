@@ -7,6 +7,7 @@ package resources
 import (
 	"net/netip"
 	"slices"
+	"time"
 
 	"github.com/cosi-project/runtime/pkg/resource"
 	"github.com/cosi-project/runtime/pkg/resource/meta"
@@ -34,7 +35,7 @@ type KubeSpanExposureSpec struct {
 	Phase Phase `yaml:"phase" protobuf:"3"`
 	// Reason is that of the first link that is not OK, else of the first warning.
 	Reason Reason `yaml:"reason" protobuf:"4"`
-	// Endpoints are those that the patch request announces.
+	// Endpoints are the current outside endpoints that the patch request announces.
 	Endpoints []netip.AddrPort `yaml:"endpoints" protobuf:"5"`
 	// Claims are the IDs of the AllocatedEndpoints that count. Only an External pool binds more than one, or ever changes them.
 	Claims []resource.ID `yaml:"claims,omitempty" protobuf:"6"`
@@ -56,11 +57,16 @@ type KubeSpanExposureSpec struct {
 	Warnings []Condition `yaml:"warnings,omitempty" protobuf:"14"`
 	// Cluster is the machine's cluster, if the Operator key has seen it. Form and EnabledBy then change only while that key works.
 	Cluster string `yaml:"cluster,omitempty" protobuf:"15"`
+	// Retired are the earlier endpoints that the patch request still announces, the newest first.
+	Retired []netip.AddrPort `yaml:"retired,omitempty" protobuf:"16"`
+	// WithdrawnAt is when the machine last had its set's turn to give up retired endpoints.
+	WithdrawnAt time.Time `yaml:"withdrawnAt,omitempty" protobuf:"17"`
 }
 
 // DeepCopy implements typed.DeepCopyable.
 func (s KubeSpanExposureSpec) DeepCopy() KubeSpanExposureSpec {
 	s.Endpoints = slices.Clone(s.Endpoints)
+	s.Retired = slices.Clone(s.Retired)
 	s.Claims = slices.Clone(s.Claims)
 	s.Backends = slices.Clone(s.Backends)
 	s.Links = slices.Clone(s.Links)

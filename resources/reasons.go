@@ -50,6 +50,7 @@ const (
 	ReasonKubeSpanNotEnabled Reason = "KubeSpanNotEnabled"
 	ReasonKubeSpanKept       Reason = "KubeSpanKept"
 	ReasonSettingNotApplied  Reason = "SettingNotApplied"
+	ReasonAddressFlapping    Reason = "AddressFlapping"
 
 	ReasonKubeSpanFormConflict   Reason = "KubeSpanFormConflict"
 	ReasonKubeSpanDisabledByUser Reason = "KubeSpanDisabledByUser"
@@ -108,6 +109,7 @@ var cures = map[Reason]string{
 	ReasonKubeSpanNotEnabled:      "Enable KubeSpan in a cluster patch, or give --omni-operator-key-file; `kubespan.enable: never` silences this.",
 	ReasonKubeSpanKept:            "Replace the machine, or set `kubespan.enable` to the form that the cluster should use.",
 	ReasonSettingNotApplied:       "Give --omni-operator-key-file, or set `kubespan.enable` to the form that the cluster uses.",
+	ReasonAddressFlapping:         "Have only one load balancer serve the Service, as by the pool's `class`, or make DNS give one steady answer.",
 	ReasonKubeSpanFormConflict:    "Rewrite the cluster's patches in one form. Every version of Talos takes machine.network.kubespan.",
 	ReasonKubeSpanDisabledByUser:  "Remove `enabled: false` from that patch, or stop exposing the machine.",
 	ReasonClusterPatchFailed:      "Check the operator key with `omni-kubespan check`, or delete the patch that holds the ID. The write is retried.",

@@ -54,6 +54,13 @@ func chooseAddresses(ctx context.Context, seen observed, around view, claim allo
 	found := service.ChooseAddresses(claim, network)
 	result.Problem = cmp.Or(result.Problem, found.Problem)
 
+	// All of a flapping address's endpoints are announced, so following it can wait.
+	if isReturn(seen.status(), found.Endpoints) {
+		if wait := around.returns.Wait(seen.id); wait > 0 {
+			found, result.Recheck = service.Addresses{Endpoints: claim.Endpoints, Assigned: claim.Assigned, Unconfirmed: true}, wait
+		}
+	}
+
 	var conflicts step.Result
 
 	found.Endpoints, conflicts = withoutConflicts(ctx, seen, around, claim, found.Endpoints, found.Unconfirmed)

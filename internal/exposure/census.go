@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/cosi-project/runtime/pkg/resource"
 	"github.com/cosi-project/runtime/pkg/state"
@@ -22,7 +23,15 @@ type census struct {
 	entries map[resource.ID]censusEntry
 	// setups counts, for each machine set, the machines that have each setup.
 	setups map[string]map[kubespan.Setup]int
-	mu     sync.Mutex
+	// turns has the last turn of each machine set that has had one.
+	turns map[string]turn
+	mu    sync.Mutex
+}
+
+// turn is one machine's leave to withdraw retired endpoints.
+type turn struct {
+	start   time.Time
+	request resource.ID
 }
 
 type censusEntry struct {
@@ -32,7 +41,7 @@ type censusEntry struct {
 }
 
 func newCensus() *census {
-	return &census{entries: map[resource.ID]censusEntry{}, setups: map[string]map[kubespan.Setup]int{}}
+	return &census{entries: map[resource.ID]censusEntry{}, setups: map[string]map[kubespan.Setup]int{}, turns: map[string]turn{}}
 }
 
 // observe takes in one watch event.
@@ -49,6 +58,10 @@ func (c *census) observe(event state.Event) {
 
 	c.countSetup(c.entries[id], -1)
 	delete(c.entries, id)
+
+	if spec.WithdrawnAt.After(c.turns[spec.MachineSet].start) {
+		c.turns[spec.MachineSet] = turn{start: spec.WithdrawnAt, request: id}
+	}
 
 	if event.Type != state.Destroyed {
 		c.entries[id] = censusEntry{
@@ -96,6 +109,18 @@ func (c *census) setupOf(machineSet string) kubespan.Setup {
 	}
 
 	return found
+}
+
+// takeTurn gives the machine its set's turn if the last one is long enough ago, and returns the turn that counts.
+func (c *census) takeTurn(machineSet string, request resource.ID, now time.Time) turn {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+
+	if now.Sub(c.turns[machineSet].start) >= withdrawalInterval {
+		c.turns[machineSet] = turn{start: now.UTC().Truncate(time.Second), request: request}
+	}
+
+	return c.turns[machineSet]
 }
 
 // requests returns the IDs of the exposures.

@@ -48,7 +48,7 @@ func expose(ctx context.Context, cfg config.Config, seen observed, around view, 
 		return
 	}
 
-	patch, result := announce(ctx, cfg.KubeSpan, seen, write.patches, claim, chosen.setup)
+	patch, result := announce(ctx, cfg.KubeSpan, seen, around, write, chosen.announcer(seen, claim, svc))
 	if report.setPatch(patch); !report.add(resources.LinkPatchWritten, result) {
 		return
 	}
@@ -64,7 +64,7 @@ func locateOwn(
 	if !report.add(resources.LinkPortClaimed, result) {
 		// Two live machines must not announce one port, and the claim says whose it is.
 		if port.lost {
-			patch, result := announce(ctx, cfg.KubeSpan, seen, write.patches, port.claim, chosen.setup)
+			patch, result := keepPatch(ctx, cfg.KubeSpan, seen, write.patches, chosen.announcer(seen, port.claim, nil), nil)
 			report.setPatch(patch)
 			report.add(resources.LinkPatchWritten, result)
 		}

@@ -57,11 +57,11 @@ func TestThePatchWaitsForTheMachine(t *testing.T) {
 	s := newSite(t, staticPool)
 	s.request("a")
 
-	seen, _, write, chosen := s.stepInputs("a")
+	seen, around, write, chosen := s.stepInputs("a")
 	seen.requestStatus = infra.NewMachineRequestStatus("a")
 	chosen.claim.Endpoints = endpoints("203.0.113.1:52000")
 
-	patch, result := announce(t.Context(), s.Config.KubeSpan, seen, write.patches, chosen.claim, chosen.setup)
+	patch, result := announce(t.Context(), s.Config.KubeSpan, seen, around, write, chosen.announcer(seen, chosen.claim, nil))
 
 	assert.Equal(t, resources.ReasonWaitingForMachine, result.Problem.Reason)
 	assert.Empty(t, patch.endpoints)

@@ -100,6 +100,19 @@ func (c *claims) save(ctx context.Context, id resource.ID, spec allocator.Claim)
 	return nil
 }
 
+func (c *claims) saveAnnouncement(ctx context.Context, announcement resources.Announcement) error {
+	for _, id := range c.bound() {
+		spec := *c.get(id).TypedSpec()
+		spec.Announcement = announcement
+
+		if err := c.save(ctx, id, spec); err != nil {
+			return err
+		}
+	}
+
+	return nil
+}
+
 func (c *claims) release(ctx context.Context, claim *resources.AllocatedEndpoint) error {
 	return omnistate.Destroy(ctx, c.writer, claim.Metadata())
 }

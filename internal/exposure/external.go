@@ -104,14 +104,14 @@ func heldEndpoints(seen observed) []netip.AddrPort {
 	for _, id := range seen.status().Claims {
 		claim := findClaim(seen.claims, id)
 		if claim == nil {
-			return seen.announced()
+			return seen.outside()
 		}
 
 		endpoints = append(endpoints, claim.TypedSpec().Endpoints...)
 	}
 
 	if len(endpoints) == 0 {
-		return seen.announced()
+		return seen.outside()
 	}
 
 	return endpoints

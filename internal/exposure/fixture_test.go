@@ -93,7 +93,7 @@ func (s site) stepInputs(id resource.ID) (observed, view, writers, selected) {
 	seen := s.read(id)
 	seen.kubeErr = nil
 
-	return seen, s.viewOf(id, s.idx.ledger), s.writers(owned.New(s.Omni, resources.ExposureOwner), seen), selectMachine(s.Config, seen)
+	return seen, s.viewOf(id, s.idx), s.writers(owned.New(s.Omni, resources.ExposureOwner), seen), selectMachine(s.Config, seen)
 }
 
 // run makes one pass.

@@ -10,8 +10,10 @@ import (
 	"net/netip"
 	"slices"
 	"strconv"
+	"time"
 
 	"github.com/cosi-project/runtime/pkg/resource"
+	"github.com/siderolabs/gen/xslices"
 	"github.com/siderolabs/omni/client/pkg/omni/resources/infra"
 	corev1 "k8s.io/api/core/v1"
 
@@ -161,11 +163,27 @@ func (o observed) patchContent() talosconfig.Patch {
 
 // announced returns the endpoints that are in the patch request, or else those that the exposure says were.
 func (o observed) announced() []netip.AddrPort {
-	if o.ownsPatch() {
-		return o.patchContent().Endpoints
+	if endpoints := o.patchContent().Endpoints; len(endpoints) > 0 {
+		return endpoints
 	}
 
-	return o.status().Endpoints
+	return slices.Concat(o.status().Endpoints, o.status().Retired)
+}
+
+// outside returns those of them that are neither retired nor cluster endpoints.
+func (o observed) outside() []netip.AddrPort {
+	return without(o.announced(), slices.Concat(o.status().Retired, o.patchAnnouncement().ClusterEndpoints))
+}
+
+// patchAnnouncement is that in the patch request's copy of the claim.
+func (o observed) patchAnnouncement() resources.Announcement {
+	if !o.ownsPatch() {
+		return resources.Announcement{}
+	}
+
+	claim, _ := allocator.DecodeClaim(o.patch.Metadata().Annotations().Raw())
+
+	return claim.Announcement
 }
 
 // elsewhere reports a Service that is in another namespace than this process serves.
@@ -183,6 +201,8 @@ const (
 func topicPort(port uint16) wake.Topic   { return wake.Topic("port " + strconv.Itoa(int(port))) }
 func topicLabel(value string) wake.Topic { return wake.Topic("label " + value) }
 
+func topicEndpoint(endpoint netip.AddrPort) wake.Topic { return wake.Topic(endpoint.String()) }
+
 // view is what one machine sees of the others, of the host cluster and of DNS. It can change none of them.
 // Where the machine would wait on an answer, it is woken when that may have changed.
 type view struct {
@@ -196,6 +216,9 @@ type view struct {
 	await func(wake.Topic)
 	// nodePortRounds bounds how often the machine asks the API server for node ports that it cannot use.
 	nodePortRounds *throttle.Limiter
+	// clusterIPRefusals counts its tries to get its cluster IP back, and returns how often its endpoints go back to retired ones.
+	clusterIPRefusals, returns *throttle.Limiter
+	takeTurn                   func(machineSet string, request resource.ID, now time.Time) turn
 
 	id resource.ID
 }
@@ -236,7 +259,9 @@ func (v view) othersOnPort(port uint16) []*corev1.Service {
 		return nil
 	}
 
-	return slices.DeleteFunc(v.cache.ServicesOnPort(port), func(other *corev1.Service) bool {
-		return other.Name == resources.ServiceName(v.id) || other.Labels[resources.LabelMachineRequest] == resources.LabelValue(v.id)
-	})
+	return xslices.Filter(v.cache.ServicesOnPort(port), v.isOthers)
+}
+
+func (v view) isOthers(svc *corev1.Service) bool {
+	return svc.Name != resources.ServiceName(v.id) && svc.Labels[resources.LabelMachineRequest] != resources.LabelValue(v.id)
 }

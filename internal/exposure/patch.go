@@ -7,8 +7,11 @@ package exposure
 import (
 	"context"
 	"net/netip"
+	"slices"
+	"time"
 
 	"github.com/cosi-project/runtime/pkg/resource"
+	"github.com/siderolabs/gen/xslices"
 	"github.com/siderolabs/omni/client/pkg/omni/resources/infra"
 
 	"github.com/omni-kubespan/omni-kubespan/config"
@@ -19,46 +22,102 @@ import (
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
+// Omni makes a machine's first config soon after it has joined. A patch that comes later may find its own addresses announced.
+const (
+	justJoined = 15 * time.Second
+	// justRequested tells a machine that joined unseen from an old one whose status has been written again.
+	justRequested = 10 * time.Minute
+)
+
 // announcement is a machine's patch request as it now is.
 type announcement struct {
 	// request is nil if there is none.
-	request   *infra.ConfigPatchRequest
-	endpoints []netip.AddrPort
-	warnings  []resources.Condition
+	request *infra.ConfigPatchRequest
+	// endpoints are the current outside ones.
+	endpoints, retired []netip.AddrPort
+	warnings           []resources.Condition
 }
 
-// announce has the patch request announce the claim's endpoints.
+// announce has the patch request announce the claim's endpoints, the cluster endpoints that go with them, and the retired ones.
 func announce(
-	ctx context.Context, cfg config.KubeSpan, seen observed, patches patchrequest.Writer, claim allocator.Claim, setup kubespan.Setup,
+	ctx context.Context, cfg config.KubeSpan, seen observed, around view, write writers, machine kubespan.Announcer,
 ) (announcement, step.Result) {
-	machine := seen.machine()
-	content, warnings := kubespan.MachinePatch(cfg, setup, claim.Settings, claim.Endpoints)
+	machine.Claim.Announcement = kubespan.ChooseAnnouncement(cfg, machine)
+	current := slices.Concat(machine.Claim.Endpoints, machine.Claim.Announcement.ClusterEndpoints)
 
-	// Omni fails on a patch request until it knows the machine.
-	joined := machine.MachineID != "" && seen.requestStatus.Metadata().Phase() == resource.PhaseRunning
+	retired, result := retire(ctx, cfg, seen, around, write.claims.exposure, machine.Claim, current)
+	if result.Stop {
+		return unchanged(seen, seen.patch), result
+	}
+
+	patch, written := keepPatch(ctx, cfg, seen, write.patches, machine, inStoredOrder(slices.Concat(current, retired), machine.Patch.Endpoints))
+	if written.Stop || patch.request == nil {
+		return patch, written.And(result)
+	}
+
+	patch.retired = retired
+
+	// The patch request's copy came first, as no choice counts before the machine has it.
+	return patch, written.And(result).And(step.FromOmni(write.claims.saveAnnouncement(ctx, machine.Claim.Announcement)))
+}
+
+// keepPatch removes the patch request if there are no endpoints.
+func keepPatch(
+	ctx context.Context, cfg config.KubeSpan, seen observed, patches patchrequest.Writer, machine kubespan.Announcer, endpoints []netip.AddrPort,
+) (announcement, step.Result) {
+	content, version, warnings := kubespan.MachinePatch(cfg, machine, endpoints)
 
 	request, result := patches.Keep(ctx, seen.patch, patchrequest.Desired{
 		ID:             seen.provider.PatchID(seen.id),
 		MachineRequest: seen.id,
 		Labels:         map[string]string{resources.LabelMachineRequest: seen.id},
-		Annotations:    map[string]string{resources.AnnotationClaim: allocator.EncodeClaim(claim)},
+		Annotations:    map[string]string{resources.AnnotationClaim: allocator.EncodeClaim(machine.Claim)},
 		Content:        content,
-		Talos:          kubespan.PatchVersion(machine.TalosVersion, setup),
-		OnlyUpdate:     !joined || len(content.Endpoints) == 0,
+		Talos:          version,
+		// Omni fails on a patch request until it knows the machine.
+		OnlyUpdate: machine.MachineID == "" || seen.requestStatus.Metadata().Phase() != resource.PhaseRunning,
 	})
 
-	patch := announcement{request: request, warnings: warnings}
+	patch := announcement{request: request}
 
 	switch {
 	case result.Stop:
-		patch.endpoints = seen.status().Endpoints
-	case len(content.Endpoints) == 0:
+		patch = unchanged(seen, request)
+	case len(machine.Claim.Endpoints) == 0:
 		result.Skipped = true
 	case request == nil:
 		result.Problem = resources.ReasonWaitingForMachine.Because("the machine has not joined Omni yet")
 	default:
-		patch.endpoints = content.Endpoints
+		patch.endpoints = machine.Claim.Endpoints
 	}
 
+	patch.warnings = warnings
+
 	return patch, result
+}
+
+func unchanged(seen observed, request *infra.ConfigPatchRequest) announcement {
+	return announcement{request: request, endpoints: seen.status().Endpoints, retired: seen.status().Retired}
+}
+
+// inStoredOrder spares the machine a new config for a change of order alone, which peers ignore.
+func inStoredOrder(endpoints, stored []netip.AddrPort) []netip.AddrPort {
+	endpoints = xslices.Deduplicate(endpoints, func(endpoint netip.AddrPort) netip.AddrPort { return endpoint })
+
+	if len(endpoints) == len(stored) && len(without(endpoints, stored)) == 0 {
+		return stored
+	}
+
+	return endpoints
+}
+
+// isUnconfigured reports whether a patch can still be in the machine's first config.
+func isUnconfigured(seen observed) bool {
+	if seen.machine().MachineID == "" {
+		return true
+	}
+
+	md, seenUnjoined := seen.requestStatus.Metadata(), seen.exposure != nil && seen.status().MachineID == ""
+
+	return time.Since(md.Updated()) < justJoined && (seenUnjoined || time.Since(md.Created()) < justRequested)
 }

@@ -141,7 +141,9 @@ func tryPort(ctx context.Context, around view, claims *claims, claim allocator.C
 // dropUnboundClaims releases the claims that lost a race to be bound, or that an External Service has moved away from.
 func dropUnboundClaims(ctx context.Context, seen observed, claims *claims, patches patchrequest.Remover, patch announcement) step.Result {
 	unbound := xslices.Filter(claims.stored, func(claim *resources.AllocatedEndpoint) bool {
-		announced := slices.ContainsFunc(claim.TypedSpec().Endpoints, func(endpoint netip.AddrPort) bool { return slices.Contains(patch.endpoints, endpoint) })
+		announced := slices.ContainsFunc(claim.TypedSpec().Endpoints, func(endpoint netip.AddrPort) bool {
+			return slices.Contains(patch.endpoints, endpoint) || slices.Contains(patch.retired, endpoint)
+		})
 
 		return !announced && !slices.Contains(claims.bound(), claim.Metadata().ID())
 	})

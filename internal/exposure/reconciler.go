@@ -17,7 +17,6 @@ import (
 	"github.com/cosi-project/runtime/pkg/state/owned"
 	"go.uber.org/zap"
 
-	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
 	"github.com/omni-kubespan/omni-kubespan/internal/dns"
 	"github.com/omni-kubespan/omni-kubespan/internal/kube"
 	"github.com/omni-kubespan/omni-kubespan/internal/kubespan"
@@ -53,7 +52,7 @@ type Reconciler struct {
 	services service.Keeper
 	patches  patchrequest.Keeper
 
-	statusWrites, claimWrites, nodePortRounds *throttle.Limiter
+	statusWrites, claimWrites, nodePortRounds, clusterIPRefusals, returns *throttle.Limiter
 
 	// index is that of the runtime that runs now, if one does.
 	index    atomic.Pointer[index]
@@ -65,12 +64,14 @@ type Reconciler struct {
 // NewReconciler returns a reconciler whose DNS lookups end with the context.
 func NewReconciler(ctx context.Context, opts Options) *Reconciler {
 	r := &Reconciler{
-		Options:        opts,
-		resolver:       dns.New(ctx, opts.DNS, opts.Waker),
-		patches:        patchrequest.NewKeeper(opts.Omni, opts.Provider),
-		statusWrites:   throttle.New(throttle.StatusBurst),
-		claimWrites:    throttle.New(throttle.ObjectBurst),
-		nodePortRounds: throttle.New(1),
+		Options:           opts,
+		resolver:          dns.New(ctx, opts.DNS, opts.Waker),
+		patches:           patchrequest.NewKeeper(opts.Omni, opts.Provider),
+		statusWrites:      throttle.New(throttle.StatusBurst),
+		claimWrites:       throttle.New(throttle.ObjectBurst),
+		nodePortRounds:    throttle.New(1),
+		clusterIPRefusals: throttle.New(1),
+		returns:           throttle.New(1),
 	}
 
 	if opts.Kube != nil {
@@ -150,10 +151,10 @@ func (r *Reconciler) pass(ctx context.Context, runtime omnistate.Writer, idx *in
 	report := newReport(seen, chosen)
 
 	if chosen.OK() {
-		expose(ctx, r.Config, seen, r.viewOf(seen.id, idx.ledger), write, chosen, report)
+		expose(ctx, r.Config, seen, r.viewOf(seen.id, idx), write, chosen, report)
 	}
 
-	if report.patch != nil && seen.patch == nil && len(seen.status().Endpoints) == 0 {
+	if len(report.status.Endpoints) > 0 && len(seen.status().Endpoints) == 0 && len(seen.outside()) == 0 {
 		r.OnAnnounced(time.Since(exposure.Stored.Metadata().Created()))
 	}
 
@@ -186,10 +187,11 @@ func (r *Reconciler) writers(runtime omnistate.Writer, seen observed) writers {
 	return write
 }
 
-func (r *Reconciler) viewOf(id resource.ID, ledger *allocator.Ledger) view {
+func (r *Reconciler) viewOf(id resource.ID, idx *index) view {
 	return view{
-		id: id, omni: r.Omni, ledger: ledger, cache: r.cache, uncached: r.Kube,
-		lookup: r.resolver.For(id), await: func(topic wake.Topic) { r.Waker.Await(topic, id) }, nodePortRounds: r.nodePortRounds,
+		id: id, omni: r.Omni, ledger: idx.ledger, takeTurn: idx.census.takeTurn, cache: r.cache, uncached: r.Kube,
+		lookup: r.resolver.For(id), await: func(topic wake.Topic) { r.Waker.Await(topic, id) },
+		nodePortRounds: r.nodePortRounds, clusterIPRefusals: r.clusterIPRefusals, returns: r.returns,
 	}
 }
 
@@ -223,11 +225,17 @@ func (r *Reconciler) publish(ctx context.Context, seen observed, exposure *expos
 		report.status.Warnings = append(report.status.Warnings, flapping.Problem)
 	}
 
+	if refusal := r.returns.Engaged(seen.id); refusal != nil {
+		flapping = flapping.And(step.Result{Recheck: refusal.Wait})
+		report.status.Warnings = append(report.status.Warnings,
+			resources.ReasonAddressFlapping.Because("the machine's address keeps going back to an earlier one; the patch announces them all"))
+	}
+
 	if slices.ContainsFunc(seen.status().Warnings, func(warning resources.Condition) bool { return warning.Message == CleanupMark.Message }) {
 		exposure.Limiter = throttle.New(1)
 	}
 
-	report.status.Claims = exposure.Spec().Claims
+	report.status.Claims, report.status.WithdrawnAt = exposure.Spec().Claims, exposure.Spec().WithdrawnAt
 	stored, before, now := exposure.Stored, exposure.Spec(), report.summary()
 
 	if err := exposure.Save(ctx, now, now.MachineSet, now.Pool); err != nil {
@@ -236,6 +244,10 @@ func (r *Reconciler) publish(ctx context.Context, seen observed, exposure *expos
 
 	if exposure.Stored != stored {
 		r.services.Recorded(resources.ServiceName(seen.id))
+	}
+
+	if isReturn(before, now.Endpoints) {
+		r.returns.Count(seen.id)
 	}
 
 	if now.Phase == before.Phase && now.Reason == before.Reason && slices.Equal(now.Endpoints, before.Endpoints) {

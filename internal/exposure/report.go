@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/siderolabs/omni/client/pkg/omni/resources/infra"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/omni-kubespan/omni-kubespan/internal/service"
@@ -21,9 +20,8 @@ var CleanupMark = resources.ReasonNoLongerSelected.Because("`omni-kubespan clean
 
 // report collects the steps' results into the exposure's status. Only the chain holds it: no step does.
 type report struct {
-	// service is the one that leads to the machine, and patch its patch request. Each is nil unless its step has found one.
+	// service is the one that leads to the machine, if its step has found one.
 	service   *corev1.Service
-	patch     *infra.ConfigPatchRequest
 	namespace string
 	result    step.Result
 	status    resources.KubeSpanExposureSpec
@@ -73,7 +71,7 @@ func (r *report) setService(svc *corev1.Service) {
 }
 
 func (r *report) setPatch(patch announcement) {
-	r.patch, r.status.Endpoints = patch.request, patch.endpoints
+	r.status.Endpoints, r.status.Retired = patch.endpoints, patch.retired
 	r.status.Warnings = append(r.status.Warnings, patch.warnings...)
 }
 

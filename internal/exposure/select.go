@@ -8,6 +8,8 @@ import (
 	"context"
 	"slices"
 
+	corev1 "k8s.io/api/core/v1"
+
 	"github.com/omni-kubespan/omni-kubespan/config"
 	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
 	"github.com/omni-kubespan/omni-kubespan/internal/kubespan"
@@ -22,6 +24,8 @@ type selected struct {
 
 	claim    allocator.Claim
 	setup    kubespan.Setup
+	machine  kubespan.Machine
+	guest    kubespan.Guest
 	warnings []resources.Condition
 }
 
@@ -31,6 +35,10 @@ func selectMachine(cfg config.Config, seen observed) selected {
 	chosen := selected{Selection: allocator.Select(cfg, machine), setup: kubespan.RecordedSetup(seen.status())}
 
 	if held, ok := heldClaim(seen); ok {
+		if announcement := seen.patchAnnouncement(); announcement.Mode != "" {
+			held.Announcement = announcement
+		}
+
 		chosen.claim, chosen.warnings = allocator.Refresh(cfg, held, machine, chosen.Selection, seen.exposure)
 		chosen.Selected, chosen.Problem = true, resources.Condition{}
 
@@ -78,7 +86,7 @@ func heldClaim(seen observed) (allocator.Claim, bool) {
 				return *stored.TypedSpec(), true
 			}
 
-			claim.Endpoints = seen.announced()
+			claim.Endpoints = seen.outside()
 
 			return claim, true
 		}
@@ -94,20 +102,32 @@ func heldClaim(seen observed) (allocator.Claim, bool) {
 
 // withSetup adds in which form, and by which patch, KubeSpan is turned on.
 func (s selected) withSetup(chooser kubespan.Chooser, seen observed, ofSet kubespan.Setup) selected {
-	setup, warnings := chooser.Choose(kubespan.Machine{
+	s.machine = kubespan.Machine{
 		Machine:   seen.machine(),
 		Recorded:  kubespan.RecordedSetup(seen.status()),
 		Warnings:  seen.status().Warnings,
 		Patch:     seen.patchContent(),
 		HasPatch:  seen.ownsPatch(),
 		Announced: len(seen.status().Endpoints) > 0,
-		Settings:  s.claim.Settings,
 		SetSetup:  ofSet,
-	})
+	}
 
-	s.setup, s.warnings = setup, slices.Concat(s.warnings, warnings)
+	setup, warnings := chooser.Choose(s.machine)
+	s.setup, s.guest, s.warnings = setup, chooser.Guest(s.machine), slices.Concat(s.warnings, warnings)
 
 	return s
+}
+
+// announcer returns the machine with the claim and the Service, or nil, that the chain has got it.
+func (s selected) announcer(seen observed, claim allocator.Claim, svc *corev1.Service) kubespan.Announcer {
+	machine := kubespan.Announcer{Machine: s.machine, Setup: s.setup, Guest: s.guest, Claim: claim, Unconfigured: isUnconfigured(seen)}
+
+	// Another instance may have seen a newer Service than our cache has.
+	if seen.kubeErr == nil || len(claim.Announcement.ClusterEndpoints) == 0 {
+		machine.ClusterEndpoints = service.ClusterEndpoints(svc)
+	}
+
+	return machine
 }
 
 // createExposure comes first, so that all that follows can be found and removed through it.

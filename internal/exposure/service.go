@@ -7,6 +7,7 @@ package exposure
 import (
 	"context"
 	"net/netip"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -36,7 +37,7 @@ func keepService(
 	}
 
 	if result.OK() {
-		current, result = services.Ensure(ctx, current, service.ForMachine(seen.provider, claim, current))
+		current, result = ensureService(ctx, seen, around, services, claim, current)
 	}
 
 	if kube.IsNodePortTaken(result.Err) {
@@ -51,6 +52,32 @@ func keepService(
 	result.Stop = result.Stop || len(seen.announced()) == 0
 
 	return nil, result
+}
+
+// clusterIPPatience is the last wait for a deleted Service's cluster IP, which the API server frees a moment after the Service.
+const clusterIPPatience = 2 * time.Second
+
+// ensureService restores a Service with the cluster IP that the machine announces, or with any if that has gone to another.
+func ensureService(
+	ctx context.Context, seen observed, around view, services service.Writer, claim allocator.Claim, current *corev1.Service,
+) (*corev1.Service, step.Result) {
+	svc, result := services.Ensure(ctx, current, service.ForMachine(seen.provider, claim, current))
+	if current != nil || len(claim.Announcement.ClusterEndpoints) == 0 || !kube.IsClusterIPRefused(result.Err) {
+		return svc, result
+	}
+
+	wait := around.clusterIPRefusals.Wait(seen.id)
+	if wait == 0 {
+		wait = around.clusterIPRefusals.Count(seen.id)
+	}
+
+	if wait <= clusterIPPatience {
+		return nil, step.Result{Problem: result.Problem, Recheck: wait}
+	}
+
+	claim.Announcement.ClusterEndpoints = nil
+
+	return services.Ensure(ctx, nil, service.ForMachine(seen.provider, claim, nil))
 }
 
 // rivalService reports a Service of ours that was made for the same port, as when a backup has brought back a deleted machine.

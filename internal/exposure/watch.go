@@ -119,6 +119,10 @@ func (r *Reconciler) serviceChanged(old, current *corev1.Service) {
 	if current != nil {
 		ports = service.OutsidePorts(current)
 		r.wakeFor(current)
+
+		for _, endpoint := range service.ClusterEndpoints(current) {
+			r.Waker.Notify(topicEndpoint(endpoint))
+		}
 	}
 
 	if old == current { // only its slices or Events have changed

@@ -267,6 +267,11 @@ func IsNodePortTaken(err error) bool {
 	return apierrors.IsInvalid(err) && strings.Contains(err.Error(), "port is already allocated")
 }
 
+// IsClusterIPRefused reports whether a Service cannot have the cluster IP that it asks for.
+func IsClusterIPRefused(err error) bool {
+	return apierrors.IsInvalid(err) && (strings.Contains(err.Error(), "spec.clusterIP") || strings.Contains(err.Error(), "spec.ipFamilyPolicy"))
+}
+
 // IsRefusal reports whether the API server answered with an error, as against not being reached.
 func IsRefusal(err error) bool {
 	answered := errors.As(err, new(*apierrors.StatusError))

@@ -26,7 +26,6 @@ type Machine struct {
 	Patch talosconfig.Patch
 	// HasPatch means that our patch request exists, and Announced that the exposure records endpoints.
 	HasPatch, Announced bool
-	Settings            resources.Settings
 	// SetSetup is that of the machines of its set.
 	SetSetup Setup
 }
@@ -85,6 +84,28 @@ func (c Chooser) Choose(m Machine) (Setup, []resources.Condition) {
 	}
 }
 
+// Guest is what the operator key shows of a machine and of the patches that reach it. It is zero while that key shows nothing.
+type Guest struct {
+	Subnets talosconfig.Subnets
+	Talos   talosconfig.Version
+	// FiltersEndpoints means that a user's patch says which of its own addresses the machine announces.
+	FiltersEndpoints bool
+}
+
+// Guest returns what is known of a machine's config.
+func (c Chooser) Guest(m Machine) Guest {
+	if c.index == nil {
+		return Guest{}
+	}
+
+	index := c.index.Load()
+	if index == nil {
+		return Guest{}
+	}
+
+	return Guest{Talos: index.stateFor(m).Talos}
+}
+
 func chooseInCluster(m Machine, cfg config.KubeSpan, around ClusterState) (Setup, []resources.Condition) {
 	switch {
 	case around.Changing:
@@ -102,7 +123,7 @@ func keepCurrent(m Machine, cfg config.KubeSpan) (Setup, []resources.Condition) 
 		return !slices.Contains(setupReasons, warning.Reason)
 	})
 
-	return currentSetup(m.Recorded, m.Patch, cfg, m.Settings), warnings
+	return currentSetup(m.Recorded, m.Patch, cfg), warnings
 }
 
 var setupReasons = []resources.Reason{
@@ -228,13 +249,13 @@ func setupOf(stored talosconfig.Patch, cluster string) Setup {
 
 // currentSetup returns the setup of a machine whose cluster cannot be seen now. It neither adds, drops nor changes a form.
 // A crash can leave the record a write before or behind the patch, and then the patch counts.
-func currentSetup(recorded Setup, stored talosconfig.Patch, cfg config.KubeSpan, settings resources.Settings) Setup {
+func currentSetup(recorded Setup, stored talosconfig.Patch, cfg config.KubeSpan) Setup {
 	if stored.IsEmpty() {
 		return recorded
 	}
 
-	implied, _ := MachinePatch(cfg, recorded, settings, stored.Endpoints)
-	if !implied.Enable && implied.MTU == 0 && !implied.HideLocalEndpoints {
+	implied := recorded.patch(cfg)
+	if !implied.Enable && implied.MTU == 0 && !stored.HideLocalEndpoints {
 		implied.Form = resources.FormUnknown
 	}
 

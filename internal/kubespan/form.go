@@ -5,8 +5,6 @@
 package kubespan
 
 import (
-	"net/netip"
-
 	"github.com/omni-kubespan/omni-kubespan/config"
 	"github.com/omni-kubespan/omni-kubespan/internal/talosconfig"
 	"github.com/omni-kubespan/omni-kubespan/resources"
@@ -104,33 +102,10 @@ func onlyAnnounce(format string, version talosconfig.Version) (Setup, []resource
 	return Setup{}, []resources.Condition{resources.ReasonKubeSpanNotEnabled.Because(format+", so the patch only announces", version)}
 }
 
-// MachinePatch returns what a machine's patch says.
-func MachinePatch(cfg config.KubeSpan, setup Setup, settings resources.Settings, endpoints []netip.AddrPort) (talosconfig.Patch, []resources.Condition) {
-	patch := talosconfig.Patch{Endpoints: endpoints, Form: setup.Form, Enable: setup.EnabledBy == resources.EnabledByMachine}
-
-	if setup.Form == resources.FormUnknown {
-		if (cfg.MTU != 0 && setup.EnabledBy != resources.EnabledByCluster) || cfg.HideLocalEndpoints {
-			return patch, []resources.Condition{resources.ReasonSettingNotApplied.Because(
-				"kubespan.mtu and kubespan.hideLocalEndpoints are left out, as no form of KubeSpan's configuration is known to be safe")}
-		}
-
-		return patch, nil
-	}
-
+// patch returns the part of a machine's patch that follows from its setup.
+func (s Setup) patch(cfg config.KubeSpan) talosconfig.Patch {
 	// The cluster's patch carries the MTU for all its machines.
-	if setup.EnabledBy != resources.EnabledByCluster {
-		patch.MTU = cfg.MTU
-	}
+	mtu := onlyIf(s.Form != resources.FormUnknown && s.EnabledBy != resources.EnabledByCluster, cfg.MTU)
 
-	// The config is checked for this too, but a claim can outlive its pool.
-	if cfg.HideLocalEndpoints && !settings.Hairpin && (len(settings.Advertise) > 0 || len(settings.SourceRanges) > 0) {
-		condition := resources.ReasonSettingNotApplied.Because("kubespan.hideLocalEndpoints is left out, as this machine's neighbours may not reach its endpoint")
-		condition.Cure = "Restore this machine's pool with `hairpin: true`, or replace the machine."
-
-		return patch, []resources.Condition{condition}
-	}
-
-	patch.HideLocalEndpoints = cfg.HideLocalEndpoints && len(endpoints) > 0
-
-	return patch, nil
+	return talosconfig.Patch{Form: s.Form, Enable: s.EnabledBy == resources.EnabledByMachine, MTU: mtu}
 }

@@ -142,33 +142,6 @@ func TestASetupInACluster(t *testing.T) {
 	}
 }
 
-func TestAMachinesPatch(t *testing.T) {
-	t.Parallel()
-
-	cfg := config.KubeSpan{MTU: 1320, HideLocalEndpoints: true}
-
-	for name, test := range map[string]struct {
-		setup    Setup
-		settings resources.Settings
-		want     talosconfig.Patch
-		warning  resources.Reason
-	}{
-		"it enables":      {setup: byMachine(legacy), want: talosconfig.Patch{Form: legacy, Enable: true, MTU: 1320, HideLocalEndpoints: true}},
-		"the cluster's":   {setup: inProd(legacy, resources.EnabledByCluster), want: talosconfig.Patch{Form: legacy, HideLocalEndpoints: true}},
-		"no form is safe": {warning: resources.ReasonSettingNotApplied},
-		"no hairpin": {
-			setup: byMachine(legacy), settings: resources.Settings{Advertise: []string{"203.0.113.10"}},
-			want: talosconfig.Patch{Form: legacy, Enable: true, MTU: 1320}, warning: resources.ReasonSettingNotApplied,
-		},
-	} {
-		test.want.Endpoints = endpoints
-
-		patch, warnings := MachinePatch(cfg, test.setup, test.settings, endpoints)
-		assert.Equal(t, test.want, patch, name)
-		assert.Equal(t, test.warning, reasonOf(warnings), name)
-	}
-}
-
 func TestPatchVersion(t *testing.T) {
 	t.Parallel()
 

@@ -27,6 +27,11 @@ const PortName = "kubespan"
 
 // ForMachine returns the Service that a claim calls for: a new one, or a copy of the current one with only our fields changed.
 func ForMachine(provider resources.Provider, claim allocator.Claim, current *corev1.Service) *corev1.Service {
+	clusterIPs := xslices.Map(AddressesOf(claim.Announcement.ClusterEndpoints), netip.Addr.String)
+
+	// It is chosen after the Service is made, and would cost a write.
+	claim.Announcement = resources.Announcement{}
+
 	shape := outline{
 		name:        resources.ServiceName(claim.MachineRequest),
 		port:        kubeSpanPort(int32(claim.Port), 0)[0],
@@ -39,7 +44,13 @@ func ForMachine(provider resources.Provider, claim allocator.Claim, current *cor
 		shape.previous = previous.Settings
 	}
 
-	return build(provider, claim, shape, current)
+	service := build(provider, claim, shape, current)
+
+	if current == nil && len(clusterIPs) > 0 {
+		service.Spec.ClusterIP, service.Spec.ClusterIPs = clusterIPs[0], clusterIPs
+	}
+
+	return service
 }
 
 // ForAPIServer does the same for a set's API servers.

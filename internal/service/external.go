@@ -13,16 +13,13 @@ import (
 
 	"github.com/omni-kubespan/omni-kubespan/config"
 	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
+	"github.com/omni-kubespan/omni-kubespan/internal/talosconfig"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
 // ExternalPort returns the outside KubeSpan port of a Service that somebody else made.
 func ExternalPort(service *corev1.Service) (uint16, resources.Condition) {
-	ports := xslices.Filter(service.Spec.Ports, func(port corev1.ServicePort) bool {
-		return port.Protocol == corev1.ProtocolUDP && (port.TargetPort.IntVal == resources.KubeSpanPort || port.Name == PortName)
-	})
-
-	switch {
+	switch ports := kubeSpanPorts(service); {
 	case len(ports) != 1:
 		return 0, resources.ReasonExternalServiceInvalid.Because("the Service %s has %d UDP ports that lead to %d or are named %q",
 			service.Name, len(ports), resources.KubeSpanPort, PortName)
@@ -33,6 +30,26 @@ func ExternalPort(service *corev1.Service) (uint16, resources.Condition) {
 	default:
 		return 0, resources.ReasonExternalServiceInvalid.Because("the Service %s is of type %s and has no externalIPs", service.Name, service.Spec.Type)
 	}
+}
+
+func kubeSpanPorts(service *corev1.Service) []corev1.ServicePort {
+	return xslices.Filter(service.Spec.Ports, func(port corev1.ServicePort) bool {
+		return port.Protocol == corev1.ProtocolUDP && (port.TargetPort.IntVal == resources.KubeSpanPort || port.Name == PortName)
+	})
+}
+
+// ClusterEndpoints returns where pods reach KubeSpan through a Service, which may be nil. A machine that is no pod has no use for that.
+func ClusterEndpoints(service *corev1.Service) []netip.AddrPort {
+	if service == nil || len(service.Spec.Selector) == 0 {
+		return nil
+	}
+
+	ports := kubeSpanPorts(service)
+	if len(ports) != 1 {
+		return nil
+	}
+
+	return WithPort(xslices.Filter(ParseAddrs(service.Spec.ClusterIPs), talosconfig.CanReach), uint16(ports[0].Port))
 }
 
 // ExternalClaimID returns the ID of the claim on an endpoint that somebody else picked.

@@ -33,7 +33,7 @@ var (
 )
 
 func equalities(sameCondition func(a, b resources.Condition) bool) conversion.Equalities {
-	return conversion.EqualitiesOrDie(sameCondition, same[netip.Addr], same[netip.AddrPort], same[netip.Prefix])
+	return conversion.EqualitiesOrDie(sameCondition, same[netip.Addr], same[netip.AddrPort], same[netip.Prefix], time.Time.Equal)
 }
 
 func same[T comparable](a, b T) bool {

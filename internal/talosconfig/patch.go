@@ -13,17 +13,24 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/config/types/network"
 	"github.com/siderolabs/talos/pkg/machinery/config/types/v1alpha1"
 	"github.com/siderolabs/talos/pkg/machinery/constants"
+	"github.com/siderolabs/talos/pkg/machinery/nethelpers"
 
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
-// maxEndpoints is the most that the discovery service takes from one node.
-const maxEndpoints = 64
+const (
+	// maxEndpoints is the most that the discovery service takes from one node.
+	maxEndpoints = 64
+	// firstDirectPriority is that of our first routing rule, ahead of KubeSpan's.
+	firstDirectPriority = constants.KubeSpanDefaultRulePriority - 100
+)
 
 // Patch is what a patch says about KubeSpan.
 type Patch struct {
 	// Endpoints are announced to peers, in this order.
 	Endpoints []netip.AddrPort
+	// DirectNetworks are routed past the tunnel.
+	DirectNetworks []netip.Prefix
 	// Form is the form in which the fields below are written.
 	Form resources.Form
 	// MTU is left alone when zero.
@@ -34,7 +41,7 @@ type Patch struct {
 
 // IsEmpty reports whether the patch says nothing.
 func (p Patch) IsEmpty() bool {
-	return len(p.Endpoints) == 0 && !p.configuresKubeSpan()
+	return len(p.Endpoints)+len(p.DirectNetworks) == 0 && !p.configuresKubeSpan()
 }
 
 func (p Patch) configuresKubeSpan() bool {
@@ -73,6 +80,8 @@ func (p Patch) validate(version Version) error {
 		return errors.New("no form of KubeSpan's configuration is known to be safe")
 	case p.configuresKubeSpan() && !version.Knows(p.Form):
 		return fmt.Errorf("version %s of Talos does not know %s", version, network.KubeSpanKind)
+	case len(p.DirectNetworks) > 0 && !version.KnowsRoutingRules():
+		return fmt.Errorf("version %s of Talos does not know %s", version, network.RoutingRuleKind)
 	case p.MTU != 0 && p.MTU < constants.KubeSpanLinkMinimumMTU:
 		return fmt.Errorf("the MTU %d is below Talos's minimum of %d", p.MTU, constants.KubeSpanLinkMinimumMTU)
 	case p.HideLocalEndpoints && len(p.Endpoints) == 0:
@@ -112,6 +121,13 @@ func (p Patch) marshal() []byte {
 		announce.ExtraAnnouncedEndpointsConfig = p.Endpoints
 
 		documents = append(documents, announce)
+	}
+
+	for i, direct := range p.DirectNetworks {
+		rule := network.NewRoutingRuleConfigV1Alpha1(uint32(firstDirectPriority + i))
+		rule.RuleDst, rule.RuleTable = network.Prefix{Prefix: direct}, nethelpers.TableMain
+
+		documents = append(documents, rule)
 	}
 
 	return encode(documents...)

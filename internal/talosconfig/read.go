@@ -7,11 +7,13 @@ package talosconfig
 import (
 	"cmp"
 	"net/netip"
+	"slices"
 	"strings"
 
 	"github.com/siderolabs/talos/pkg/machinery/config/types/meta"
 	"github.com/siderolabs/talos/pkg/machinery/config/types/network"
 	"github.com/siderolabs/talos/pkg/machinery/constants"
+	"github.com/siderolabs/talos/pkg/machinery/nethelpers"
 	"go.yaml.in/yaml/v4"
 
 	"github.com/omni-kubespan/omni-kubespan/resources"
@@ -31,7 +33,7 @@ func Parse(data []byte) (Config, error) {
 		return Config{}, err
 	}
 
-	config := Config{Patch: Patch{Endpoints: found.endpoints}, Subnets: found.subnets.withDefaults()}
+	config := Config{Patch: Patch{Endpoints: found.endpoints, DirectNetworks: found.direct}, Subnets: found.subnets.withDefaults()}
 
 	for _, block := range found.kubeSpan {
 		config.Form = block.form
@@ -48,6 +50,7 @@ type contents struct {
 	// kubeSpan has each place that configures KubeSpan, in their order.
 	kubeSpan  []kubeSpanBlock
 	endpoints []netip.AddrPort
+	direct    []netip.Prefix
 	subnets   Subnets
 	certSANs  CertSANs
 }
@@ -110,6 +113,15 @@ func (c *contents) addDocument(document *yaml.Node) error {
 		c.endpoints = append(c.endpoints, announce.ExtraAnnouncedEndpointsConfig...)
 
 		return err
+	case network.RoutingRuleKind:
+		var rule network.RoutingRuleConfigV1Alpha1
+
+		// Somebody else's rule may be of a newer shape, and is no concern of ours.
+		if document.Decode(&rule) == nil && rule.RuleTable == nethelpers.TableMain && rule.RuleDst.IsValid() {
+			c.direct = append(c.direct, rule.RuleDst.Prefix)
+		}
+
+		return nil
 	case kubeNetworkKind:
 		c.subnets.InDocument = true
 
@@ -204,6 +216,13 @@ type Subnets struct {
 // DefaultSubnets are those of a cluster that sets none.
 func DefaultSubnets() Subnets {
 	return Subnets{}.withDefaults()
+}
+
+// Contain reports whether the address is in a subnet. Those that are not set count as the default ones.
+func (s Subnets) Contain(addr netip.Addr) bool {
+	s = s.withDefaults()
+
+	return slices.ContainsFunc(slices.Concat(s.Pods, s.Services), func(subnet netip.Prefix) bool { return subnet.Contains(addr) })
 }
 
 func (s Subnets) withDefaults() Subnets {

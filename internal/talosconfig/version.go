@@ -41,6 +41,11 @@ func (v Version) Knows(form resources.Form) bool {
 	return form != resources.FormDocument || !v.Before(FirstWithDocument())
 }
 
+// KnowsRoutingRules reports whether the version knows RoutingRuleConfig, which came with KubeSpanConfig.
+func (v Version) KnowsRoutingRules() bool {
+	return v.Knows(resources.FormDocument)
+}
+
 // FirstWithDocument returns the first version that knows KubeSpanConfig.
 func FirstWithDocument() Version {
 	return Version{Major: 1, Minor: 13}

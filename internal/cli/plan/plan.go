@@ -129,8 +129,11 @@ func (p *planner) planMachine(i int) (Machine, error) {
 		machine.Endpoints = service.KnownEndpoints(claim)
 	}
 
-	setup, warnings := kubespan.WithoutOperator(p.in.Config.KubeSpan).Choose(kubespan.Machine{Machine: allocator.Machine{TalosVersion: p.in.TalosVersion}})
-	patch, moreWarnings := kubespan.MachinePatch(p.in.Config.KubeSpan, setup, claim.Settings, machine.Endpoints)
+	announcer := kubespan.Announcer{Machine: kubespan.Machine{Machine: facts}, Claim: claim, Unconfigured: true}
+	setup, warnings := kubespan.WithoutOperator(p.in.Config.KubeSpan).Choose(announcer.Machine)
+	announcer.Setup = setup
+	announcer.Claim.Announcement = kubespan.ChooseAnnouncement(p.in.Config.KubeSpan, announcer)
+	patch, _, moreWarnings := kubespan.MachinePatch(p.in.Config.KubeSpan, announcer, machine.Endpoints)
 
 	p.warn(slices.Concat(warnings, moreWarnings)...)
 

@@ -1,0 +1,95 @@
+// This Source Code Form is subject to the terms of the Mozilla Public
+// License, v. 2.0. If a copy of the MPL was not distributed with this
+// file, You can obtain one at http://mozilla.org/MPL/2.0/.
+
+package exposure
+
+import (
+	"context"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/siderolabs/gen/xslices"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/omni-kubespan/omni-kubespan/config"
+	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
+	"github.com/omni-kubespan/omni-kubespan/internal/service"
+	"github.com/omni-kubespan/omni-kubespan/internal/step"
+	"github.com/omni-kubespan/omni-kubespan/internal/talosconfig"
+	"github.com/omni-kubespan/omni-kubespan/resources"
+)
+
+const (
+	// keptRetired is how many retired endpoints stay for good. Each costs a new peer about 30 s.
+	keptRetired = 4
+	// maxRetired holds whoever's turn it is. Discovery takes 64 endpoints, and counts those that have yet to expire.
+	maxRetired = 24
+	// withdrawalInterval keeps the outages of a set's machines apart. Each starts within half an hour, and lasts up to a quarter.
+	withdrawalInterval = time.Hour
+	// turnLength is how long a machine may take to use its turn.
+	turnLength = time.Minute
+)
+
+// retire returns the endpoints that stay announced though they are not current, the newest first.
+// When a withdrawn endpoint expires, the discovery service tells all peers that the whole machine is gone.
+func retire(
+	ctx context.Context, cfg config.KubeSpan, seen observed, around view, exposure *exposureWriter, claim allocator.Claim, current []netip.AddrPort,
+) ([]netip.AddrPort, step.Result) {
+	if !cfg.KeepsRetired() {
+		return nil, step.Result{}
+	}
+
+	retired := xslices.Filter(without(seen.announced(), current), func(endpoint netip.AddrPort) bool {
+		return talosconfig.CanReach(endpoint.Addr()) && endpoint.Port() != 0 && !isOthersClusterEndpoint(around, claim, endpoint)
+	})
+
+	// The patch may have an older order, and those that are not recorded yet are the newest.
+	recorded := seen.status().Retired
+	slices.SortStableFunc(retired, func(a, b netip.AddrPort) int { return slices.Index(recorded, a) - slices.Index(recorded, b) })
+
+	retired, conflicts := withoutConflicts(ctx, seen, around, claim, retired, true)
+	result := step.Result{Err: conflicts.Err}
+
+	if len(retired) <= keptRetired {
+		return retired, result
+	}
+
+	turn := around.takeTurn(claim.MachineSet, seen.id, time.Now())
+	if turn.request != seen.id || time.Since(turn.start) > turnLength {
+		result.Recheck = max(time.Until(turn.start.Add(withdrawalInterval)), time.Second)
+
+		return retired[:min(len(retired), maxRetired)], result
+	}
+
+	// Stored before the patch is written, so that the next machine waits after a restart too.
+	status := exposure.Spec()
+	status.WithdrawnAt = turn.start
+
+	return retired[:keptRetired], result.And(step.FromOmni(exposure.Save(ctx, status, status.MachineSet, status.Pool)))
+}
+
+// isOthersClusterEndpoint reports whether the cluster IP of a deleted Service has gone to that of another machine.
+func isOthersClusterEndpoint(around view, claim allocator.Claim, endpoint netip.AddrPort) bool {
+	if around.cache == nil || len(claim.Announcement.ClusterEndpoints) == 0 {
+		return false
+	}
+
+	around.await(topicEndpoint(endpoint))
+
+	return slices.ContainsFunc(around.cache.Services(), func(other *corev1.Service) bool {
+		return around.isOthers(other) && slices.Contains(service.ClusterEndpoints(other), endpoint)
+	})
+}
+
+// isReturn reports whether a machine's endpoints go back to retired ones, with nothing new to announce.
+func isReturn(status resources.KubeSpanExposureSpec, endpoints []netip.AddrPort) bool {
+	added := without(endpoints, status.Endpoints)
+
+	return len(added) > 0 && len(without(added, status.Retired)) == 0
+}
+
+func without(endpoints, others []netip.AddrPort) []netip.AddrPort {
+	return xslices.Filter(endpoints, func(endpoint netip.AddrPort) bool { return !slices.Contains(others, endpoint) })
+}
