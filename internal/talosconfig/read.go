@@ -19,11 +19,13 @@ import (
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
-// Config is what a machine's config says about KubeSpan and subnets.
+// Config is what a machine's config says about KubeSpan, and about what KubeSpan depends on.
 type Config struct {
 	Patch
 
-	Subnets Subnets
+	Subnets   Subnets
+	Discovery Discovery
+	Firewall  Firewall
 }
 
 // Parse reads a config of any Talos version. Talos's own loader would refuse one that is newer than itself.
@@ -33,7 +35,10 @@ func Parse(data []byte) (Config, error) {
 		return Config{}, err
 	}
 
-	config := Config{Patch: Patch{Endpoints: found.endpoints, DirectNetworks: found.direct}, Subnets: found.subnets.withDefaults()}
+	config := Config{
+		Patch:   Patch{Endpoints: found.endpoints, DirectNetworks: found.direct},
+		Subnets: found.subnets.withDefaults(), Discovery: found.discovery, Firewall: found.firewall,
+	}
 
 	for _, block := range found.kubeSpan {
 		config.Form = block.form
@@ -53,7 +58,12 @@ type contents struct {
 	direct    []netip.Prefix
 	subnets   Subnets
 	certSANs  CertSANs
+	discovery Discovery
+	firewall  Firewall
 }
+
+// deleteDirective is the value of `$patch` that removes a block or a document.
+const deleteDirective = "delete"
 
 // kubeSpanBlock has the same fields in both forms.
 type kubeSpanBlock struct {
@@ -89,6 +99,9 @@ func read(data []byte) (contents, error) {
 func (c *contents) addDocument(document *yaml.Node) error {
 	var head struct {
 		Kind string `yaml:"kind"`
+		// These two are of any shape in a document that we do not know.
+		Name      yaml.Node `yaml:"name"`
+		Directive yaml.Node `yaml:"$patch"`
 	}
 
 	if err := document.Decode(&head); err != nil {
@@ -97,8 +110,10 @@ func (c *contents) addDocument(document *yaml.Node) error {
 		return err
 	}
 
-	switch head.Kind {
+	switch deleted := head.Directive.Value == deleteDirective; head.Kind {
 	case "":
+		c.discovery.addLegacy(document)
+
 		return cmp.Or(c.addMachine(document), c.addCluster(document))
 	case network.KubeSpanKind:
 		block := kubeSpanBlock{form: resources.FormDocument}
@@ -120,15 +135,19 @@ func (c *contents) addDocument(document *yaml.Node) error {
 		if document.Decode(&rule) == nil && rule.RuleTable == nethelpers.TableMain && rule.RuleDst.IsValid() {
 			c.direct = append(c.direct, rule.RuleDst.Prefix)
 		}
-
-		return nil
 	case kubeNetworkKind:
 		c.subnets.InDocument = true
 
 		return document.Decode(&c.subnets)
-	default:
-		return nil
+	case discoveryKind:
+		c.discovery.addService(head.Name.Value, deleted)
+	case network.DefaultActionConfig:
+		c.firewall.addDefault(document, deleted)
+	case network.RuleConfigKind:
+		c.firewall.addRule(document)
 	}
+
+	return nil
 }
 
 func (c *contents) addMachine(document *yaml.Node) error {

@@ -4,7 +4,13 @@
 
 package talosconfig
 
-import "github.com/omni-kubespan/omni-kubespan/resources"
+import (
+	"cmp"
+	"net/netip"
+	"slices"
+
+	"github.com/omni-kubespan/omni-kubespan/resources"
+)
 
 // Forms is a set of forms.
 type Forms struct {
@@ -53,7 +59,7 @@ func (f Forms) Conflicts(form resources.Form) bool {
 	return f.Union(FormsOf(form)).Both()
 }
 
-// Switch is what a patch says about `enabled`.
+// Switch is what a patch says about a boolean, such as `enabled`.
 type Switch uint8
 
 // The positions of a Switch.
@@ -63,32 +69,77 @@ const (
 	Off
 )
 
+func switchOf(value *bool) Switch {
+	switch {
+	case value == nil:
+		return Unset
+	case *value:
+		return On
+	default:
+		return Off
+	}
+}
+
+// Network is what some patches say about all that KubeSpan depends on.
+type Network struct {
+	// Kubernetes takes one subnet of each family.
+	pods, services    [2]netip.Prefix
+	subnetsInDocument bool
+
+	Discovery Discovery
+	Firewall  Firewall
+	// FiltersEndpoints means that they say which of its own addresses a machine announces.
+	FiltersEndpoints bool
+}
+
+// Then returns what holds once a later patch is applied.
+func (n Network) Then(later Network) Network {
+	return Network{
+		pods:              cmp.Or(later.pods, n.pods),
+		services:          cmp.Or(later.services, n.services),
+		subnetsInDocument: later.subnetsInDocument || n.subnetsInDocument,
+		Discovery:         n.Discovery.then(later.Discovery),
+		Firewall:          n.Firewall.then(later.Firewall),
+		FiltersEndpoints:  later.FiltersEndpoints || n.FiltersEndpoints,
+	}
+}
+
+// Subnets returns the subnets, with the default ones for those that no patch sets.
+func (n Network) Subnets() Subnets {
+	unset := func(subnet netip.Prefix) bool { return !subnet.IsValid() }
+
+	return Subnets{
+		Pods: slices.DeleteFunc(n.pods[:], unset), Services: slices.DeleteFunc(n.services[:], unset), InDocument: n.subnetsInDocument,
+	}.withDefaults()
+}
+
 // Summary is all that is kept of somebody else's patch, whose text may hold secrets.
 type Summary struct {
 	Forms Forms
 	// Deletes are the forms that it removes. That fails, and the whole config with it, where no earlier patch has the form.
 	Deletes Forms
 	Enabled Switch
+	Network Network
 }
 
 // Summarize tells what any patch says about KubeSpan.
 func Summarize(data []byte) Summary {
-	var summary Summary
-
 	found, _ := read(data) //nolint:errcheck // what cannot be read says nothing: Talos could not read it either
 
+	summary := Summary{Network: Network{Discovery: found.discovery, Firewall: found.firewall, subnetsInDocument: found.subnets.InDocument}}
+	copy(summary.Network.pods[:], found.subnets.Pods)
+	copy(summary.Network.services[:], found.subnets.Services)
+
 	for _, block := range found.kubeSpan {
-		if block.Directive == "delete" {
+		if block.Directive == deleteDirective {
 			summary.Deletes = summary.Deletes.Union(FormsOf(block.form))
 
 			continue
 		}
 
 		summary.Forms = summary.Forms.Union(FormsOf(block.form))
-
-		if block.Enabled != nil {
-			summary.Enabled = map[bool]Switch{true: On, false: Off}[*block.Enabled]
-		}
+		summary.Enabled = cmp.Or(switchOf(block.Enabled), summary.Enabled)
+		summary.Network.FiltersEndpoints = summary.Network.FiltersEndpoints || len(block.Filters.Endpoints) > 0
 	}
 
 	// A deletion with nothing in its place turns KubeSpan off: it counts as `enabled: false` in that form.

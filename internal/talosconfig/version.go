@@ -46,6 +46,12 @@ func (v Version) KnowsRoutingRules() bool {
 	return v.Knows(resources.FormDocument)
 }
 
+// ChecksDiscovery reports whether the version refuses a config that enables KubeSpan, in either form, and names no discovery service.
+// That of a machine in maintenance mode never does.
+func (v Version) ChecksDiscovery() bool {
+	return !v.Before(Version{Major: 1, Minor: 14})
+}
+
 // FirstWithDocument returns the first version that knows KubeSpanConfig.
 func FirstWithDocument() Version {
 	return Version{Major: 1, Minor: 13}

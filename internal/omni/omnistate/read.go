@@ -65,6 +65,16 @@ func PatchData(patch Patch) []byte {
 	return bytes.Clone(buffer.Data())
 }
 
+// LabelDisabled switches a ConfigPatch off, whatever its value. Omni has it from v1.10 on, and our client does not.
+const LabelDisabled = omni.SystemLabelPrefix + "disabled"
+
+// IsVoid reports whether Omni leaves a patch out of every config: it is disabled, or torn down.
+func IsVoid(md *resource.Metadata) bool {
+	_, disabled := md.Labels().Get(LabelDisabled)
+
+	return disabled || md.Phase() != resource.PhaseRunning
+}
+
 // Role is a key's role in Omni.
 type Role string
 
