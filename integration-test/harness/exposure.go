@@ -10,12 +10,14 @@ import (
 	"slices"
 
 	"github.com/cosi-project/runtime/pkg/safe"
+	"github.com/siderolabs/gen/xslices"
 	"github.com/siderolabs/omni/client/pkg/omni/resources/infra"
 	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
 	"github.com/siderolabs/talos/pkg/machinery/config/configloader"
 	"github.com/siderolabs/talos/pkg/machinery/config/types/network"
 	"github.com/stretchr/testify/require"
 
+	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
@@ -117,7 +119,7 @@ func (o *Omni) WaitPatch(requestID string, conditions ...func(string) bool) stri
 }
 
 // WaitEndpoints waits until a machine's ConfigPatch announces exactly the given IP:PORTs in any order, or with none given
-// anything at all. It returns them in the patch's order.
+// anything at all, beside its cluster endpoints and its retired ones. It returns them in the patch's order.
 func (o *Omni) WaitEndpoints(requestID string, want ...string) []netip.AddrPort {
 	o.t.Helper()
 
@@ -139,6 +141,8 @@ func (o *Omni) WaitEndpoints(requestID string, want ...string) []netip.AddrPort 
 			return err
 		}
 
+		announced = without(announced, o.besideOutside(requestID))
+
 		if len(announced) == 0 || (len(want) > 0 && !slices.Equal(wanted, slices.SortedFunc(slices.Values(announced), netip.AddrPort.Compare))) {
 			return fmt.Errorf("it announces %v", announced)
 		}
@@ -147,6 +151,33 @@ func (o *Omni) WaitEndpoints(requestID string, want ...string) []netip.AddrPort 
 	})
 
 	return announced
+}
+
+// besideOutside returns what the product has recorded as a machine's cluster endpoints and its retired ones.
+func (o *Omni) besideOutside(requestID string) []netip.AddrPort {
+	var endpoints []netip.AddrPort
+
+	if request, err := safe.StateGetByID[*infra.ConfigPatchRequest](o.t.Context(), o.State, o.Provider.PatchID(requestID)); err == nil {
+		claim, _ := allocator.DecodeClaim(request.Metadata().Annotations().Raw())
+		endpoints = claim.Announcement.ClusterEndpoints
+	}
+
+	if exposure, err := safe.StateGet[*resources.KubeSpanExposure](o.t.Context(), o.State, resources.NewKubeSpanExposure(o.Provider, requestID).Metadata()); err == nil {
+		endpoints = append(endpoints, exposure.TypedSpec().Retired...)
+	}
+
+	return endpoints
+}
+
+// WaitAnnounced waits until a machine's ConfigPatch announces the given IP:PORTs and no other, in that order. It returns the patch's text.
+func (o *Omni) WaitAnnounced(requestID string, want ...string) string {
+	o.t.Helper()
+
+	return o.WaitPatch(requestID, func(text string) bool {
+		announced, err := Announced(text)
+
+		return err == nil && slices.Equal(want, xslices.Map(announced, netip.AddrPort.String))
+	})
 }
 
 // HasPatchRequest reports whether a machine has a patch request now.

@@ -113,8 +113,8 @@ func (o *Omni) Scale(setID string, count int) (added, removed []string) {
 	return without(after, before), without(before, after)
 }
 
-func without(all, others []string) []string {
-	return slices.DeleteFunc(slices.Clone(all), func(id string) bool { return slices.Contains(others, id) })
+func without[T comparable](all, others []T) []T {
+	return slices.DeleteFunc(slices.Clone(all), func(one T) bool { return slices.Contains(others, one) })
 }
 
 // DeleteOneMachine shrinks a set by one, waits until a request is gone, and returns its ID.
