@@ -32,16 +32,18 @@ type operator struct {
 	env         *environment
 	chooser     kubespan.Chooser
 	wakeMachine func(resource.ID)
+	wakeSet     func(resource.ID)
 	// The limiters outlive a runtime.
 	patchLimiter, labelsLimiter *throttle.Limiter
 }
 
 // startOperator returns once the clusters are listed, the first try has failed, or its time is up.
-func startOperator(ctx context.Context, wg *sync.WaitGroup, env *environment, wakeMachine func(resource.ID)) kubespan.Chooser {
+func startOperator(ctx context.Context, wg *sync.WaitGroup, env *environment, wakeMachine, wakeSet func(resource.ID)) kubespan.Chooser {
 	o := operator{
 		env:           env,
 		chooser:       kubespan.WithOperator(env.Config.KubeSpan),
 		wakeMachine:   wakeMachine,
+		wakeSet:       wakeSet,
 		patchLimiter:  throttle.New(throttle.ObjectBurst),
 		labelsLimiter: throttle.New(throttle.StatusBurst),
 	}
@@ -68,7 +70,7 @@ func startOperator(ctx context.Context, wg *sync.WaitGroup, env *environment, wa
 func (o operator) run(ctx context.Context, onListed func()) error {
 	var (
 		env         = o.env
-		index       = kubespan.NewIndex(env.Provider, env.Config.KubeSpan.Enable, o.wakeMachine)
+		index       = kubespan.NewIndex(env.Provider, env.Config.KubeSpan.Enable, o.wakeMachine, o.wakeSet)
 		labelsWaker = wake.New("labels")
 		labelIndex  = kubespan.NewLabelIndex(labelsWaker.Wake)
 		st          = labelsWaker.Wrap(omnistate.Tap(index.Wrap(env.operator), func(state.Event) {}))

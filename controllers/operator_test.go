@@ -66,7 +66,8 @@ func (r *operatorRig) start() {
 	r.t.Cleanup(wg.Wait)
 
 	r.logs = logs
-	r.chooser = startOperator(r.t.Context(), &wg, env, func(request resource.ID) { r.locked(func() { r.woken[request] = true }) })
+	wake := func(id resource.ID) { r.locked(func() { r.woken[id] = true }) }
+	r.chooser = startOperator(r.t.Context(), &wg, env, wake, wake)
 
 	synctest.Wait()
 }

@@ -102,7 +102,11 @@ func Run(ctx context.Context, opts Options) error {
 	}
 
 	if env.operator != nil {
-		machines.Chooser = startOperator(ctx, &wg, env, machines.Waker.Wake)
+		machines.Chooser = startOperator(ctx, &wg, env, machines.Waker.Wake, func(set string) {
+			if sets.IsConfigured(set) {
+				sets.Waker.Wake(set)
+			}
+		})
 	}
 
 	env.keepRunning(ctx, sourceOmni, func(ctx context.Context) error { return env.runWithProviderKey(ctx, machines, sets) })

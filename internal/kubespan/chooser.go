@@ -9,6 +9,8 @@ import (
 	"slices"
 	"sync/atomic"
 
+	"github.com/cosi-project/runtime/pkg/resource"
+
 	"github.com/omni-kubespan/omni-kubespan/config"
 	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
 	"github.com/omni-kubespan/omni-kubespan/internal/talosconfig"
@@ -94,16 +96,35 @@ type Guest struct {
 
 // Guest returns what is known of a machine's config.
 func (c Chooser) Guest(m Machine) Guest {
-	if c.index == nil {
-		return Guest{}
-	}
-
-	index := c.index.Load()
+	index := c.connected()
 	if index == nil {
 		return Guest{}
 	}
 
 	return Guest{Talos: index.stateFor(m).Talos}
+}
+
+// InitialTalos returns the version that a machine set's cluster was created with, which its generated configs follow for life.
+// It is zero while that is not known: also for a moment at start, and while the operator key fails.
+func (c Chooser) InitialTalos(machineSet resource.ID) talosconfig.Version {
+	index := c.connected()
+	if index == nil {
+		return talosconfig.Version{}
+	}
+
+	index.mu.Lock()
+	defer index.mu.Unlock()
+
+	return index.initial[index.clusterOf.parent[machineSet]]
+}
+
+// connected returns nil without an operator key that shows something now.
+func (c Chooser) connected() *Index {
+	if c.index == nil {
+		return nil
+	}
+
+	return c.index.Load()
 }
 
 func chooseInCluster(m Machine, cfg config.KubeSpan, around ClusterState) (Setup, []resources.Condition) {

@@ -36,6 +36,7 @@ type Index struct {
 	provider    resources.Provider
 	enable      config.Enable
 	wakeMachine func(request resource.ID)
+	wakeSet     func(machineSet resource.ID)
 	local       state.State
 
 	mu sync.Mutex
@@ -45,6 +46,7 @@ type Index struct {
 
 	// What Omni has.
 	clusters  map[resource.ID]clusterRecord
+	initial   map[resource.ID]talosconfig.Version // by cluster
 	clusterOf relation[resource.ID]               // by machine set
 	assigned  map[resource.ID]resource.ID         // the machine set, by machine
 	versions  map[resource.ID]talosconfig.Version // by machine
@@ -83,13 +85,16 @@ type formUse struct {
 }
 
 // NewIndex returns an empty index. It calls wakeMachine, which must not block, for a request whose setup should be chosen anew.
-func NewIndex(provider resources.Provider, enable config.Enable, wakeMachine func(resource.ID)) *Index {
+// It calls wakeSet likewise for a machine set whose InitialTalos may have changed.
+func NewIndex(provider resources.Provider, enable config.Enable, wakeMachine, wakeSet func(resource.ID)) *Index {
 	return &Index{
 		provider:    provider,
 		enable:      enable,
 		wakeMachine: wakeMachine,
+		wakeSet:     wakeSet,
 		local:       state.WrapCore(inmem.NewStateWithOptions(inmem.WithHistoryMaxCapacity(localHistory))(LocalNamespace)),
 		clusters:    map[resource.ID]clusterRecord{},
+		initial:     map[resource.ID]talosconfig.Version{},
 		clusterOf:   newRelation[resource.ID](),
 		assigned:    map[resource.ID]resource.ID{},
 		versions:    map[resource.ID]talosconfig.Version{},
@@ -118,6 +123,7 @@ func (x *Index) Wrap(omniState state.State) state.State {
 func (x *Index) Kinds() []resource.Kind {
 	return []resource.Kind{
 		omni.NewCluster("").Metadata(),
+		omni.NewClusterConfigVersion("").Metadata(),
 		omni.NewMachineSet("").Metadata(),
 		omni.NewMachineSetNode("", omni.NewMachineSet("")).Metadata(),
 		omni.NewMachineStatus("").Metadata(),
@@ -151,13 +157,10 @@ func (x *Index) Observe(event state.Event) {
 	switch res := event.Resource.(type) {
 	case *omni.Cluster:
 		x.observeCluster(res, exists)
+	case *omni.ClusterConfigVersion:
+		x.observeInitialTalos(id, onlyIf(exists, versionOf(res.TypedSpec().Value.GetVersion())))
 	case *omni.MachineSet:
-		cluster := onlyIf(exists, label(md, omni.LabelCluster))
-
-		if before := x.clusterOf.move(id, cluster); before != cluster {
-			x.invalidate(clusterScope(before))
-			x.changed(setScope(id))
-		}
+		x.observeSet(id, onlyIf(exists, label(md, omni.LabelCluster)))
 	case *omni.MachineSetNode:
 		if put(x.assigned, id, onlyIf(exists, label(md, omni.LabelMachineSet))) {
 			x.changed(machineScope(id))
@@ -212,6 +215,22 @@ func (x *Index) observeCluster(cluster *omni.Cluster, exists bool) {
 func (x *Index) putCluster(id resource.ID, record clusterRecord) {
 	put(x.clusters, id, onlyIf(record.phase != ClusterAbsent || record.holder != HeldByNobody, record))
 	x.invalidate(clusterScope(id))
+}
+
+func (x *Index) observeInitialTalos(cluster resource.ID, version talosconfig.Version) {
+	if put(x.initial, cluster, version) {
+		for set := range x.clusterOf.in(cluster) {
+			x.wakeSet(set)
+		}
+	}
+}
+
+func (x *Index) observeSet(id, cluster resource.ID) {
+	if before := x.clusterOf.move(id, cluster); before != cluster {
+		x.invalidate(clusterScope(before))
+		x.changed(setScope(id))
+		x.wakeSet(id)
+	}
 }
 
 func (x *Index) observeRequest(request *infra.MachineRequest, exists bool) {

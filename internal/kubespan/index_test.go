@@ -41,12 +41,13 @@ var auto = config.KubeSpan{Enable: config.EnableAuto}
 type fixture struct {
 	*Index
 
-	woken []resource.ID
+	woken, wokenSets []resource.ID
 }
 
 func newFixture(all ...resource.Resource) *fixture {
 	f := &fixture{}
-	f.Index = NewIndex(provider, config.EnableAuto, func(id resource.ID) { f.woken = append(f.woken, id) })
+	f.Index = NewIndex(provider, config.EnableAuto,
+		func(id resource.ID) { f.woken = append(f.woken, id) }, func(id resource.ID) { f.wokenSets = append(f.wokenSets, id) })
 	f.send(state.Created, all...)
 	WithOperator(auto).Connect(f.Index)
 
@@ -154,6 +155,7 @@ func TestTheOrderOfEventsDoesNotMatter(t *testing.T) {
 
 		empty := newFixture().Index
 		empty.local, empty.events, empty.wakeMachine, f.wakeMachine = f.local, f.events, nil, nil
+		empty.wakeSet, f.wakeSet = nil, nil
 
 		require.Equal(t, empty, f.Index, "nothing is left in memory")
 		require.Zero(t, f.published("prod"))
@@ -177,6 +179,27 @@ func TestTheTextOfAUsersPatchIsNotKept(t *testing.T) {
 
 	assert.Len(t, f.patches.byKey, 1, "nothing at all is kept of the unrelated one")
 	assert.Equal(t, "enabling", f.published("prod").Everywhere.EnabledBy)
+}
+
+func TestTheInitialTalosOfAnUpgradedCluster(t *testing.T) {
+	t.Parallel()
+
+	f, chooser := newFixture(newCluster()...), WithOperator(auto)
+	chooser.Connect(f.Index)
+	assert.Zero(t, chooser.InitialTalos("hosted"), "the cluster's current version is no stand-in")
+
+	initial := omni.NewClusterConfigVersion("prod")
+	initial.TypedSpec().Value.Version = "v1.12.4"
+
+	f.wokenSets = nil
+	f.send(state.Created, initial)
+	assert.ElementsMatch(t, []resource.ID{"hosted", "workers"}, f.wokenSets)
+	assert.Equal(t, talosconfig.Version{Major: 1, Minor: 12}, chooser.InitialTalos("hosted"))
+	assert.Zero(t, chooser.InitialTalos("in-no-cluster"))
+
+	chooser.Disconnect()
+	assert.Zero(t, chooser.InitialTalos("hosted"))
+	assert.Zero(t, WithoutOperator(auto).InitialTalos("hosted"))
 }
 
 func TestAPendingRequestsVersionCounts(t *testing.T) {

@@ -255,13 +255,17 @@ func (x *Index) wake(at scope) {
 	}
 }
 
-// start makes the first summaries, and wakes all our requests. The lock must be held.
+// start makes the first summaries, and wakes all our requests and all sets. The lock must be held.
 func (x *Index) start() {
 	x.listed = true
 	x.publish()
 
 	for request := range x.requests {
 		x.wake(requestScope(request))
+	}
+
+	for set := range x.clusterOf.parent {
+		x.wakeSet(set)
 	}
 }
 
