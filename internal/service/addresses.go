@@ -7,6 +7,7 @@ package service
 import (
 	"cmp"
 	"crypto/sha256"
+	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
@@ -70,7 +71,7 @@ func ChooseAddresses(claim allocator.Claim, network Network) Addresses {
 			found, result.Problem = nodeAddresses(claim, held, network)
 		}
 	case service.Spec.Type == corev1.ServiceTypeClusterIP && claim.Frozen.Type == resources.PoolExternal:
-		found = pickFew(held, xslices.Filter(ParseAddrs(service.Spec.ExternalIPs), talosconfig.CanReach))
+		found, result.Problem = externalAddresses(claim, held, service)
 	default:
 		found = loadBalancerAddresses(claim, held, network, &result)
 	}
@@ -78,7 +79,7 @@ func ChooseAddresses(claim allocator.Claim, network Network) Addresses {
 	if advertised {
 		var problem resources.Condition
 
-		found, problem = ResolveAll(claim.Settings.Advertise, held, network.Lookup)
+		found, problem = resolve(claim.Settings.Advertise, held, network.Lookup, pickForPeers)
 		result.Problem = cmp.Or(result.Problem, problem)
 	}
 
@@ -131,21 +132,19 @@ func loadBalancerAddresses(claim allocator.Claim, held []netip.Addr, network Net
 
 	switch {
 	case len(addrs) > 0:
-		addrs = OfFamilies(addrs, claim.Frozen.IPFamilies)
-		missing := slices.ContainsFunc(declared, func(addr netip.Addr) bool { return !slices.Contains(addrs, addr) })
-
-		switch {
+		switch addrs = servableIngress(claim, held, network.Service, addrs); {
 		case len(addrs) == 0:
-			result.Problem = resources.ReasonWaitingForAddress.Because("the load balancer has given the Service no address of %v", claim.Frozen.IPFamilies)
+			result.Problem = resources.ReasonWaitingForAddress.Because("the load balancer has given the Service no address of %s",
+				servedFamilies(claim, network.Service))
 
 			return nil
-		case missing:
+		case !containsAll(addrs, declared):
 			result.Problem = resources.ReasonAddressMismatch.Because("the pool declares %v, but the load balancer assigned %v", declared, addrs)
 		case len(declared) > 0:
 			addrs = declared
 		}
 
-		result.Assigned = pickFew(slices.Concat(held, claim.Assigned), addrs)
+		result.Assigned = pickForPeers(slices.Concat(held, claim.Assigned), addrs)
 
 		return result.Assigned
 	case len(names) == 0:
@@ -157,14 +156,24 @@ func loadBalancerAddresses(claim allocator.Claim, held []netip.Addr, network Net
 		return declared
 	}
 
-	addrs, result.Problem = ResolveAll(names, held, func(name string) dns.Answer {
+	addrs, result.Problem = resolve(names, held, func(name string) dns.Answer {
 		answer := network.Lookup(name)
-		answer.Addresses = OfFamilies(answer.Addresses, servedFamilies(claim, network.Service))
+		answer.Addresses = servable(claim, network.Service, answer.Addresses)
 
 		return answer
-	})
+	}, pickForPeers)
 
-	return pickFew(held, addrs)
+	return pickForPeers(held, addrs)
+}
+
+func externalAddresses(claim allocator.Claim, held []netip.Addr, service *corev1.Service) ([]netip.Addr, resources.Condition) {
+	addrs := servable(claim, service, xslices.Filter(ParseAddrs(service.Spec.ExternalIPs), talosconfig.CanReach))
+	if len(addrs) > 0 || len(claim.Settings.Advertise) > 0 {
+		return pickForPeers(held, addrs), resources.Condition{}
+	}
+
+	return nil, resources.ReasonExternalServiceInvalid.Because("none of the externalIPs of the Service %s is a unicast address of %s",
+		service.Name, servedFamilies(claim, service))
 }
 
 // WaitingForAddress explains an empty load balancer status, in the load balancer's own words where it has said something.
@@ -238,11 +247,11 @@ func nodeAddresses(claim allocator.Claim, held []netip.Addr, network Network) ([
 
 	slices.SortStableFunc(candidates, func(a, b candidate) int { return slices.Compare(a.rank[:], b.rank[:]) })
 
-	addrs := OfFamilies(xslices.Map(candidates, func(c candidate) netip.Addr { return c.addr }), servedFamilies(claim, network.Service))
+	addrs := servable(claim, network.Service, xslices.Map(candidates, func(c candidate) netip.Addr { return c.addr }))
 
 	switch {
 	case len(addrs) > 0:
-		return pickFew(held, addrs), resources.Condition{}
+		return pickForPeers(held, addrs), resources.Condition{}
 	case selector.Empty():
 		return nil, resources.ReasonNoNodeAddress.Because("no ready node has an ExternalIP, and an InternalIP is not announced unasked")
 	default:
@@ -256,11 +265,36 @@ func nodeReady(node *corev1.Node) bool {
 	})
 }
 
-func servedFamilies(claim allocator.Claim, service *corev1.Service) []resources.IPFamily {
-	if len(claim.Frozen.IPFamilies) > 0 {
-		return claim.Frozen.IPFamilies
+// servable returns the addresses of the families that the Service has and the pool allows. kube-proxy has no rule for any other.
+func servable(claim allocator.Claim, service *corev1.Service, addrs []netip.Addr) []netip.Addr {
+	return OfFamilies(Forwardable(service, addrs), claim.Frozen.IPFamilies)
+}
+
+// servableIngress allows for a load balancer that proxies from one family to the other. Not all say so, so an address in use stays.
+func servableIngress(claim allocator.Claim, held []netip.Addr, service *corev1.Service, addrs []netip.Addr) []netip.Addr {
+	served := slices.Concat(Forwardable(service, addrs), held)
+
+	for _, ingress := range service.Status.LoadBalancer.Ingress {
+		if ingress.IPMode != nil && *ingress.IPMode == corev1.LoadBalancerIPModeProxy {
+			served = append(served, ParseAddrs([]string{ingress.IP})...)
+		}
 	}
 
+	return OfFamilies(xslices.Filter(addrs, func(addr netip.Addr) bool { return slices.Contains(served, addr) }), claim.Frozen.IPFamilies)
+}
+
+// servedFamilies names the families of servable in a message.
+func servedFamilies(claim allocator.Claim, service *corev1.Service) string {
+	families := fmt.Sprintf("its IP families %v", service.Spec.IPFamilies)
+
+	if allowed := claim.Frozen.IPFamilies; len(allowed) > 0 && !slices.Equal(allowed, familiesOf(service)) {
+		families += fmt.Sprintf(" and the pool's %v", allowed)
+	}
+
+	return families
+}
+
+func familiesOf(service *corev1.Service) []resources.IPFamily {
 	return xslices.Map(service.Spec.IPFamilies, func(family corev1.IPFamily) resources.IPFamily { return resources.IPFamily(family) })
 }
 

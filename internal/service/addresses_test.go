@@ -50,6 +50,7 @@ func TestLoadBalancerAddresses(t *testing.T) {
 
 	const (
 		a, b, c, d, v6      = "203.0.113.1", "203.0.113.2", "203.0.113.3", "203.0.113.4", "2001:db8::1"
+		lan1, lan2, carrier = "10.0.1.137", "10.0.1.138", "100.64.0.1"
 		waiting, unresolved = resources.ReasonWaitingForAddress, resources.ReasonHostNotResolved
 	)
 
@@ -58,6 +59,7 @@ func TestLoadBalancerAddresses(t *testing.T) {
 			"many":    {Addresses: addrs(a, b, c, v6)},
 			"failing": {Addresses: addrs(b), Failure: "timeout"},
 			"never":   {Failure: "no such host"},
+			"split":   {Addresses: addrs(lan1, lan2, a)},
 			"local":   {Addresses: addrs("127.0.0.1")},
 		}[name]
 	}
@@ -66,21 +68,34 @@ func TestLoadBalancerAddresses(t *testing.T) {
 		reason                                   resources.Reason
 		ingress, held, declared, advertise, want []string
 	}{
-		"no address yet":               {reason: waiting},
-		"moved":                        {ingress: []string{b}, held: []string{a}, want: []string{b}},
-		"the last one stands":          {held: []string{a}, want: []string{a}, reason: waiting},
-		"few, and the held ones first": {ingress: []string{b, v6, a, c}, held: []string{c}, want: []string{c, a, v6}},
-		"unusable":                     {ingress: []string{"127.0.0.1"}, reason: waiting},
-		"declared":                     {declared: []string{a}, want: []string{a}, reason: waiting},
-		"declared among others":        {ingress: []string{a, b}, declared: []string{b}, want: []string{b}},
-		"not the declared one":         {ingress: []string{b}, declared: []string{a}, held: []string{a}, want: []string{b}, reason: resources.ReasonAddressMismatch},
-		"advertised":                   {ingress: []string{a}, advertise: []string{c, b}, held: []string{b, c}, want: []string{c, b}},
-		"a name, in the served family": {ingress: []string{"many"}, held: []string{c}, want: []string{c, a}},
-		"the last answer":              {ingress: []string{"failing"}, want: []string{b}, reason: unresolved},
-		"no answer since the start":    {ingress: []string{"never"}, held: []string{a}, want: []string{a}, reason: unresolved},
-		"a name for loopback":          {ingress: []string{"local"}, reason: unresolved},
-		"a failure keeps the order":    {ingress: []string{a}, advertise: []string{"never", b}, held: []string{c, b}, want: []string{c, b}, reason: unresolved},
-		"never the address behind NAT": {ingress: []string{a}, declared: []string{a}, advertise: []string{"never"}, reason: unresolved},
+		"no address yet":                 {reason: waiting},
+		"moved":                          {ingress: []string{b}, held: []string{a}, want: []string{b}},
+		"the last one stands":            {held: []string{a}, want: []string{a}, reason: waiting},
+		"few, and the held ones first":   {ingress: []string{b, v6, a, c}, held: []string{c}, want: []string{c, a}},
+		"a public one comes first":       {ingress: []string{a, lan1, lan2}, want: []string{a, lan1}},
+		"before a carrier's too":         {ingress: []string{a, lan1, carrier}, want: []string{a, lan1}},
+		"two public ones":                {ingress: []string{a, b, lan1}, want: []string{a, b}},
+		"only private ones":              {ingress: []string{lan2, lan1}, want: []string{lan1, lan2}},
+		"a public one joins a private":   {ingress: []string{a, lan1}, held: []string{lan1}, want: []string{a, lan1}},
+		"one private gives way":          {ingress: []string{a, b, lan1, lan2}, held: []string{lan2, lan1}, want: []string{a, lan2}},
+		"no change of order alone":       {ingress: []string{a, b, lan1}, held: []string{lan1, b}, want: []string{lan1, b}},
+		"a name's public address":        {ingress: []string{"split"}, held: []string{lan1, lan2}, want: []string{a, lan1}},
+		"an advertised name's too":       {ingress: []string{b}, advertise: []string{"split"}, want: []string{a, lan1}},
+		"advertised in the user's order": {ingress: []string{b}, advertise: []string{lan1, a, v6}, want: []string{lan1, a, v6}},
+		"a family that is not served":    {ingress: []string{a, v6}, want: []string{a}},
+		"unless it is in use":            {ingress: []string{a, v6}, held: []string{a, v6}, want: []string{a, v6}},
+		"and no other":                   {ingress: []string{v6}, reason: waiting},
+		"unusable":                       {ingress: []string{"127.0.0.1"}, reason: waiting},
+		"declared":                       {declared: []string{a}, want: []string{a}, reason: waiting},
+		"declared among others":          {ingress: []string{a, b}, declared: []string{b}, want: []string{b}},
+		"not the declared one":           {ingress: []string{b}, declared: []string{a}, held: []string{a}, want: []string{b}, reason: resources.ReasonAddressMismatch},
+		"advertised":                     {ingress: []string{a}, advertise: []string{c, b}, held: []string{b, c}, want: []string{c, b}},
+		"a name, in the served family":   {ingress: []string{"many"}, held: []string{c}, want: []string{c, a}},
+		"the last answer":                {ingress: []string{"failing"}, want: []string{b}, reason: unresolved},
+		"no answer since the start":      {ingress: []string{"never"}, held: []string{a}, want: []string{a}, reason: unresolved},
+		"a name for loopback":            {ingress: []string{"local"}, reason: unresolved},
+		"a failure keeps the order":      {ingress: []string{a}, advertise: []string{"never", b}, held: []string{c, b}, want: []string{c, b}, reason: unresolved},
+		"never the address behind NAT":   {ingress: []string{a}, declared: []string{a}, advertise: []string{"never"}, reason: unresolved},
 		"old addresses do not pile up": {
 			ingress: []string{a}, advertise: []string{d, "never"}, held: []string{c, b, a}, want: []string{d, c, b}, reason: unresolved,
 		},
@@ -99,6 +114,49 @@ func TestLoadBalancerAddresses(t *testing.T) {
 		claim.Endpoints, claim.Assigned = got.Endpoints, got.Assigned
 		assert.Equal(t, got.Endpoints, service.ChooseAddresses(claim, network).Endpoints, "%s: deciding again changes nothing", name)
 	}
+}
+
+func TestEveryKindOfServiceGivesAddressesThatAPeerCanUse(t *testing.T) {
+	t.Parallel()
+
+	const public, v6 = "203.0.113.1", "2001:db8::1"
+
+	offered := []string{"10.0.1.137", "10.0.1.138", public, v6}
+	node := &corev1.Node{Status: corev1.NodeStatus{Addresses: xslices.Map(offered, func(addr string) corev1.NodeAddress {
+		return corev1.NodeAddress{Type: corev1.NodeExternalIP, Address: addr}
+	})}}
+
+	for _, serviceType := range []corev1.ServiceType{corev1.ServiceTypeLoadBalancer, corev1.ServiceTypeNodePort, corev1.ServiceTypeClusterIP} {
+		svc := servedAt(offered...)
+		svc.Spec.Type, svc.Spec.ExternalIPs = serviceType, offered
+
+		choose := func(families ...resources.IPFamily) service.Addresses {
+			claim := allocator.Claim{Port: 52000, Frozen: resources.FrozenSettings{Type: resources.PoolExternal, IPFamilies: families}}
+
+			return service.ChooseAddresses(claim, service.Network{Service: svc, Nodes: []*corev1.Node{node}})
+		}
+
+		assert.Equal(t, at52000(public, offered[0]), choose().Endpoints, serviceType)
+		assert.Equal(t, at52000(public, offered[0]), choose(resources.IPv4, resources.IPv6).Endpoints, serviceType)
+		assert.Empty(t, choose(resources.IPv6).Endpoints, serviceType)
+		assert.NotEmpty(t, choose(resources.IPv6).Problem.Reason, serviceType)
+
+		svc.Spec.IPFamilies = append(svc.Spec.IPFamilies, corev1.IPv6Protocol)
+
+		assert.Equal(t, at52000(public, v6, offered[0]), choose().Endpoints, serviceType)
+		assert.Equal(t, at52000(v6), choose(resources.IPv6).Endpoints, serviceType)
+	}
+}
+
+func TestAProxyServesEitherFamily(t *testing.T) {
+	t.Parallel()
+
+	svc := servedAt("203.0.113.1", "2001:db8::1")
+	svc.Status.LoadBalancer.Ingress[1].IPMode = new(corev1.LoadBalancerIPModeProxy)
+
+	found := service.ChooseAddresses(allocator.Claim{Port: 52000}, service.Network{Service: svc})
+
+	assert.Equal(t, at52000("203.0.113.1", "2001:db8::1"), found.Endpoints)
 }
 
 func TestNodeAddressesStayUntilTheirNodeIsGone(t *testing.T) {

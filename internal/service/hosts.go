@@ -43,9 +43,16 @@ func (lookup Lookup) isSilentOn(host string, family resources.IPFamily) bool {
 	return (len(answer.Addresses) == 0 && answer.Failure != dns.NoSuchHost) || (family == resources.IPv6 && answer.IPv6Unknown)
 }
 
-// ResolveAll turns IP addresses and host names into addresses, in their order. There is no telling which held addresses were
-// those of a name that has no answer, so as many stand as such a name could have had.
+// ResolveAll turns a backend's IP addresses and host names into addresses, in their order. The nodes reach it, so a private one is as good as any.
 func ResolveAll[Host ~string](hosts []Host, held []netip.Addr, lookup Lookup) ([]netip.Addr, resources.Condition) {
+	return resolve(hosts, held, lookup, pickFew)
+}
+
+// resolve picks among each name's addresses. There is no telling which held addresses were those of a name that has no answer,
+// so as many stand as such a name could have had.
+func resolve[Host ~string](
+	hosts []Host, held []netip.Addr, lookup Lookup, pick func(held, candidates []netip.Addr) []netip.Addr,
+) ([]netip.Addr, resources.Condition) {
 	var (
 		addrs                []netip.Addr
 		problem, ipv6Problem resources.Condition
@@ -78,7 +85,7 @@ func ResolveAll[Host ~string](hosts []Host, held []netip.Addr, lookup Lookup) ([
 			mayStand[resources.IPv6] += addressesPerFamily
 		}
 
-		addrs = append(addrs, pickFew(held, usable)...)
+		addrs = append(addrs, pick(held, usable)...)
 	}
 
 	kept := firstOfEachFamily(xslices.Filter(held, func(addr netip.Addr) bool { return !slices.Contains(addrs, addr) }), mayStand)
@@ -90,7 +97,7 @@ func ResolveAll[Host ~string](hosts []Host, held []netip.Addr, lookup Lookup) ([
 	}
 
 	// A failed lookup alone must not even change the order.
-	if problem.Reason != "" && len(addrs) == len(held) && !slices.ContainsFunc(addrs, func(addr netip.Addr) bool { return !slices.Contains(held, addr) }) {
+	if problem.Reason != "" && len(addrs) == len(held) && containsAll(held, addrs) {
 		return held, problem
 	}
 
@@ -106,6 +113,35 @@ func pickFew(held, candidates []netip.Addr) []netip.Addr {
 	kept := xslices.Filter(held, func(addr netip.Addr) bool { return slices.Contains(candidates, addr) })
 
 	return firstOfEachFamily(slices.Concat(kept, candidates), map[resources.IPFamily]int{resources.IPv4: addressesPerFamily, resources.IPv6: addressesPerFamily})
+}
+
+// pickForPeers is pickFew for peers, which may be anywhere: a family that has a public address gets one, and public ones come first.
+// Held addresses give way to that one alone, and keep their order while none is added, as peers have learnt it already.
+func pickForPeers(held, candidates []netip.Addr) []netip.Addr {
+	public := xslices.Filter(candidates, isPublic)
+	needed := firstOfEachFamily(pickFew(held, public), map[resources.IPFamily]int{resources.IPv4: 1, resources.IPv6: 1})
+	picked := pickFew(held, slices.Concat(public, candidates))
+
+	if !containsAll(picked, needed) {
+		picked = pickFew(slices.Concat(needed, held), slices.Concat(public, candidates))
+	}
+
+	if containsAll(held, picked) {
+		return picked
+	}
+
+	return xslices.Deduplicate(slices.Concat(xslices.Filter(picked, isPublic), picked), netip.Addr.Unmap)
+}
+
+// carrierNAT is the shared address space of RFC 6598, which is no more routed on the internet than a private network.
+var carrierNAT = netip.MustParsePrefix("100.64.0.0/10")
+
+func isPublic(addr netip.Addr) bool {
+	return !addr.IsPrivate() && !carrierNAT.Contains(addr)
+}
+
+func containsAll(addrs, wanted []netip.Addr) bool {
+	return !slices.ContainsFunc(wanted, func(addr netip.Addr) bool { return !slices.Contains(addrs, addr) })
 }
 
 func firstOfEachFamily(addrs []netip.Addr, limits map[resources.IPFamily]int) []netip.Addr {
