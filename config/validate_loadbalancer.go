@@ -47,14 +47,12 @@ func (r *report) checkPresetLimits(at field, pool Pool, preset loadbalancer.Pres
 	}
 
 	if pool.AllocateNodePorts != nil && !*pool.AllocateNodePorts {
-		const needed = "%s sends traffic to the node port when %s is %s; remove this"
-
 		if preset.LocalNeedsNodePort && pool.TrafficPolicy == resources.TrafficPolicyLocal {
-			r.add(at.key("allocateNodePorts"), needed, preset.Name, at.key("trafficPolicy"), pool.TrafficPolicy)
+			r.add(at.key("allocateNodePorts"), "%s sends traffic to the node port when %s is Local; remove this", preset.Name, at.key("trafficPolicy"))
 		}
 
-		if targets := preset.NodePortTargets; targets.Key != "" && pool.Annotations[targets.Key] == targets.Value {
-			r.add(at.key("allocateNodePorts"), needed, preset.Name, at.key("annotations").key(targets.Key), targets.Value)
+		if targetsOf(pool) == loadbalancer.TargetsNodePorts {
+			r.add(at.key("allocateNodePorts"), "AWS sends traffic to the node port unless %s is ip; remove this, or set that annotation", targetTypeField(at))
 		}
 	}
 
@@ -119,4 +117,17 @@ func sharesByKey(pool Pool) bool {
 	preset, _ := loadbalancer.Lookup(pool.LoadBalancer)
 
 	return preset.SharingAnnotation != ""
+}
+
+func targetsOf(pool Pool) loadbalancer.Targets {
+	preset, known := loadbalancer.Lookup(pool.LoadBalancer)
+	if !known || pool.Type != resources.PoolLoadBalancer {
+		return loadbalancer.TargetsUnknown
+	}
+
+	return preset.Targets(pool.Class, pool.Annotations)
+}
+
+func targetTypeField(poolAt field) field {
+	return poolAt.key("annotations").key(loadbalancer.TargetTypeAnnotation)
 }

@@ -12,6 +12,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/validation"
 
+	"github.com/omni-kubespan/omni-kubespan/internal/service/loadbalancer"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
@@ -45,6 +46,10 @@ func (r *report) checkPools(c Config) {
 		}
 
 		r.checkPool(at, pool)
+
+		if len(c.Backend.Addresses) > 0 && c.givesToMachines(name) {
+			r.checkServesAddresses(at, pool)
+		}
 
 		for _, earlier := range names[:i] {
 			other := c.Pools[earlier]
@@ -147,6 +152,26 @@ func (r *report) checkPoolType(at field, pool Pool) {
 			r.add(at.key("address"), "is missing; a Static pool needs the router's outside address here, or its host name in %s", at.key("advertise"))
 		}
 	case resources.PoolExternal:
+	}
+}
+
+// givesToMachines reports whether a rule names the pool, or with no rules it is the default. Provider data may never ask for another.
+func (c Config) givesToMachines(pool string) bool {
+	byDefault, _ := c.PoolName("")
+
+	return (pool == byDefault && len(c.Expose) == 0) || slices.ContainsFunc(c.Expose, func(rule Rule) bool { return rule.Pool == pool })
+}
+
+// checkServesAddresses refuses what would keep a pool's traffic from machines that are no pods.
+func (r *report) checkServesAddresses(at field, pool Pool) {
+	const addressesAt field = "backend.addresses"
+
+	if pool.TrafficPolicy == resources.TrafficPolicyLocal && slices.Contains(poolFields[pool.Type], "trafficPolicy") {
+		r.add(at.key("trafficPolicy"), "with Local a node forwards only to its own pods, and the machines of %s are on no node; use Cluster", addressesAt)
+	}
+
+	if targetsOf(pool) == loadbalancer.TargetsPods {
+		r.add(targetTypeField(at), "with ip targets AWS sends traffic only to pods, which the machines of %s are not; use instance targets", addressesAt)
 	}
 }
 

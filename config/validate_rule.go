@@ -154,10 +154,55 @@ func (r *report) checkAPIServer(c Config, i int) {
 		r.add(at.key("pool"), "must be a LoadBalancer pool, but %s is %s; name one here", poolAt.key("type"), pool.Type)
 	} else if preset, ok := loadbalancer.Lookup(pool.LoadBalancer); ok && known {
 		r.checkCanAsk(at.key("address"), server.Address, poolAt, preset)
+
+		if preset.BindsHostPorts {
+			r.checkHostPort(c, i, preset)
+		}
+	}
+
+	if targetsOf(pool) == loadbalancer.TargetsPods {
+		r.add(at.key("pool"), "%s has ip targets, with which AWS sends traffic only to endpoints that name a pod, and this Service's name none; "+
+			"name a pool here whose annotation %s is instance", poolAt, loadbalancer.TargetTypeAnnotation)
 	}
 
 	if len(server.Address) > 0 {
 		r.checkOwnAddress(c, i)
+	}
+}
+
+const kubeletPort = 10250
+
+// checkHostPort makes sure that a rule's API server Service has its port to itself, where the load balancer takes it on the nodes.
+func (r *report) checkHostPort(c Config, i int, preset loadbalancer.Preset) {
+	const takes = "%s is %s, which takes the port %d on the nodes"
+
+	rule, at := c.Expose[i], ruleField(i).key("apiServer").key("port")
+	server := rule.APIServer
+	presetAt := poolField(server.Pool).key("loadBalancer")
+	nodes := c.Pools[server.Pool].Labels[preset.NodePoolLabel]
+
+	// A pool of nodes may have none of the host's API servers.
+	if server.Port == kubeletPort || (server.Port == resources.APIServerPort && nodes == "") {
+		r.add(at, takes+" away from the host cluster's own API server or kubelet; set this to a free port, such as 16443", presetAt, preset.Name, server.Port)
+
+		return
+	}
+
+	if !rule.isLiteral() {
+		r.add(at, takes+" for one set only, but %s is a glob; give each set a rule and a port of its own",
+			presetAt, preset.Name, server.Port, ruleField(i).key("machineSet"))
+	}
+
+	for j, earlier := range c.Expose[:i] {
+		if earlier.APIServer == nil || earlier.APIServer.Port != server.Port || c.Pools[earlier.APIServer.Pool].LoadBalancer != preset.Name {
+			continue
+		}
+
+		if others := c.Pools[earlier.APIServer.Pool].Labels[preset.NodePoolLabel]; nodes == others || nodes == "" || others == "" {
+			r.add(at, takes+", and %s has it already; give each set a port of its own", presetAt, preset.Name, server.Port, ruleField(j).key("apiServer"))
+
+			return
+		}
 	}
 }
 

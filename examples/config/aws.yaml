@@ -8,6 +8,7 @@ pools:
     class: service.k8s.aws/nlb
     annotations:
       service.beta.kubernetes.io/aws-load-balancer-scheme: internet-facing
+      # With ip, AWS serves neither apiServer nor backend.addresses.
       service.beta.kubernetes.io/aws-load-balancer-nlb-target-type: instance
       # A UDP port cannot be probed, so ask the node's kube-proxy.
       service.beta.kubernetes.io/aws-load-balancer-healthcheck-protocol: HTTP

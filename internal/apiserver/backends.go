@@ -67,7 +67,7 @@ func keepBackends(
 		backends = append(backends, unremovedBackends(served, backends, seen.status().Backends)...)
 	}
 
-	return keptBackends{backends: backends, warnings: append(found.warnings, warning), problem: problem}, result
+	return keptBackends{backends: backends, warnings: append(found.warnings, warning), problem: cmp.Or(service.NeedsPods(svc), problem)}, result
 }
 
 // foundBackends are the addresses to probe. Those that are draining are among them only because the Service already leads there.

@@ -168,6 +168,19 @@ func TestServeBackends(t *testing.T) {
 	}
 }
 
+func TestAMachineThatAnswersInOneOfItsPodsIsUp(t *testing.T) {
+	t.Parallel()
+
+	for silent, want := range map[string]resources.Reason{"10.244.0.2": "", "fd00::1": resources.ReasonAPIServerDown} {
+		_, warning := judgeBackends([]resources.APIServerBackend{
+			{MachineRequest: "a", Address: netip.MustParseAddr("10.244.0.1"), Probe: resources.ProbeAnswers},
+			{MachineRequest: "a", Address: netip.MustParseAddr(silent), Probe: resources.ProbeUnreachable},
+		})
+
+		assert.Equal(t, want, warning.Reason, silent)
+	}
+}
+
 func TestWhoseCertificateIsPatched(t *testing.T) {
 	t.Parallel()
 

@@ -52,7 +52,9 @@ func (r *report) summary() resources.APIServerEndpointSpec {
 	status := r.status
 	status.Phase = resources.APIServerPending
 
-	if r.service != nil && len(status.Hosts) > 0 && slices.ContainsFunc(status.Backends, func(b resources.APIServerBackend) bool { return b.Serving }) {
+	reachable := r.service != nil && len(status.Hosts) > 0 && service.NeedsPods(r.service).Reason == ""
+
+	if reachable && slices.ContainsFunc(status.Backends, func(b resources.APIServerBackend) bool { return b.Serving }) {
 		status.Phase = resources.APIServerServing
 	}
 

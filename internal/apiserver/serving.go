@@ -106,11 +106,14 @@ func judgeBackends(backends []resources.APIServerBackend) (problem, warning reso
 		}), ", ")
 	}
 
-	having := func(results ...resources.ProbeResult) string {
-		return list(func(backend resources.APIServerBackend) bool { return slices.Contains(results, backend.Probe) })
+	having := func(result resources.ProbeResult) string {
+		return list(func(backend resources.APIServerBackend) bool { return backend.Probe == result })
 	}
 
-	answering, failing := having(resources.ProbeAnswers), having(resources.ProbeRefuses, resources.ProbeUnreachable)
+	// A VM that migrates has two pods, and answers in one of them.
+	answering, failing := having(resources.ProbeAnswers), list(func(backend resources.APIServerBackend) bool {
+		return (backend.Probe == resources.ProbeRefuses || backend.Probe == resources.ProbeUnreachable) && !answersElsewhere(backend, backends)
+	})
 
 	switch {
 	case len(backends) == 0:
@@ -128,4 +131,11 @@ func judgeBackends(backends []resources.APIServerBackend) (problem, warning reso
 	}
 
 	return problem, warning
+}
+
+func answersElsewhere(backend resources.APIServerBackend, backends []resources.APIServerBackend) bool {
+	return backend.MachineRequest != "" && slices.ContainsFunc(backends, func(other resources.APIServerBackend) bool {
+		return other.MachineRequest == backend.MachineRequest && other.Probe == resources.ProbeAnswers &&
+			resources.FamilyOf(other.Address) == resources.FamilyOf(backend.Address)
+	})
 }

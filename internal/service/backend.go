@@ -5,6 +5,7 @@
 package service
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 	"strings"
@@ -16,20 +17,15 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/omni-kubespan/omni-kubespan/config"
-	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
 // SliceManager is the value of the managed-by label on our EndpointSlices, which keeps Kubernetes's controllers off them.
 const SliceManager = "omni-kubespan.dev"
 
-// Backends returns the addresses to which a Service forwards, and what is wrong with them.
+// Backends returns the addresses to which a Service forwards, and what is wrong with them. While any backend is ready, those that are not are left out.
 func Backends(service *corev1.Service, endpointSlices []*discoveryv1.EndpointSlice) ([]netip.Addr, resources.Condition) {
-	var (
-		addrs []netip.Addr
-		pods  []string
-		ready bool
-	)
+	var all, ready []discoveryv1.Endpoint
 
 	for _, slice := range endpointSlices {
 		for _, endpoint := range slice.Endpoints {
@@ -38,31 +34,33 @@ func Backends(service *corev1.Service, endpointSlices []*discoveryv1.EndpointSli
 				continue
 			}
 
-			addrs = append(addrs, ParseAddrs(endpoint.Addresses)...)
-			ready = ready || endpoint.Conditions.Ready == nil || *endpoint.Conditions.Ready
-
-			if endpoint.TargetRef != nil {
-				pods = append(pods, endpoint.TargetRef.Name)
+			if all = append(all, endpoint); endpoint.Conditions.Ready == nil || *endpoint.Conditions.Ready {
+				ready = append(ready, endpoint)
 			}
 		}
 	}
 
-	slices.SortFunc(addrs, netip.Addr.Compare)
-	slices.Sort(pods)
+	used := ready
+	if len(ready) == 0 {
+		used = all
+	}
 
-	addrs, pods = slices.Compact(addrs), slices.Compact(pods)
+	addrs := xslices.FlatMap(used, func(endpoint discoveryv1.Endpoint) []netip.Addr { return ParseAddrs(endpoint.Addresses) })
+	slices.SortFunc(addrs, netip.Addr.Compare)
+
+	addrs, pods := slices.Compact(addrs), podsOf(used)
 	selector := labels.Set(service.Spec.Selector).String()
 
-	switch {
-	case len(pods) > 1:
+	switch vms := oneForEachVM(service, podsOf(all), pods); {
+	case len(vms) > 1:
 		// Without the pods' addresses: a selector that matches every VM would have each exposure list them all.
-		return nil, resources.ReasonMultipleBackends.Because("the selector %s matches several pods, among them %s and %s", selector, pods[0], pods[1])
+		return nil, resources.ReasonMultipleBackends.Because("the selector %s matches several pods, among them %s and %s", selector, vms[0], vms[1])
 	case len(addrs) == 0 && selector == "":
 		return nil, resources.ReasonNoBackend.Because("the Service %s has no selector and no backend address yet", service.Name)
 	case len(addrs) == 0:
 		return nil, resources.ReasonNoBackend.Because("the selector %s matches no running pod in the namespace %s", selector, service.Namespace)
-	case !ready:
-		return addrs, resources.ReasonBackendNotReady.Because("the backend %s is not ready, so it takes no new flows", strings.Join(pods, ""))
+	case len(ready) == 0:
+		return addrs, resources.ReasonBackendNotReady.Because("the backend %s is not ready, so it takes no new flows", strings.Join(pods, " or "))
 	default:
 		return addrs, resources.Condition{}
 	}
@@ -95,7 +93,7 @@ func BackendSlices(
 		problem = resources.ReasonInvalidBackend.Because("the backend %v has no address of the Service's families, %v", addrs, service.Spec.IPFamilies)
 	}
 
-	return result, problem
+	return result, cmp.Or(NeedsPods(service), problem)
 }
 
 // EndpointSlice returns a slice of ours for a Service that has no selector and one port.
@@ -139,5 +137,5 @@ func mergeSlice(current, desired *discoveryv1.EndpointSlice) *discoveryv1.Endpoi
 
 // Forwardable returns those of a machine's addresses to which the Service can forward.
 func Forwardable(service *corev1.Service, addrs []netip.Addr) []netip.Addr {
-	return OfFamilies(addrs, servedFamilies(allocator.Claim{}, service))
+	return OfFamilies(addrs, familiesOf(service))
 }

@@ -54,23 +54,18 @@ type Preset struct {
 	Conflicts []string
 	// BindsHostPorts is set where a Service's port is taken on the nodes themselves.
 	BindsHostPorts bool
+	// NodePoolLabel is a Service's label that confines it to some of those nodes.
+	NodePoolLabel string
 	// Classless is set where a Service with a load balancer class is ignored.
 	Classless bool
 	// UnsharedClass is a class with which sharing does not work.
 	UnsharedClass string
 	// LocalNeedsNodePort is set where the traffic policy Local sends traffic to the node port.
 	LocalNeedsNodePort bool
-	// NodePortTargets is an annotation that sends traffic to the node port.
-	NodePortTargets Annotation
 	// NeedsNoNodePort is set where traffic reaches the nodes with the load balancer's address as its destination.
 	NeedsNoNodePort bool
 	// Reassigns is set where asking again for an address that it assigned earlier works.
 	Reassigns bool
-}
-
-// Annotation is an annotation with its value.
-type Annotation struct {
-	Key, Value string
 }
 
 // Request is what to put on a Service.
@@ -208,6 +203,7 @@ var presets = []Preset{
 		WithoutAddress:     "it uses the nodes' addresses; remove this, and use advertise to announce another",
 		Sharing:            SharingAlways,
 		BindsHostPorts:     true,
+		NodePoolLabel:      "svccontroller.k3s.cattle.io/lbpool",
 		Classless:          true,
 		LocalNeedsNodePort: true,
 	},
@@ -234,8 +230,7 @@ var presets = []Preset{
 		Sharing:        SharingByAddress,
 	},
 	{
-		Name:            "aws",
-		WithoutAddress:  "it gives each Service a host name, whose addresses are announced; remove this",
-		NodePortTargets: Annotation{Key: "service.beta.kubernetes.io/aws-load-balancer-nlb-target-type", Value: "instance"},
+		Name:           aws,
+		WithoutAddress: "it gives each Service a host name, whose addresses are announced; remove this",
 	},
 }
