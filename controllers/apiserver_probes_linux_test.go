@@ -20,6 +20,8 @@ import (
 	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/omni-kubespan/omni-kubespan/integration-test/harness"
 	"github.com/omni-kubespan/omni-kubespan/internal/throttle"
@@ -55,6 +57,7 @@ func TestAPIServerProbes(t *testing.T) {
 		"a failed write keeps no deleted machine":  apiDropsADeletedMachineAfterAFailedWrite,
 		"a failed write keeps no dead address":     apiDropsADeadAddressAfterAFailedWrite,
 		"a wrong namespace gets no second Service": apiIgnoresAWrongNamespace,
+		"a live migration":                         apiFollowsALiveMigration,
 		"machines of a Static pool":                apiServesStaticMachines,
 		"two instances that disagree back off":     apiBacksOffInAFight,
 	} {
@@ -123,6 +126,36 @@ func apiServesThoseThatAnswer(t *testing.T) {
 
 	instance.Stop()
 	assert.NotContains(t, instance.Logs(), `"level":"error"`)
+}
+
+func apiFollowsALiveMigration(t *testing.T) {
+	apiPodNetwork(t, "lo:11", "172.31.0.1")
+
+	env := apiEnv{harness.NewStandIn(t), t}
+	env.Embed(apiConfig)
+	machine := env.RequestMachines(apiSet, 1)[0]
+
+	// The certificate has only the needed name, as before Omni applies a patch that keeps the other.
+	env.assign("203.0.113.19")
+	env.waitNames(machine, "203.0.113.19")
+	env.assign("203.0.113.20")
+	startAPIBackend(t, "172.31.0.10", "203.0.113.20")
+
+	pods := env.Kube.CoreV1().Pods(env.Namespace)
+	source, err := pods.Get(t.Context(), env.AddVMPod(machine, "172.31.0.10"), metav1.GetOptions{})
+	require.NoError(t, err)
+	env.waitServed("172.31.0.10")
+
+	source.Status.Conditions = []corev1.PodCondition{{Type: corev1.PodReady, Status: corev1.ConditionFalse}}
+	_, err = pods.UpdateStatus(t.Context(), source, metav1.UpdateOptions{})
+	require.NoError(t, err)
+
+	startAPIBackend(t, "172.31.0.11", "203.0.113.20")
+	env.AddVMPod(machine, "172.31.0.11")
+	env.waitServed("172.31.0.11")
+	env.wait(func(spec *resources.APIServerEndpointSpec) bool {
+		return spec.Phase == resources.APIServerServing && spec.Reason == "" && len(spec.RetiredNames) == 1
+	})
 }
 
 func apiStandsWhenCutOff(t *testing.T) {

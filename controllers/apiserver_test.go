@@ -51,16 +51,16 @@ func TestAPIServerEndpointComesAndGoesWithItsSet(t *testing.T) {
 	env.waitNames(machines[0], "203.0.113.20")
 
 	env.assign("203.0.113.21")
-	env.waitNames(machines[0], "203.0.113.21")
-	env.waitNames(machines[1], "203.0.113.21")
+	env.waitNames(machines[0], "203.0.113.21", "203.0.113.20")
+	env.waitNames(machines[1], "203.0.113.21", "203.0.113.20")
 
 	env.assign()
 	env.waitReason(resources.ReasonWaitingForAddress)
 	instance = env.restartQuietly(instance, apiConfig, func() {})
-	env.waitNames(machines[0], "203.0.113.21")
+	env.waitNames(machines[0], "203.0.113.21", "203.0.113.20")
 
 	env.assign("lb.example.net")
-	env.waitNames(machines[0], "lb.example.net")
+	env.waitNames(machines[0], "lb.example.net", "203.0.113.21", "203.0.113.20")
 	env.wait(func(spec *resources.APIServerEndpointSpec) bool {
 		return slices.Equal(spec.Endpoints, []string{"lb.example.net:6443"})
 	})
@@ -77,6 +77,57 @@ func TestAPIServerEndpointComesAndGoesWithItsSet(t *testing.T) {
 	instance.Stop()
 	assert.NotContains(t, instance.Logs(), `"level":"error"`)
 	assert.NotContains(t, instance.Logs(), "orphaned")
+}
+
+func TestAFlappingAPIServerAddressCostsAFewWrites(t *testing.T) {
+	t.Parallel()
+
+	const first, second = "203.0.113.20", "203.0.113.21"
+
+	env := apiEnv{harness.NewStandIn(t), t}
+	instance := env.Embed(apiConfig)
+	machine := env.RequestMachines(apiSet, 1)[0]
+
+	env.assign(first)
+	env.waitNames(machine, first)
+	env.assign(second)
+	env.waitNames(machine, second, first)
+	env.Settle()
+
+	stored := func() *resources.APIServerEndpoint { return harness.WaitResource(env.Omni, env.like()) }
+	patch, before, flaps := harness.WaitResource(env.Omni, env.patch(machine)), stored(), 0
+
+	env.WaitTrue("a warning, and 30 flaps", func() bool {
+		env.assign([]string{first, second}[flaps%2])
+		flaps++
+
+		return flaps >= 30 && slices.ContainsFunc(stored().TypedSpec().Warnings, func(warning resources.Condition) bool {
+			return warning.Reason == resources.ReasonAddressFlapping
+		})
+	})
+	assert.Less(t, stored().Metadata().Version().Value()-before.Metadata().Version().Value(), uint64(12))
+
+	isAtFirst := func(spec *resources.APIServerEndpointSpec) bool {
+		return slices.Equal(spec.Endpoints, []string{first + ":6443"}) && slices.Equal(spec.CertificateNames, []string{first}) &&
+			slices.Equal(spec.RetiredNames, []string{second})
+	}
+
+	env.assign(first)
+	env.wait(isAtFirst)
+	instance.Stop()
+
+	require.NoError(t, env.State.Destroy(t.Context(), env.like().Metadata(), state.WithDestroyOwner(resources.APIServerOwner)))
+
+	instance = env.Embed(apiConfig)
+	added, _ := env.Scale(apiSet, 2)
+
+	env.wait(isAtFirst)
+	env.waitNames(added[0], first, second)
+	assert.Equal(t, patch.Metadata().Version(), harness.WaitResource(env.Omni, patch).Metadata().Version())
+	instance.Stop()
+
+	env.Embed(apiConfig + "kubespan: {keepRetired: false}")
+	env.waitNames(machine, first)
 }
 
 func TestAPIServerEndpointHoldsUpNoDeletion(t *testing.T) {
@@ -284,7 +335,7 @@ func TestABackupDoesNotMoveTheAPIServerEndpointBack(t *testing.T) {
 	env.deleteService()
 
 	instance = env.Embed(moved)
-	env.waitNames(machine, "203.0.113.12")
+	env.waitNames(machine, "203.0.113.12", "203.0.113.11", "api.example.net")
 	env.Settle()
 	instance.Stop()
 
@@ -295,7 +346,7 @@ func TestABackupDoesNotMoveTheAPIServerEndpointBack(t *testing.T) {
 	env.wait(func(spec *resources.APIServerEndpointSpec) bool {
 		return slices.Equal(spec.Endpoints, []string{"203.0.113.12:443"})
 	})
-	env.waitNames(machine, "203.0.113.12")
+	env.waitNames(machine, "203.0.113.12", "203.0.113.11", "api.example.net")
 	assert.Equal(t, before, env.service())
 }
 
@@ -321,7 +372,7 @@ func TestAnInstanceThatIsCutOffKeepsANewerAPIServerAddress(t *testing.T) {
 	require.NoError(t, err)
 
 	env.waitReason(resources.ReasonKubernetesUnavailable)
-	env.waitNames(machine, "203.0.113.21")
+	env.waitNames(machine, "203.0.113.21", "203.0.113.20")
 }
 
 func TestAPIServerEndpointStandsWhileKubernetesIsDown(t *testing.T) {

@@ -73,6 +73,8 @@ type APIServerEndpointSpec struct {
 	ManualPatch string `yaml:"manualPatch,omitempty" protobuf:"10"`
 	// Claim holds the Service's settings.
 	Claim APIServerClaim `yaml:"claim" protobuf:"11"`
+	// RetiredNames are those that the patches keep though no certificate needs them any more, the newest first.
+	RetiredNames []string `yaml:"retiredNames,omitempty" protobuf:"12"`
 }
 
 // APIServerClaim holds all that is needed to build a set's Service without the configuration. Its JSON form is the value of AnnotationAPIServer.
@@ -109,6 +111,7 @@ func (s APIServerEndpointSpec) DeepCopy() APIServerEndpointSpec {
 	s.Endpoints = slices.Clone(s.Endpoints)
 	s.Hosts = slices.Clone(s.Hosts)
 	s.CertificateNames = slices.Clone(s.CertificateNames)
+	s.RetiredNames = slices.Clone(s.RetiredNames)
 	s.Backends = slices.Clone(s.Backends)
 	s.Problems = slices.Clone(s.Problems)
 	s.Warnings = slices.Clone(s.Warnings)

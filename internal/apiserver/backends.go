@@ -9,6 +9,7 @@ import (
 	"context"
 	"net/netip"
 	"slices"
+	"time"
 
 	"github.com/cosi-project/runtime/pkg/resource"
 	"github.com/siderolabs/gen/xslices"
@@ -30,6 +31,8 @@ type view struct {
 	lookup service.Lookup
 	// probe makes these the set's targets, and returns what is known of them.
 	probe func([]netip.AddrPort) map[netip.AddrPort]probe.Result
+	// waitToMove returns how long it is until the set may follow its Service to other hosts.
+	waitToMove func() time.Duration
 }
 
 // keptBackends are the machines behind the Service, and what is wrong with them.

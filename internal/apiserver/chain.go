@@ -51,8 +51,8 @@ func serve(ctx context.Context, cfg config.Config, seen observed, around view, w
 
 	report.warn(kept.warnings...)
 
-	patched := patchCertificates(ctx, seen, write.patches, found, kept.backends)
-	status.ManualPatch = patched.manualPatch
+	patched := patchCertificates(ctx, cfg.KubeSpan, seen, write.patches, found, kept.backends)
+	status.ManualPatch, status.RetiredNames = patched.manualPatch, patched.retired
 	report.add(patched.results...)
 	report.warn(patched.warnings...)
 }

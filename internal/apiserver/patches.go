@@ -8,9 +8,7 @@ import (
 	"context"
 	"strings"
 
-	"github.com/siderolabs/gen/xslices"
-
-	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
+	"github.com/omni-kubespan/omni-kubespan/config"
 	"github.com/omni-kubespan/omni-kubespan/internal/patchrequest"
 	"github.com/omni-kubespan/omni-kubespan/internal/step"
 	"github.com/omni-kubespan/omni-kubespan/internal/talosconfig"
@@ -21,20 +19,28 @@ import (
 type certificates struct {
 	// manualPatch is what a person has to add, where we write none.
 	manualPatch string
+	// retired are the names that the patches keep beside the needed ones.
+	retired []string
 	// results are those of the patches. One machine's holds up no other's.
 	results  []step.Result
 	warnings []resources.Condition
 }
 
 // patchCertificates has each machine's certificate name the endpoint, and says where that is left to a person or not done yet.
-func patchCertificates(ctx context.Context, seen observed, patches patchrequest.Writer, found Addresses, backends []resources.APIServerBackend) certificates {
+func patchCertificates(
+	ctx context.Context, cfg config.KubeSpan, seen observed, patches patchrequest.Writer, found Addresses, backends []resources.APIServerBackend,
+) certificates {
 	var (
 		done            certificates
 		manual, pending []string
 	)
 
 	if len(found.Names) == 0 {
-		return done
+		return certificates{retired: seen.status().RetiredNames}
+	}
+
+	if cfg.KeepsRetired() {
+		done.retired = retiredNames(seen, found.Names)
 	}
 
 	for _, machine := range seen.members {
@@ -49,7 +55,8 @@ func patchCertificates(ctx context.Context, seen observed, patches patchrequest.
 
 		switch {
 		case CanPatchCertificate(seen.set, machine.TalosVersion):
-			_, result := patches.Keep(ctx, machine.patch, desiredPatch(seen, machine, found))
+			names := namesToPatch(patchedNames(seen, machine), found, done.retired, cfg.KeepsRetired())
+			_, result := patches.Keep(ctx, machine.patch, desiredPatch(seen, machine, names))
 
 			if done.results = append(done.results, result); refused && result.OK() {
 				pending = append(pending, machine.RequestID)
@@ -73,14 +80,7 @@ func patchCertificates(ctx context.Context, seen observed, patches patchrequest.
 	return done
 }
 
-func desiredPatch(seen observed, machine member, found Addresses) patchrequest.Desired {
-	names := found.Names
-
-	// With no address known, the patch may be all that is left of the last one.
-	if len(found.Hosts) == 0 && patchrequest.Owns(seen.provider, machine.patch) {
-		names = certificateNames(names, xslices.Filter(talosconfig.DecodeCertSANs(omnistate.PatchData(machine.patch)), talosconfig.IsCertSAN))
-	}
-
+func desiredPatch(seen observed, machine member, names talosconfig.CertSANs) patchrequest.Desired {
 	version, _ := talosconfig.ParseVersion(machine.TalosVersion) //nolint:errcheck // Encode refuses the zero version
 
 	return patchrequest.Desired{

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/cosi-project/runtime/pkg/controller"
 	"github.com/cosi-project/runtime/pkg/resource"
@@ -32,7 +33,12 @@ import (
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
-const topicKubernetes wake.Topic = "kubernetes"
+const (
+	topicKubernetes wake.Topic = "kubernetes"
+
+	// moveBurst is how many quick changes of a set's address are followed at once. More are a flap.
+	moveBurst = 3
+)
 
 // Reconciler runs the chain for the API server endpoint controller. It outlives a runtime, and so do its probes.
 type Reconciler struct {
@@ -49,6 +55,7 @@ type Reconciler struct {
 	services     service.Keeper
 	patches      patchrequest.Keeper
 	statusWrites *throttle.Limiter
+	moves        *throttle.Limiter
 
 	orphans service.Orphans
 	listed  atomic.Bool
@@ -65,6 +72,7 @@ func NewReconciler(ctx context.Context, wg *sync.WaitGroup, env step.Environment
 		resolver:     dns.New(ctx, env.DNS, waker),
 		patches:      patchrequest.NewKeeper(env.Omni, env.Provider),
 		statusWrites: throttle.New(throttle.StatusBurst),
+		moves:        throttle.New(moveBurst),
 	}
 
 	if env.Kube != nil {
@@ -179,7 +187,7 @@ func (r *Reconciler) pass(ctx context.Context, seen observed, write writers) ste
 
 func (r *Reconciler) viewOf(set resource.ID) view {
 	return view{
-		cache: r.cache, lookup: r.resolver.For(set),
+		cache: r.cache, lookup: r.resolver.For(set), waitToMove: func() time.Duration { return r.moves.Wait(set) },
 		probe: func(targets []netip.AddrPort) map[netip.AddrPort]probe.Result { return r.prober.Follow(set, targets) },
 	}
 }
@@ -189,11 +197,21 @@ func (r *Reconciler) publish(ctx context.Context, logger *zap.Logger, seen obser
 	flapping := write.endpoint.Flapping()
 	report.warn(flapping.Problem)
 
+	if refusal := r.moves.Engaged(seen.set); refusal != nil {
+		flapping = flapping.And(step.Result{Recheck: refusal.Wait})
+
+		report.warn(resources.ReasonAddressFlapping.Because("the address of the Service %s keeps changing, so the endpoint follows it late", seen.serviceName()))
+	}
+
 	if result := save(ctx, write.endpoint, report.summary()); result.Stop {
 		return result
 	}
 
 	before, now := seen.status(), write.endpoint.Spec()
+	if isMove(before.Hosts, now.Hosts) {
+		r.moves.Count(seen.set)
+	}
+
 	if now.Phase != before.Phase || now.Reason != before.Reason || !slices.Equal(now.Endpoints, before.Endpoints) {
 		logger.Info("API server endpoint changed", zap.String("phase", string(now.Phase)), zap.Strings("endpoints", now.Endpoints),
 			zap.String("reason", string(now.Reason)), zap.String("message", headline(now).Message))

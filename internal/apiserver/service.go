@@ -62,14 +62,39 @@ func findAddresses(seen observed, around view, status resources.APIServerEndpoin
 
 	found := ChooseAddresses(status.Claim, status.Hosts, network)
 
-	// A new name restarts the API servers, and the cache may be behind what another instance has seen.
-	if seen.kubeErr != nil && len(status.Hosts) > 0 && !slices.Equal(found.Hosts, status.Hosts) {
-		held := Addresses{Hosts: status.Hosts, Endpoints: status.Endpoints, Names: status.CertificateNames, Assigned: status.Claim.Assigned}
+	if !isMove(status.Hosts, found.Hosts) {
+		return found, step.Result{Problem: found.Problem}
+	}
 
-		return held, service.Failure(seen.kubeErr)
+	// A new name restarts the API servers, and the cache may be behind what another instance has seen.
+	if seen.kubeErr != nil {
+		return heldAddresses(status), service.Failure(seen.kubeErr)
+	}
+
+	if wait := around.waitToMove(); wait > 0 {
+		return heldAddresses(status), step.Result{Problem: heldMismatch(seen.status()), Recheck: wait}
 	}
 
 	return found, step.Result{Problem: found.Problem}
+}
+
+func isMove(from, to []string) bool {
+	return len(from) > 0 && !slices.Equal(from, to)
+}
+
+func heldAddresses(status resources.APIServerEndpointSpec) Addresses {
+	return Addresses{Hosts: status.Hosts, Endpoints: status.Endpoints, Names: status.CertificateNames, Assigned: status.Claim.Assigned}
+}
+
+// heldMismatch returns what was wrong with the held hosts, or the status would follow each flap after all.
+func heldMismatch(before resources.APIServerEndpointSpec) resources.Condition {
+	for _, problem := range before.Problems {
+		if problem.Reason == resources.ReasonAddressMismatch {
+			return problem
+		}
+	}
+
+	return resources.Condition{}
 }
 
 // removeService has a problem while the Service is still there.

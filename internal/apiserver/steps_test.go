@@ -172,7 +172,7 @@ func TestACertificateIsPatchedOrLeftToAPerson(t *testing.T) {
 
 	for version, reason := range map[string]resources.Reason{"v1.12.0": resources.ReasonCertificatePending, "v1.14.0": resources.ReasonCertificateNotPatched} {
 		st := state.WrapCore(namespaced.NewState(inmem.Build))
-		done := patchCertificates(t.Context(), observedSet("prod-control-planes", version), patchrequest.NewKeeper(st, provider), found, backends)
+		done := patchCertificates(t.Context(), config.KubeSpan{}, observedSet("prod-control-planes", version), patchrequest.NewKeeper(st, provider), found, backends)
 
 		patch, err := omnistate.Find(t.Context(), st, infra.NewConfigPatchRequest(provider.APIServerPatchID("a")))
 		require.NoError(t, err)
