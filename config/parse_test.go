@@ -144,6 +144,14 @@ func TestDefaults(t *testing.T) {
 	}
 }
 
+func TestHideLocalEndpointsNamesAMode(t *testing.T) {
+	for text, want := range map[string]resources.EndpointsMode{
+		"{}": "", "{hideLocalEndpoints: true}": resources.EndpointsStable, "{hideLocalEndpoints: false}": resources.EndpointsAll,
+	} {
+		assert.Equal(t, want, mustParse(t, "kubespan: "+text).KubeSpan.Endpoints, text)
+	}
+}
+
 func TestWithDefaultsLeavesItsReceiver(t *testing.T) {
 	build := func() config.Config {
 		return config.Config{Pools: map[string]config.Pool{"only": {}}, Expose: []config.Rule{{MachineSet: "a", APIServer: &config.APIServer{}}}}

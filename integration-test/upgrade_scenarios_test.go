@@ -5,6 +5,7 @@
 package integration_test
 
 import (
+	"fmt"
 	"slices"
 	"testing"
 
@@ -107,6 +108,33 @@ backend: {addresses: '{{ if eq .MachineSet "no-pod" }}192.0.2.1{{ else }}{{ .Inf
 			for _, id := range []string{external, env.RequestMachines("static", 1)[0], env.RequestMachines("no-pod", 1)[0]} {
 				env.WaitEndpoints(id)
 			}
+		},
+	},
+	"4-stable-and-retired": {
+		config: `
+pools:
+  public: {ports: 52000-52009}
+  nat: {ports: 53000-53009, advertise: 198.51.100.7}
+expose:
+  - {machineSet: moved, pool: public, apiServer: {sourceRanges: 192.0.2.0/24}}
+  - {machineSet: slow, pool: public}
+  - {machineSet: no-path, pool: nat}
+kubespan: {enable: document, directNetworks: [10.42.0.0/16]}
+`,
+		play: func(_ *testing.T, env *harness.Env) {
+			request := func(set string) string { return env.RequestMachines(set, 1, harness.TalosVersion("1.13.3"))[0] }
+
+			moved := request("moved")
+
+			for host := range 6 {
+				address := fmt.Sprintf("203.0.113.%d", 10+host)
+
+				env.SetIngress(moved, address)
+				env.WaitEndpoints(moved, address+":52000")
+			}
+
+			env.WaitPatch(request("slow"))
+			env.WaitEndpoints(request("no-path"))
 		},
 	},
 }

@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/cosi-project/runtime/pkg/resource"
 	"github.com/cosi-project/runtime/pkg/resource/protobuf"
@@ -78,12 +79,13 @@ func TestEveryFieldSurvivesTheWire(t *testing.T) {
 		MachineSet: "s", Pool: "p", Phase: resources.PhaseAnnounced, Reason: condition.Reason, Endpoints: endpoints, Claims: []string{"a", "b"},
 		Service: "n/s", Backends: addrs, MachineID: "u", TalosVersion: "1.12.0", Form: resources.FormLegacy, EnabledBy: resources.EnabledByMachine,
 		Links:    []resources.Link{{Name: resources.LinkSelected, State: resources.LinkOK}, {Name: resources.LinkService, Condition: condition}},
-		Warnings: []resources.Condition{condition},
+		Warnings: []resources.Condition{condition}, Retired: endpoints, WithdrawnAt: time.Unix(1_800_000_000, 0).UTC(),
 	}
 
 	claim := resources.NewAllocatedEndpoint(provider, "udp-65535")
 	*claim.TypedSpec() = resources.AllocatedEndpointSpec{
 		MachineRequest: "m", MachineSet: "s", Pool: "p", Port: 65535, Endpoints: endpoints, Assigned: addrs,
+		Announcement: resources.Announcement{Mode: resources.EndpointsAll, Obstacle: resources.ObstacleFormUnknown, ClusterEndpoints: endpoints},
 		Frozen: resources.FrozenSettings{
 			Type: resources.PoolLoadBalancer, LoadBalancer: "metallb", Address: addrs, Share: resources.SharePool, Class: "c",
 			IPFamilies: []resources.IPFamily{resources.IPv6, resources.IPv4},

@@ -8,12 +8,11 @@ pools:
     address: 10.0.0.50
     share: pool
     advertise: [198.51.100.7] # announced in place of 10.0.0.50
-    hairpin: true # the firewall also forwards from the inside; check this before you say so
 
 expose:
   - machineSet: "*-control-planes"
 
 kubespan:
   mtu: 1320 # the VMs' link has 1400
-  # Peers try our endpoint first. The price: etcd's traffic passes the firewall too.
-  hideLocalEndpoints: true
+  # The host's pod network. VMs reach each other there unencrypted, and without the firewall or a Service. Needs Talos 1.13.
+  directNetworks: [10.42.0.0/16]

@@ -15,6 +15,7 @@ import (
 	"github.com/siderolabs/talos/pkg/machinery/config/generate"
 	"github.com/siderolabs/talos/pkg/machinery/config/machine"
 	"github.com/siderolabs/talos/pkg/machinery/constants"
+	"github.com/siderolabs/talos/pkg/machinery/nethelpers"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -22,7 +23,10 @@ import (
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
-var twoEndpoints = []netip.AddrPort{netip.MustParseAddrPort("203.0.113.10:52000"), netip.MustParseAddrPort("[2001:db8::10]:52000")}
+var (
+	twoEndpoints = []netip.AddrPort{netip.MustParseAddrPort("203.0.113.10:52000"), netip.MustParseAddrPort("[2001:db8::10]:52000")}
+	twoNetworks  = []netip.Prefix{netip.MustParsePrefix("10.244.0.0/16"), netip.MustParsePrefix("fd00:10:244::/56")}
+)
 
 type cloudMode struct{}
 
@@ -57,8 +61,9 @@ func TestEachFormGivesAValidConfigThatSaysWhatWeMeant(t *testing.T) {
 			{Endpoints: twoEndpoints, Form: resources.FormDocument, Enable: true},
 			{Endpoints: twoEndpoints, Form: resources.FormDocument, Enable: true, MTU: 1320, HideLocalEndpoints: true},
 			{Endpoints: twoEndpoints, Form: resources.FormDocument, HideLocalEndpoints: true},
+			{Endpoints: twoEndpoints, Form: resources.FormLegacy, Enable: true, DirectNetworks: twoNetworks},
 		} {
-			if !version.Knows(patch.Form) {
+			if !version.Knows(patch.Form) || (patch.DirectNetworks != nil && !version.KnowsRoutingRules()) {
 				continue
 			}
 
@@ -79,6 +84,14 @@ func TestEachFormGivesAValidConfigThatSaysWhatWeMeant(t *testing.T) {
 				require.NoError(t, err)
 
 				assert.Equal(t, patch.Endpoints, merged.KubespanConfig().ExtraAnnouncedEndpoints())
+
+				require.Len(t, merged.NetworkRoutingRuleConfigs(), len(patch.DirectNetworks))
+
+				for i, rule := range merged.NetworkRoutingRuleConfigs() {
+					assert.Equal(t, patch.DirectNetworks[i], rule.Dst().ValueOrZero())
+					assert.Equal(t, nethelpers.TableMain, rule.Table())
+					assert.Less(t, rule.Priority(), uint32(constants.KubeSpanDefaultRulePriority))
+				}
 
 				if kubeSpan := merged.NetworkKubeSpanConfig(); patch.Form == resources.FormUnknown {
 					assert.Nil(t, kubeSpan)
@@ -101,12 +114,14 @@ func TestEachFormGivesAValidConfigThatSaysWhatWeMeant(t *testing.T) {
 func TestNoVersionGetsADocumentThatItDoesNotKnow(t *testing.T) {
 	t.Parallel()
 
-	since := map[string]uint64{"v1alpha1": 0, "KubeSpanEndpointsConfig": 8, "KubeSpanConfig": 13}
+	since := map[string]uint64{"v1alpha1": 0, "KubeSpanEndpointsConfig": 8, "KubeSpanConfig": 13, "RoutingRuleConfig": 13}
 	sent := map[string]int{}
 
 	for minor := uint64(6); minor <= 15; minor++ {
-		for _, form := range []resources.Form{resources.FormUnknown, resources.FormLegacy, resources.FormDocument} {
-			patch := talosconfig.Patch{Endpoints: twoEndpoints, Form: form, Enable: form != resources.FormUnknown}
+		for _, patch := range []talosconfig.Patch{
+			{}, {Form: resources.FormLegacy, Enable: true}, {Form: resources.FormDocument, Enable: true}, {DirectNetworks: twoNetworks[:1]},
+		} {
+			patch.Endpoints = twoEndpoints
 
 			data, err := patch.Encode(talosconfig.Version{Major: 1, Minor: minor})
 			if err != nil {
@@ -125,7 +140,7 @@ func TestNoVersionGetsADocumentThatItDoesNotKnow(t *testing.T) {
 		}
 	}
 
-	assert.Equal(t, map[string]int{"v1alpha1": 8, "KubeSpanEndpointsConfig": 19, "KubeSpanConfig": 3}, sent, "every version that knows one gets it")
+	assert.Equal(t, map[string]int{"v1alpha1": 8, "KubeSpanEndpointsConfig": 22, "KubeSpanConfig": 3, "RoutingRuleConfig": 3}, sent, "every version that knows one gets it")
 }
 
 func TestPatchesThatWouldHarmAreRefused(t *testing.T) {

@@ -1,0 +1,96 @@
+// This Source Code Form is subject to the terms of the Mozilla Public
+// License, v. 2.0. If a copy of the MPL was not distributed with this
+// file, You can obtain one at http://mozilla.org/MPL/2.0/.
+
+package exposure
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/cosi-project/runtime/pkg/resource"
+	"github.com/cosi-project/runtime/pkg/state"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/omni-kubespan/omni-kubespan/config"
+	"github.com/omni-kubespan/omni-kubespan/resources"
+)
+
+// moveThrough has the pool advertise each of the addresses 198.51.100.N in turn, and returns the machine afterwards.
+func (s site) moveThrough(id resource.ID, hosts ...int) observed {
+	for _, host := range hosts {
+		pool := s.Config.Pools["default"]
+		pool.Advertise = []config.Host{config.Host(fmt.Sprintf("198.51.100.%d", host))}
+		s.Config.Pools["default"] = pool
+		// An edit takes a restart, which forgets the back-offs.
+		s.Reconciler = NewReconciler(s.t.Context(), s.Options)
+
+		require.NoError(s.t, s.run(id, false).Err)
+	}
+
+	return s.read(id)
+}
+
+func TestARetiredEndpointStaysBehindTheCurrentOne(t *testing.T) {
+	t.Parallel()
+
+	s := newSite(t, staticPool)
+	s.serve("a")
+
+	moved := s.moveThrough("a", 1, 2)
+	assert.Equal(t, endpoints("198.51.100.2:52000", "198.51.100.1:52000", "203.0.113.1:52000"), moved.announced())
+	assert.Equal(t, endpoints("198.51.100.2:52000"), moved.status().Endpoints)
+
+	back := s.moveThrough("a", 1)
+	assert.Equal(t, moved.announced(), back.announced(), "only the order has changed")
+	assert.Equal(t, endpoints("198.51.100.1:52000"), back.status().Endpoints)
+	assert.Equal(t, endpoints("198.51.100.2:52000", "203.0.113.1:52000"), back.status().Retired)
+
+	s.destroy(back.exposure)
+	require.NoError(t, s.run("a", false).Err)
+	assert.ElementsMatch(t, moved.announced(), s.read("a").announced(), "after the exposure is lost")
+
+	s.Config.KubeSpan.KeepRetired = new(false)
+	assert.Equal(t, endpoints("198.51.100.3:52000"), s.moveThrough("a", 3).announced())
+}
+
+func TestOneMachineOfASetAnHourWithdrawsItsOldestEndpoint(t *testing.T) {
+	t.Parallel()
+
+	s := newSite(t, staticPool)
+	s.serve("a")
+	s.serve("b")
+
+	first := s.moveThrough("a", 1, 2, 3, 4, 5)
+	assert.Equal(t, endpoints("198.51.100.4:52000", "198.51.100.3:52000", "198.51.100.2:52000", "198.51.100.1:52000"), first.status().Retired)
+	assert.Len(t, first.announced(), 5)
+
+	// A restart knows of the turn from the exposure.
+	s.idx.census = newCensus()
+	s.idx.census.observe(state.Event{Type: state.Created, Resource: first.exposure})
+
+	assert.Len(t, s.moveThrough("b", 1, 2, 3, 4, 5).status().Retired, 5)
+	assert.InDelta(t, time.Hour, s.run("b", false).Recheck, float64(10*time.Minute))
+
+	s.idx.census.turns["cp"] = turn{start: time.Now().Add(-time.Hour), request: "a"}
+
+	assert.NotContains(t, s.moveThrough("b", 5).announced(), endpoints("203.0.113.1:52001")[0])
+	assert.Len(t, s.moveThrough("a", 6).status().Retired, 5, "it is b's turn")
+}
+
+func TestARetiredEndpointGoesOnceItIsAnotherMachines(t *testing.T) {
+	t.Parallel()
+
+	s := newSite(t, staticPool)
+	s.serve("a")
+	s.moveThrough("a", 1)
+
+	other := resources.NewAllocatedEndpoint(provider, "udp-52000-203.0.113.1")
+	*other.TypedSpec() = resources.AllocatedEndpointSpec{MachineRequest: "b", Port: 52000, Endpoints: endpoints("203.0.113.1:52000")}
+	require.NoError(t, other.Metadata().SetOwner(resources.ClaimOwner("b")))
+	s.idx.ledger.Observe(state.Event{Type: state.Created, Resource: other})
+
+	assert.Equal(t, endpoints("198.51.100.1:52000"), s.moveThrough("a", 1).announced())
+}
