@@ -192,12 +192,15 @@ func (w *world) editByHand() bool {
 func (w *world) deleteByHand() bool {
 	id, ok := w.machineOf(append(withService, poolExternal)...)
 
-	name := resources.ServiceName(id)
+	return ok && w.services.Delete(w.t.Context(), serviceOf(id), metav1.DeleteOptions{}) == nil
+}
+
+func serviceOf(id string) string {
 	if poolOf(id) == poolExternal {
-		name = foreignPrefix + id
+		return foreignPrefix + id
 	}
 
-	return ok && w.services.Delete(w.t.Context(), name, metav1.DeleteOptions{}) == nil
+	return resources.ServiceName(id)
 }
 
 // produceExternal draws from so few endpoints that Services collide and swap. One port also lies in a pool's range.

@@ -21,24 +21,26 @@ import (
 
 // machine is what the checker knows of a machine request.
 type machine struct {
-	patchWritten time.Time
+	joined, patchWritten time.Time
 	// claimed is when the machine last claimed each port.
 	claimed map[uint16]time.Time
 	// lateCreator made the Service after the release had begun, which only it can know.
 	lateCreator *harness.Process
 	talos       string
-	newest      netip.Addr
-	// endpoints are those in its patch request, and announced those of one that is not being deleted.
+	// patch is what its patch request says, or said last. endpoints are those in it, and announced those of one that is not being deleted.
+	patch                kubeSpanPatch
 	endpoints, announced []netip.AddrPort
-	port                 uint16
-	live, releasing      bool
-	// latePatch means that the patch request was written after the machine's death.
-	latePatch bool
+	// newest has the last of the rising addresses that each type of resource has had.
+	newest          map[resource.Type]netip.Addr
+	port            uint16
+	live, releasing bool
+	// latePatch means that the patch request was written after the machine's death, and hadTurn that it has let old endpoints go.
+	latePatch, hadTurn bool
 }
 
 func (c *checker) machine(id string) *machine {
 	if c.machines[id] == nil {
-		c.machines[id] = &machine{claimed: map[uint16]time.Time{}}
+		c.machines[id] = &machine{claimed: map[uint16]time.Time{}, newest: map[resource.Type]netip.Addr{}}
 	}
 
 	return c.machines[id]
@@ -69,8 +71,12 @@ func (c *checker) observe(change sandbox.Change) {
 		}
 
 		m.live, m.talos = live, res.TypedSpec().Value.TalosVersion
+	case *infra.MachineRequestStatus:
+		if m := c.machine(res.Metadata().ID()); m.joined.IsZero() && res.TypedSpec().Value.Id != "" {
+			m.joined = time.Now()
+		}
 	case *resources.KubeSpanExposure:
-		c.observeExposure(res.Metadata().ID(), res.TypedSpec(), gone)
+		c.observeExposure(res, gone)
 	case *resources.AllocatedEndpoint:
 		c.observeClaim(res, change.Old == nil, gone)
 	case *infra.ConfigPatchRequest:
@@ -78,8 +84,13 @@ func (c *checker) observe(change sandbox.Change) {
 	}
 }
 
-func (c *checker) observeExposure(id string, spec *resources.KubeSpanExposureSpec, gone bool) {
-	c.noteLocked("exposure %s gone=%t %s %s %v %v", id, gone, spec.Phase, spec.Reason, spec.Claims, spec.Endpoints)
+func (c *checker) observeExposure(exposure *resources.KubeSpanExposure, gone bool) {
+	id, spec := exposure.Metadata().ID(), exposure.TypedSpec()
+	c.noteLocked("exposure %s gone=%t %s %v %v %v retired=%v", id, gone, spec.Phase, reasonsOf(spec), spec.Claims, spec.Endpoints, spec.Retired)
+
+	for _, endpoint := range spec.Endpoints {
+		c.neverGoesBack(id, exposure.Metadata().Type(), endpoint.Addr())
+	}
 
 	m := c.machine(id)
 	m.releasing = m.releasing || (!m.live && (gone || spec.Phase == resources.PhaseReleasing))
@@ -92,6 +103,20 @@ func (c *checker) observeExposure(id string, spec *resources.KubeSpanExposureSpe
 		port, _ := resources.ClaimedPort(spec.Claims[0])
 		c.keepsPort(id, port)
 	}
+}
+
+func reasonsOf(spec *resources.KubeSpanExposureSpec) (reasons []resources.Reason) {
+	for _, link := range spec.Links {
+		if link.State == resources.LinkBroken {
+			reasons = append(reasons, link.Condition.Reason)
+		}
+	}
+
+	for _, warning := range spec.Warnings {
+		reasons = append(reasons, warning.Reason)
+	}
+
+	return reasons
 }
 
 func (c *checker) keepsPort(id string, port uint16) {
@@ -121,42 +146,54 @@ func (c *checker) observeClaim(claim *resources.AllocatedEndpoint, created, gone
 	}
 }
 
-func (c *checker) observePatch(patch *infra.ConfigPatchRequest, gone bool) {
-	id := strings.TrimPrefix(patch.Metadata().ID(), c.provider.PatchID(""))
+func (c *checker) observePatch(request *infra.ConfigPatchRequest, gone bool) {
+	id := strings.TrimPrefix(request.Metadata().ID(), c.provider.PatchID(""))
 	m := c.machine(id)
 
-	var endpoints, announced []netip.AddrPort
+	var (
+		patch     kubeSpanPatch
+		announced []netip.AddrPort
+	)
 
 	if !gone {
-		text, err := harness.PatchText(patch)
-		if err == nil {
-			endpoints, err = harness.Announced(text)
-		}
+		patch = c.readPatch(request, id, m.talos)
 
-		if err != nil {
-			c.violateLocked("the patch of %s is invalid: %v", id, err)
-		}
-
-		c.patches[patchText{text: text, talos: m.talos}] = id
-
-		if patch.Metadata().Phase() == resource.PhaseRunning {
-			announced = endpoints
+		if request.Metadata().Phase() == resource.PhaseRunning {
+			announced = patch.endpoints
 		}
 	}
 
-	c.noteLocked("patch %s gone=%t %s %v", id, gone, patch.Metadata().Phase(), endpoints)
+	c.noteLocked("patch %s gone=%t %s %s", id, gone, request.Metadata().Phase(), patch)
 
 	if m.live {
-		c.checkAnnouncement(id, m, endpoints, announced)
+		c.checkEndpoints(id, m, patch.endpoints)
+		c.checkWithdrawals(id, m, announced)
 	} else if len(m.endpoints) == 0 {
 		m.latePatch = true
 	}
 
-	m.endpoints, m.announced, m.patchWritten = endpoints, announced, time.Now()
+	if !gone {
+		if m.live && m.patch.text != "" {
+			c.checkHiding(id, m, patch)
+			c.checkOrder(id, m, patch)
+		}
+
+		m.patch = patch
+	}
+
+	m.endpoints, m.announced, m.patchWritten = patch.endpoints, announced, time.Now()
 }
 
-func (c *checker) checkAnnouncement(id string, m *machine, endpoints, announced []netip.AddrPort) {
-	for _, endpoint := range endpoints {
+// checkEndpoints holds a live machine's new endpoints against its port and against the others' patches.
+func (c *checker) checkEndpoints(id string, m *machine, endpoints []netip.AddrPort) {
+	for _, endpoint := range without(endpoints, m.endpoints) {
+		// Kubernetes gives a cluster IP away without asking, so two patches may have it for a moment.
+		if isClusterEndpoint(endpoint) {
+			c.suspect(func() bool { return !c.lastSeen[endpoint][id].IsZero() }, "%s announces %s, which its Service never had", id, endpoint)
+
+			continue
+		}
+
 		for otherID, other := range c.machines {
 			if other != m && other.live && slices.Contains(other.endpoints, endpoint) {
 				c.violateLocked("%s stands in the patch requests of %s and %s", endpoint, id, otherID)
@@ -167,25 +204,21 @@ func (c *checker) checkAnnouncement(id string, m *machine, endpoints, announced 
 			c.keepsPort(id, endpoint.Port())
 		}
 
-		if poolOf(id) == poolPicked {
-			if endpoint.Addr().Less(m.newest) {
-				c.violateLocked("%s went back from %s to the stale address %s", id, m.newest, endpoint.Addr())
-			}
+		c.neverGoesBack(id, infra.ConfigPatchRequestType, endpoint.Addr())
+	}
+}
 
-			m.newest = endpoint.Addr()
-		}
+func (c *checker) neverGoesBack(id string, in resource.Type, address netip.Addr) {
+	if poolOf(id) != poolPicked || !risingAddresses.Contains(address) {
+		return
 	}
 
-	// The one cause that counts: the endpoint may have led to another machine.
-	if len(m.announced) > 0 && len(announced) == 0 {
-		port := m.announced[0].Port()
-		since := m.claimed[port]
-
-		c.suspicions = append(c.suspicions, suspicion{
-			event:   newEvent("%s lost its endpoint without cause: %v", id, m.announced),
-			cleared: func() bool { return c.othersHadPort(id, port, since) },
-		})
+	newest := c.machine(id).newest
+	if address.Less(newest[in]) {
+		c.violateLocked("%s went back from %s to the stale address %s in %s", id, newest[in], address, in)
 	}
+
+	newest[in] = address
 }
 
 func (c *checker) patchWritten(patchID string) time.Time {

@@ -10,6 +10,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"net/netip"
 	"path"
 	"slices"
 	"strconv"
@@ -124,8 +125,8 @@ func (c *checker) observeService(i *instance, r *http.Request, service *corev1.S
 		by = i.name
 	}
 
-	c.noteLocked("%s of Service %s by %s: v%s %s ports=%v ingress=%v deleting=%t finalizers=%d annotated=%t", r.Method, service.Name, by, service.ResourceVersion,
-		service.Spec.Type, portsOf(service), ingressOf(service), service.DeletionTimestamp != nil, len(service.Finalizers), service.Annotations[resources.AnnotationClaim] != "")
+	c.noteLocked("%s of Service %s by %s: v%s %s %s ports=%v ingress=%v deleting=%t finalizers=%d annotated=%t", r.Method, service.Name, by, service.ResourceVersion,
+		service.Spec.Type, service.Spec.ClusterIP, portsOf(service), ingressOf(service), service.DeletionTimestamp != nil, len(service.Finalizers), service.Annotations[resources.AnnotationClaim] != "")
 
 	if sender, ok := r.Context().Value(senderKey{}).(*harness.Process); ok && r.Method == http.MethodPost && c.machine(id).releasing {
 		c.machine(id).lateCreator = sender
@@ -144,8 +145,8 @@ func (c *checker) observeService(i *instance, r *http.Request, service *corev1.S
 
 	old := c.services[service.Name]
 
-	c.notePorts(old)
-	c.notePorts(service)
+	c.noteEndpoints(old)
+	c.noteEndpoints(service)
 
 	// Replies can overtake each other, so a Service that is gone leaves its version behind.
 	if len(service.Finalizers) == 0 && (r.Method == http.MethodDelete || service.DeletionTimestamp != nil) {
@@ -157,29 +158,27 @@ func (c *checker) observeService(i *instance, r *http.Request, service *corev1.S
 	}
 }
 
-func (c *checker) notePorts(service *corev1.Service) {
-	if service == nil {
-		return
-	}
-
-	for _, port := range portsOf(service) {
-		if c.lastSeen[port] == nil {
-			c.lastSeen[port] = map[string]time.Time{}
+func (c *checker) noteEndpoints(service *corev1.Service) {
+	for _, endpoint := range endpointsOf(service) {
+		if c.lastSeen[endpoint] == nil {
+			c.lastSeen[endpoint] = map[string]time.Time{}
 		}
 
-		c.lastSeen[port][machineOfService(service.Name)] = time.Now()
+		c.lastSeen[endpoint][machineOfService(service.Name)] = time.Now()
 	}
 }
 
-// othersHadPort reports whether another machine's Service has had the port at any time since the given one.
-func (c *checker) othersHadPort(id string, port uint16, since time.Time) bool {
+// ledElsewhere reports whether the endpoint has been that of another machine's Service at any time since the given one.
+func (c *checker) ledElsewhere(id string, endpoint netip.AddrPort, since time.Time) bool {
 	for _, service := range c.services {
-		c.notePorts(service)
+		c.noteEndpoints(service)
 	}
 
-	for other, last := range c.lastSeen[port] {
-		if other != id && last.After(since) {
-			return true
+	for _, key := range []netip.AddrPort{endpoint, onNodes(endpoint.Port())} {
+		for other, last := range c.lastSeen[key] {
+			if other != id && last.After(since) {
+				return true
+			}
 		}
 	}
 
@@ -192,10 +191,7 @@ func (c *checker) checkServiceGone(id string, port uint16, service *corev1.Servi
 	defer c.mu.Unlock()
 
 	if m := c.machine(id); m.port == port && slices.Contains(portsOf(service), port) {
-		c.suspicions = append(c.suspicions, suspicion{
-			event:   newEvent("the port %d of %s was freed while its Service had it", port, id),
-			cleared: func() bool { return m.lateCreator != nil },
-		})
+		c.suspect(func() bool { return m.lateCreator != nil }, "the port %d of %s was freed while its Service had it", port, id)
 	}
 }
 
@@ -212,6 +208,31 @@ func portsOf(service *corev1.Service) (ports []uint16) {
 	}
 
 	return ports
+}
+
+// endpointsOf returns all that leads to a Service, which may be nil.
+func endpointsOf(service *corev1.Service) (endpoints []netip.AddrPort) {
+	if service == nil {
+		return nil
+	}
+
+	for _, port := range service.Spec.Ports {
+		if port.NodePort != 0 {
+			endpoints = append(endpoints, onNodes(uint16(port.NodePort)))
+		}
+
+		for _, host := range []string{service.Spec.ClusterIP, ingressOf(service)} {
+			if address, err := netip.ParseAddr(host); err == nil {
+				endpoints = append(endpoints, netip.AddrPortFrom(address, uint16(port.Port)))
+			}
+		}
+	}
+
+	return endpoints
+}
+
+func onNodes(port uint16) netip.AddrPort {
+	return netip.AddrPortFrom(netip.Addr{}, port)
 }
 
 func ingressOf(service *corev1.Service) string {

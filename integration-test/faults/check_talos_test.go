@@ -6,22 +6,92 @@ package faults_test
 
 import (
 	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
 
 	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
 	"github.com/siderolabs/talos/pkg/machinery/config"
+	"github.com/siderolabs/talos/pkg/machinery/config/configloader"
 	"github.com/siderolabs/talos/pkg/machinery/config/configpatcher"
 	"github.com/siderolabs/talos/pkg/machinery/config/generate"
 	talosmachine "github.com/siderolabs/talos/pkg/machinery/config/machine"
 	"github.com/siderolabs/talos/pkg/machinery/config/validation"
 	"github.com/siderolabs/talos/pkg/machinery/constants"
 	"github.com/stretchr/testify/require"
+
+	"github.com/omni-kubespan/omni-kubespan/integration-test/harness"
+	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
 type patchText struct {
 	text, talos string
+}
+
+// kubeSpanPatch is what Talos reads from a patch.
+type kubeSpanPatch struct {
+	text           string
+	form           resources.Form
+	endpoints      []netip.AddrPort
+	mtu            uint32
+	enables, hides bool
+}
+
+func (p kubeSpanPatch) String() string {
+	return fmt.Sprintf("%v form=%q enables=%t hides=%t", p.endpoints, p.form, p.enables, p.hides)
+}
+
+type storedPatch interface {
+	TypedSpec() *omni.ConfigPatchSpec
+}
+
+func loadPatch(stored storedPatch) (patch kubeSpanPatch, err error) {
+	if patch.text, err = harness.PatchText(stored); err != nil {
+		return patch, err
+	}
+
+	if patch.endpoints, err = harness.Announced(patch.text); err != nil {
+		return patch, err
+	}
+
+	loaded, err := configloader.NewFromBytes([]byte(patch.text))
+	if err != nil {
+		return patch, err
+	}
+
+	switch {
+	case strings.Contains(patch.text, "kind: KubeSpanConfig"):
+		patch.form = resources.FormDocument
+	case strings.Contains(patch.text, "kubespan:"):
+		patch.form = resources.FormLegacy
+	default:
+		return patch, nil
+	}
+
+	kubeSpan := loaded.NetworkKubeSpanConfig()
+	patch.enables, patch.mtu, patch.hides = kubeSpan.Enabled(), kubeSpan.MTU(), kubeSpan.Filters() != nil && len(kubeSpan.Filters().Endpoints()) > 0
+
+	return patch, nil
+}
+
+// readPatch also notes the patch for validatePatches.
+func (c *checker) readPatch(stored storedPatch, of, talos string) kubeSpanPatch {
+	patch, err := loadPatch(stored)
+	if err != nil {
+		c.violateLocked("the patch of %s is invalid: %v", of, err)
+	}
+
+	c.patches[patchText{text: patch.text, talos: talos}] = of
+
+	return patch
+}
+
+// isReordered reports whether two texts differ in nothing but the order of their lines.
+func isReordered(before, after string) bool {
+	return before != after && slices.Equal(slices.Sorted(strings.Lines(before)), slices.Sorted(strings.Lines(after)))
 }
 
 var baseConfig = sync.OnceValues(func() (config.Provider, error) {

@@ -6,6 +6,7 @@ package faults_test
 
 import (
 	"fmt"
+	"net/netip"
 	"regexp"
 	"slices"
 	"strings"
@@ -22,6 +23,9 @@ const (
 	// evidenceTime is how long a suspicion waits for the reply to a Kubernetes write that would clear it.
 	evidenceTime = 5 * time.Second
 
+	// lateness is how long after its decision a write may arrive, with a freeze, a delay and a loaded machine.
+	lateness = 15 * time.Second
+
 	shownHistory = 150
 )
 
@@ -31,8 +35,8 @@ type checker struct {
 	// services are as their last write left them, and marked has the version at which each got the load balancer's annotation.
 	services map[string]*corev1.Service
 	marked   map[types.UID]uint64
-	// lastSeen has, for each port, when each machine's Service was last known to have it.
-	lastSeen map[uint16]map[string]time.Time
+	// lastSeen has, for each endpoint, when each machine's Service was last known to have it. A node port's has no address.
+	lastSeen map[netip.AddrPort]map[string]time.Time
 	// patches has each text that was ever written, with a machine that got it.
 	patches map[patchText]string
 
@@ -40,6 +44,8 @@ type checker struct {
 	history    []event
 	violations []event
 	suspicions []suspicion
+	// started has the names of the instances that have run.
+	started map[string]bool
 	// writes counts those of the instances that took effect.
 	writes int
 	mu     sync.Mutex
@@ -61,7 +67,8 @@ func newChecker() *checker {
 		machines: map[string]*machine{},
 		services: map[string]*corev1.Service{},
 		marked:   map[types.UID]uint64{},
-		lastSeen: map[uint16]map[string]time.Time{},
+		lastSeen: map[netip.AddrPort]map[string]time.Time{},
+		started:  map[string]bool{},
 		patches:  map[patchText]string{},
 	}
 }
@@ -90,6 +97,18 @@ func (c *checker) violate(format string, args ...any) {
 
 func (c *checker) violateLocked(format string, args ...any) {
 	c.violations = append(c.violations, newEvent(format, args...))
+}
+
+func (c *checker) suspect(cleared func() bool, format string, args ...any) {
+	c.suspicions = append(c.suspicions, suspicion{event: newEvent(format, args...), cleared: cleared})
+}
+
+func (c *checker) starts(i *instance) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+
+	c.started[i.name] = true
+	c.noteLocked("%s starts", i.name)
 }
 
 // judge decides the suspicions that arose before the given time.

@@ -7,6 +7,7 @@ package faults_test
 import (
 	"fmt"
 	"math/rand/v2"
+	"net/netip"
 	"slices"
 	"strings"
 )
@@ -31,6 +32,11 @@ const (
 var (
 	pools      = []string{poolShared, poolPicked, poolRanged, poolAnyPort, poolStatic, poolExternal}
 	firstPorts = map[string]uint16{poolShared: 52000, poolPicked: 52010, poolRanged: 30000, poolStatic: 52020}
+
+	// clusterIPs lie outside a guest's subnets, so that machines may hide their own addresses.
+	clusterIPs = netip.MustParsePrefix("172.30.0.0/26")
+	// risingAddresses are those of newAddress.
+	risingAddresses = netip.MustParsePrefix("198.18.0.0/16")
 )
 
 // settings are the parts of the config file that get edited.
@@ -41,8 +47,10 @@ type settings struct {
 	sourceRange   string
 	// unselected is a set that has lost its rule.
 	unselected string
-	poolSize   uint16
-	mtu        int
+	// endpoints holds for a machine's life.
+	endpoints string
+	poolSize  uint16
+	mtu       int
 }
 
 func randomSettings(rng *rand.Rand) settings {
@@ -51,6 +59,7 @@ func randomSettings(rng *rand.Rand) settings {
 		staticAddress: pick(rng, "203.0.113.40", "203.0.113.41"),
 		sourceRange:   pick(rng, "192.0.2.0/24", "192.0.2.0/25"),
 		unselected:    pick(rng, slices.Concat(pools, make([]string, len(pools)))...),
+		endpoints:     pick(rng, "", "", "endpoints: stable", "endpoints: all"),
 		poolSize:      pick[uint16](rng, 2, 3, 3),
 		mtu:           pick(rng, 1320, 1370),
 	}
@@ -73,7 +82,7 @@ func (s settings) String() string {
 	var text strings.Builder
 
 	fmt.Fprintf(&text, `
-kubespan: {mtu: %d}
+kubespan: {mtu: %d, %s}
 pools:
   shared: {ports: %s, loadBalancer: metallb, address: %s, share: pool, sourceRanges: [%s], allocateNodePorts: false}
   picked: {ports: %s, allocateNodePorts: false}
@@ -82,7 +91,7 @@ pools:
   static: {type: Static, ports: %s, advertise: [%s]}
   external: {type: External}
 expose:
-`, s.mtu, span(poolShared), s.sharedAddress, s.sourceRange, span(poolPicked), span(poolRanged), rangedAddress, span(poolStatic), s.staticAddress)
+`, s.mtu, s.endpoints, span(poolShared), s.sharedAddress, s.sourceRange, span(poolPicked), span(poolRanged), rangedAddress, span(poolStatic), s.staticAddress)
 
 	for _, pool := range pools {
 		if pool != s.unselected {

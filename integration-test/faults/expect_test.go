@@ -14,6 +14,7 @@ import (
 
 	"github.com/cosi-project/runtime/pkg/resource"
 	"github.com/cosi-project/runtime/pkg/safe"
+	"github.com/siderolabs/gen/xslices"
 	"github.com/siderolabs/omni/client/pkg/omni/resources/infra"
 	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
 	"github.com/stretchr/testify/require"
@@ -31,7 +32,7 @@ type view struct {
 
 	exposures map[string]*resources.KubeSpanExposureSpec
 	claims    map[resource.ID]*resources.AllocatedEndpointSpec
-	announced map[string][]netip.AddrPort
+	patches   map[string]kubeSpanPatch
 	byName    map[string]*corev1.Service
 	nodeIPs   []string
 	// traces has a machine's ID for each thing that exists of it.
@@ -42,7 +43,7 @@ func (w *world) look() view {
 	ctx := w.t.Context()
 	v := view{
 		world: w, exposures: map[string]*resources.KubeSpanExposureSpec{}, claims: map[resource.ID]*resources.AllocatedEndpointSpec{},
-		announced: map[string][]netip.AddrPort{}, byName: map[string]*corev1.Service{}, traces: map[string]string{},
+		patches: map[string]kubeSpanPatch{}, byName: map[string]*corev1.Service{}, traces: map[string]string{},
 	}
 
 	for _, kind := range []resource.Kind{infra.NewMachineRequest("").Metadata(), infra.NewConfigPatchRequest("").Metadata()} {
@@ -66,13 +67,10 @@ func (w *world) look() view {
 	require.NoError(w.t, err)
 
 	for patch := range patches.All() {
-		text, err := harness.PatchText(patch)
-		require.NoError(w.t, err)
-
 		id := machineID.FindString(patch.Metadata().ID())
 		v.traces[resource.String(patch)] = id
 
-		v.announced[id], err = harness.Announced(text)
+		v.patches[id], err = loadPatch(patch)
 		require.NoError(w.t, err)
 	}
 
@@ -100,14 +98,14 @@ func (v view) difference() error {
 	}
 
 	for id, claim := range v.claims {
-		if exposure := v.exposures[claim.MachineRequest]; exposure == nil || !slices.Contains(exposure.Claims, id) {
-			return fmt.Errorf("the claim %s of %s is not bound", id, claim.MachineRequest)
+		if exposure := v.exposures[claim.MachineRequest]; exposure == nil || (!slices.Contains(exposure.Claims, id) && !holdsAny(claim, exposure.Retired)) {
+			return fmt.Errorf("the claim %s of %s is neither bound nor for a retired endpoint", id, claim.MachineRequest)
 		}
 	}
 
 	for _, id := range v.live {
 		if err := v.machineDifference(id); err != nil {
-			return fmt.Errorf("%s: %w; it announces %v, and its exposure is %+v", id, err, v.announced[id], v.exposures[id])
+			return fmt.Errorf("%s: %w; its patch is %s, and its exposure %+v", id, err, v.patches[id], v.exposures[id])
 		}
 	}
 
@@ -118,14 +116,19 @@ func (v view) machineDifference(id string) error {
 	exposure, pool := v.exposures[id], poolOf(id)
 
 	switch {
-	case exposure == nil && pool == v.settings.unselected && len(v.announced[id]) == 0 && v.byName[resources.ServiceName(id)] == nil:
+	case exposure == nil && pool == v.settings.unselected && len(v.patches[id].endpoints) == 0 && v.byName[resources.ServiceName(id)] == nil:
 		return nil
 	case exposure == nil:
 		return errors.New("it has no exposure")
-	case !slices.Equal(exposure.Endpoints, v.announced[id]):
-		return errors.New("the exposure and the patch disagree")
 	case slices.ContainsFunc(exposure.Claims, func(claim resource.ID) bool { return v.claims[claim] == nil || v.claims[claim].MachineRequest != id }):
 		return errors.New("it has bound a claim that it does not hold")
+	}
+
+	if err := v.patchDifference(id); err != nil {
+		return err
+	}
+
+	switch {
 	case pool == poolExternal:
 		return v.externalDifference(id)
 	case len(exposure.Claims) == 0:
@@ -155,6 +158,39 @@ func (v view) machineDifference(id string) error {
 	default:
 		return v.announces(id, claim.Port, ingressOf(service))
 	}
+}
+
+func holdsAny(claim *resources.AllocatedEndpointSpec, endpoints []netip.AddrPort) bool {
+	return len(without(endpoints, claim.Endpoints)) < len(endpoints)
+}
+
+// patchDifference requires the patch to have the exposure's endpoints, its retired ones and the cluster endpoint, and none to lead to another machine.
+func (v view) patchDifference(id string) error {
+	exposure, patch := v.exposures[id], v.patches[id]
+	recorded := slices.Concat(exposure.Endpoints, exposure.Retired)
+	rest := without(patch.endpoints, recorded)
+
+	// An External Service may be gone, and its last cluster endpoint then stands.
+	own := xslices.Filter(endpointsOf(v.byName[serviceOf(id)]), isClusterEndpoint)
+
+	switch {
+	case len(without(recorded, patch.endpoints)) > 0 || slices.ContainsFunc(exposure.Endpoints, isClusterEndpoint):
+		return errors.New("the exposure and the patch disagree")
+	case len(rest) > 1 || (len(rest) == 1 && !isClusterEndpoint(rest[0])):
+		return fmt.Errorf("the exposure does not know %v", rest)
+	case (patch.hides || len(rest) > 0) && len(own) > 0 && !slices.Equal(rest, own):
+		return fmt.Errorf("its cluster endpoint is %v", own)
+	}
+
+	for name, service := range v.byName {
+		if theirs := endpointsOf(service); machineOfService(name) != id && slices.ContainsFunc(patch.endpoints, func(endpoint netip.AddrPort) bool {
+			return slices.Contains(theirs, endpoint) && !slices.Contains(endpointsOf(v.byName[serviceOf(id)]), endpoint)
+		}) {
+			return fmt.Errorf("it announces an endpoint of the Service %s", name)
+		}
+	}
+
+	return nil
 }
 
 func (v view) serviceDifference(id string, claim *resources.AllocatedEndpointSpec, service *corev1.Service) error {
@@ -194,10 +230,12 @@ func (v view) externalDifference(id string) error {
 	service := v.byName[foreignPrefix+id]
 
 	// A patch that has lost its endpoint to another machine still enables KubeSpan, so it outlives the rule.
-	_, patched := v.announced[id]
+	patch, patched := v.patches[id]
 
 	switch {
-	case len(v.exposures[id].Claims) == 0 && len(v.announced[id]) > 0:
+	case slices.ContainsFunc(patch.endpoints, func(endpoint netip.AddrPort) bool {
+		return !isClusterEndpoint(endpoint) && !slices.Contains(v.holders(endpoint), id)
+	}):
 		return errors.New("it announces an endpoint without a claim")
 	case len(v.exposures[id].Claims) == 0 && !patched && v.settings.unselected == poolExternal:
 		return errors.New("it has an exposure, but no rule, claim or patch")
@@ -209,13 +247,22 @@ func (v view) externalDifference(id string) error {
 
 	endpoint := netip.AddrPortFrom(netip.MustParseAddr(ingressOf(service)), portsOf(service)[0])
 
-	for _, claimID := range []resource.ID{resources.ClaimID(endpoint.Port()), resources.AddressClaimID(endpoint)} {
-		if claim := v.claims[claimID]; claim != nil && claim.MachineRequest != id {
-			return v.says(id, resources.ReasonEndpointConflict)
-		}
+	if len(without(v.holders(endpoint), []string{id})) > 0 {
+		return v.says(id, resources.ReasonEndpointConflict)
 	}
 
 	return v.announces(id, endpoint.Port(), ingressOf(service))
+}
+
+// holders returns the machines whose claims cover an endpoint.
+func (v view) holders(endpoint netip.AddrPort) (ids []string) {
+	for _, claimID := range []resource.ID{resources.ClaimID(endpoint.Port()), resources.AddressClaimID(endpoint)} {
+		if claim := v.claims[claimID]; claim != nil {
+			ids = append(ids, claim.MachineRequest)
+		}
+	}
+
+	return ids
 }
 
 // isTaken reports whether the machine's Service cannot have the port.
@@ -249,9 +296,9 @@ func (w *world) refusesNodePort(port uint16) bool {
 	return kube.IsNodePortTaken(err)
 }
 
-// announces requires at least one endpoint, and only ones at these addresses.
+// announces requires at least one current endpoint, and only ones at these addresses.
 func (v view) announces(id string, port uint16, addresses ...string) error {
-	if len(v.announced[id]) == 0 || slices.ContainsFunc(v.announced[id], func(endpoint netip.AddrPort) bool {
+	if current := v.exposures[id].Endpoints; len(current) == 0 || slices.ContainsFunc(current, func(endpoint netip.AddrPort) bool {
 		return endpoint.Port() != port || !slices.Contains(addresses, endpoint.Addr().String())
 	}) {
 		return fmt.Errorf("it should announce port %d at %s", port, strings.Join(addresses, " or "))
@@ -264,6 +311,13 @@ func (v view) announces(id string, port uint16, addresses ...string) error {
 func (v view) says(id string, reasons ...resources.Reason) error {
 	if len(reasons) > 0 && !harness.HasReason(reasons[0])(v.exposures[id]) {
 		return fmt.Errorf("it should say %s", reasons[0])
+	}
+
+	// These end by themselves, with a write.
+	for _, reason := range []resources.Reason{resources.ReasonBackingOff, resources.ReasonAddressFlapping} {
+		if harness.HasReason(reason)(v.exposures[id]) {
+			return fmt.Errorf("it still says %s", reason)
+		}
 	}
 
 	for _, link := range v.exposures[id].Links {

@@ -12,6 +12,7 @@ import (
 	"flag"
 	"fmt"
 	"maps"
+	"net/netip"
 	"slices"
 	"strings"
 	"sync"
@@ -48,8 +49,10 @@ func TestFaults(t *testing.T) {
 	started := time.Now()
 
 	for range *lanes {
-		// So few node ports that the API server hands one out again soon after it came free.
-		server, err := kubeserver.Start(t.Context(), kubeserver.Options{APIServerArgs: []string{"--service-node-port-range=" + nodePortRange}})
+		// So few node ports and cluster IPs that the API server hands one out again soon after it came free.
+		server, err := kubeserver.Start(t.Context(), kubeserver.Options{
+			ServiceRanges: []netip.Prefix{clusterIPs}, APIServerArgs: []string{"--service-node-port-range=" + nodePortRange},
+		})
 		require.NoError(t, err)
 		t.Cleanup(func() { assert.NoError(t, server.Stop()) })
 

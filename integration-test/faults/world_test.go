@@ -82,7 +82,7 @@ func newWorld(t *testing.T, server *kubeserver.Server, seed uint64) *world {
 	w := &world{t: t, seed: seed, rng: rand.New(rand.NewPCG(seed, 1)), check: newChecker()}
 	w.weather.rng = rand.New(rand.NewPCG(seed, 2))
 	w.settings = randomSettings(w.rng)
-	w.settings.unselected = ""
+	w.settings.unselected, w.settings.endpoints = "", ""
 
 	// Registered first, so that it comes after the processes' logs.
 	t.Cleanup(func() {
@@ -153,7 +153,7 @@ func (w *world) emptyNamespace() {
 func (w *world) supervise() {
 	for _, i := range w.instances {
 		if i.wanted && !i.running() {
-			w.check.note("%s starts", i.name)
+			w.check.starts(i)
 			i.process.Store(w.Run(w.settings.String(), i.flags...))
 		}
 	}

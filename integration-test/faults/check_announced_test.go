@@ -1,0 +1,104 @@
+// This Source Code Form is subject to the terms of the Mozilla Public
+// License, v. 2.0. If a copy of the MPL was not distributed with this
+// file, You can obtain one at http://mozilla.org/MPL/2.0/.
+
+package faults_test
+
+import (
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/siderolabs/gen/xslices"
+)
+
+// This file holds invariant 9: withdraw nothing from a live machine.
+
+const (
+	// keptRetired is how many retired endpoints, or names of a certificate, a machine keeps for good.
+	keptRetired = 4
+	// maxRetired is how many it keeps while it waits for its turn.
+	maxRetired = 24
+	// firstConfigTime is how long after a machine has joined a patch counts as part of its first config.
+	firstConfigTime = 15 * time.Second
+)
+
+func isClusterEndpoint(endpoint netip.AddrPort) bool {
+	return clusterIPs.Contains(endpoint.Addr())
+}
+
+func without[T comparable](all, others []T) []T {
+	return xslices.Filter(all, func(one T) bool { return !slices.Contains(others, one) })
+}
+
+// checkWithdrawals lets an endpoint go only if it may have led to another machine, or as the oldest of too many in the machine's turn.
+func (c *checker) checkWithdrawals(id string, m *machine, announced []netip.AddrPort) {
+	for _, endpoint := range without(m.announced, announced) {
+		since := m.claimed[endpoint.Port()]
+		if isClusterEndpoint(endpoint) {
+			since = m.joined
+		}
+
+		if c.ledElsewhere(id, endpoint, since) {
+			continue
+		}
+
+		cause := "without cause"
+
+		switch {
+		case !isOldestOfMany(id, endpoint, announced):
+		case len(announced) >= maxRetired:
+			continue
+		case c.mayHaveTurn(id):
+			m.hadTurn = true
+
+			continue
+		default:
+			cause = "in the same hour as another machine of its set"
+		}
+
+		c.suspect(func() bool { return c.ledElsewhere(id, endpoint, since) }, "%s lost its endpoint %s: %s, of %v", id, cause, endpoint, m.announced)
+	}
+}
+
+// isOldestOfMany can tell the age only of the rising addresses, and only where a machine has one at a time.
+func isOldestOfMany(id string, withdrawn netip.AddrPort, left []netip.AddrPort) bool {
+	return len(left) > keptRetired && !slices.ContainsFunc(left, func(endpoint netip.AddrPort) bool {
+		return poolOf(id) == poolPicked && risingAddresses.Contains(withdrawn.Addr()) && risingAddresses.Contains(endpoint.Addr()) && endpoint.Addr().Less(withdrawn.Addr())
+	})
+}
+
+// mayHaveTurn takes a round for less than an hour. Each of two active instances can give a turn before it sees the other's.
+func (c *checker) mayHaveTurn(id string) bool {
+	turns := 0
+
+	for otherID, other := range c.machines {
+		if otherID != id && poolOf(otherID) == poolOf(id) && other.live && other.hadTurn {
+			turns++
+		}
+	}
+
+	return turns < len(c.started)
+}
+
+// checkHiding requires that a machine goes on hiding its own addresses, or announcing them. Only a patch that has a form can hide them.
+func (c *checker) checkHiding(id string, m *machine, patch kubeSpanPatch) {
+	switch {
+	case patch.hides && !m.patch.hides && (m.patch.form != "" || time.Since(m.joined) > firstConfigTime+lateness):
+		c.violateLocked("%s began to hide the addresses that it had announced", id)
+	case !patch.hides && m.patch.hides:
+		c.violateLocked("%s stopped hiding its own addresses", id)
+	}
+}
+
+// checkOrder requires that a new outside endpoint comes before the cluster's, and that nothing is written for the order alone.
+func (c *checker) checkOrder(id string, m *machine, patch kubeSpanPatch) {
+	added := without(patch.endpoints, m.endpoints)
+
+	switch {
+	case slices.ContainsFunc(added, func(endpoint netip.AddrPort) bool { return !isClusterEndpoint(endpoint) }) && isClusterEndpoint(patch.endpoints[0]):
+		c.violateLocked("%s announces its cluster IP before its outside endpoint: %v", id, patch.endpoints)
+	case len(m.endpoints) > 0 && isReordered(m.patch.text, patch.text):
+		c.violateLocked("the patch of %s was written for its order alone: %v", id, patch.endpoints)
+	}
+}
