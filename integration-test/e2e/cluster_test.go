@@ -12,7 +12,6 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 
@@ -39,7 +38,7 @@ const (
 func startCluster(t *testing.T) *kubeserver.Server {
 	t.Helper()
 
-	server, err := kubeserver.Start(t.Context(), kubeserver.Options{DualStack: hasIPv6, ControllerManager: true})
+	server, err := kubeserver.Start(t.Context(), kubeserver.Options{ServiceRanges: serviceRanges, ControllerManager: true})
 	require.NoError(t, err)
 
 	t.Cleanup(func() { assert.NoError(t, server.Stop()) })
@@ -198,18 +197,17 @@ func awaitRules(t *testing.T, service string, present bool) {
 func awaitForwarding(t *testing.T, endpoint netip.AddrPort) {
 	t.Helper()
 
-	family := "ip"
-	if endpoint.Addr().Is6() {
-		family = "ip6"
-	}
-
 	element := fmt.Sprintf("udp . %d : goto external-", endpoint.Port())
-	if slices.ContainsFunc(loadBalancerRanges, func(prefix netip.Prefix) bool { return prefix.Contains(endpoint.Addr()) }) {
-		element = endpoint.Addr().String() + " . " + element
+
+	switch address := endpoint.Addr(); {
+	case loadBalancerRanges.contain(address):
+		element = address.String() + " . " + element
+	case serviceRanges.contain(address):
+		element = fmt.Sprintf("%s . udp . %d : goto service-", address, endpoint.Port())
 	}
 
 	require.EventuallyWithT(t, func(t *assert.CollectT) {
-		rules, err := output(exec.Command("nft", "list", "maps", family))
+		rules, err := output(exec.Command("nft", "list", "maps", nftFamily(endpoint.Addr())))
 		require.NoError(t, err)
 		require.Contains(t, rules, element)
 	}, patience, interval)

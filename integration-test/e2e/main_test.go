@@ -10,7 +10,7 @@
 //
 //	worker ── 198.51.100.0/24 ── node ── 10.244.0.0/24 ── VM
 //	                              │
-//	          kube-proxy, MetalLB (203.0.113.0/24), kube-apiserver, the Omni stand-in, omni-kubespan
+//	          kube-proxy, MetalLB (203.0.113.0/24), kube-apiserver (172.30.0.0/16), the Omni stand-in, omni-kubespan
 //
 // Each worker and each VM is a further namespace. Nothing leads out of them to the machine that runs the tests.
 package e2e_test

@@ -8,12 +8,12 @@ package e2e_test
 
 import (
 	"fmt"
+	"net/netip"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/fields"
@@ -40,13 +40,14 @@ func TestServiceDeletedByHandReturnsAtTheSameEndpoint(t *testing.T) {
 
 				old, requirePatchUntouched := s.WaitService(v.request), s.watchPatch(v)
 
-				require.NoError(t, s.Kube.CoreV1().Services(s.Namespace).Delete(t.Context(), old.Name, metav1.DeleteOptions{}))
+				s.DeleteService(old.Name)
 
 				restored := s.WaitService(v.request, func(service *corev1.Service) bool {
 					return service.UID != old.UID && len(service.Status.LoadBalancer.Ingress) == len(old.Status.LoadBalancer.Ingress)
 				})
 
 				assert.Equal(t, old.Status.LoadBalancer, restored.Status.LoadBalancer)
+				assert.Equal(t, old.Spec.ClusterIPs, restored.Spec.ClusterIPs)
 				requirePatchUntouched()
 				s.requireReachable(newWorker(t), v)
 			}
@@ -57,16 +58,17 @@ func TestServiceDeletedByHandReturnsAtTheSameEndpoint(t *testing.T) {
 func TestExposureQuotesWhyMetalLBGivesNoAddress(t *testing.T) {
 	for _, test := range []struct {
 		name, setting string
-		announced     bool
+		outside       []netip.AddrPort
 	}{
 		{name: "unknown address pool", setting: "annotations: {metallb.io/address-pool: missing}"},
 		// A declared address is announced without waiting for the load balancer.
-		{name: "address outside its pool", setting: "share: pool, address: 203.0.113.200", announced: true},
+		{name: "address outside its pool", setting: "share: pool, address: 203.0.113.200", outside: []netip.AddrPort{netip.MustParseAddrPort("203.0.113.200:52000")}},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			s := newSite(t, "{type: LoadBalancer, ports: 52000-52009, loadBalancer: metallb, "+test.setting+"}")
 			request := s.RequestMachines(machineSet, 1)[0]
-			refusals := fields.Set{"reason": "AllocationFailed", "involvedObject.name": s.WaitService(request).Name}
+			service := s.WaitService(request)
+			refusals := fields.Set{"reason": "AllocationFailed", "involvedObject.name": service.Name}
 
 			s.Wait("the exposure to quote MetalLB", func() error {
 				events, err := s.Kube.CoreV1().Events(s.Namespace).List(t.Context(), metav1.ListOptions{FieldSelector: refusals.String()})
@@ -87,7 +89,7 @@ func TestExposureQuotesWhyMetalLBGivesNoAddress(t *testing.T) {
 			})
 
 			s.waitQuiet()
-			assert.Equal(t, test.announced, s.HasPatchRequest(request))
+			assert.Equal(t, append(test.outside, clusterEndpointOf(service)), s.patch(request).KubespanConfig().ExtraAnnouncedEndpoints())
 		})
 	}
 }

@@ -13,6 +13,8 @@ import (
 	"os"
 	"os/exec"
 	"runtime"
+	"slices"
+	"strconv"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -50,6 +52,10 @@ func (r ranges) addresses(n int) []netip.Addr {
 	return addresses
 }
 
+func (r ranges) contain(address netip.Addr) bool {
+	return slices.ContainsFunc(r, func(prefix netip.Prefix) bool { return prefix.Contains(address) })
+}
+
 func (r ranges) strings() []string {
 	var texts []string
 
@@ -64,7 +70,7 @@ func (r ranges) strings() []string {
 type lan struct {
 	bridge string
 	ranges ranges
-	// routes are all that its hosts send through the node.
+	// routes are all that its hosts can reach, beside the node.
 	routes ranges
 }
 
@@ -77,6 +83,9 @@ var (
 
 	loadBalancerRanges = newRanges("203.0.113.0/24", "2001:db8:113::/64")
 
+	// These lie outside Talos's default subnets, so a guest can use a cluster IP.
+	serviceRanges = newRanges("172.30.0.0/16", "fd00:172:30::/112")
+
 	podLAN = lan{bridge: "pods", ranges: newRanges("10.244.0.0/24", "fd00:10:244::/64"), routes: newRanges("0.0.0.0/0", "::/0")}
 
 	// Workers have no route to the pods, which is the problem that omni-kubespan solves.
@@ -87,7 +96,7 @@ var (
 )
 
 func setUpNode() error {
-	settings := map[string]string{"ipv4/ip_forward": "1"}
+	settings := map[string]string{"ipv4/ip_forward": "1", "ipv4/conf/all/send_redirects": "0", "ipv4/conf/default/send_redirects": "0"}
 
 	if hasIPv6 {
 		settings["ipv6/conf/all/disable_ipv6"] = "0"
@@ -155,8 +164,13 @@ func (l lan) addHost(t *testing.T) *host {
 
 	commands := append([]string{"link set lo up", "link set eth0 up"}, l.addressCommands("eth0", number)...)
 
+	// Neighbours too are reached through the node. A bridged reply would miss kube-proxy's translation, unless br_netfilter is loaded.
 	for i, node := range l.ranges.addresses(1) {
-		commands = append(commands, fmt.Sprintf("route add %s via %s", l.routes[i], node))
+		commands = append(commands,
+			fmt.Sprintf("route delete %s", l.ranges[i]),
+			fmt.Sprintf("route add %s dev eth0", node),
+			fmt.Sprintf("route add %s via %s", l.routes[i], node),
+		)
 	}
 
 	h.ip(t, commands...)
@@ -172,6 +186,46 @@ func (h *host) ip(t *testing.T, commands ...string) {
 	t.Helper()
 
 	require.NoError(t, ip(h.command("ip"), commands...))
+}
+
+func (h *host) ping(address netip.Addr, count int) (string, error) {
+	return output(h.command("ping", "-n", "-c", strconv.Itoa(count), "-W", "1", address.String()))
+}
+
+// awaitReply pings until the address answers, and returns what ping then printed.
+func (h *host) awaitReply(t *testing.T, address netip.Addr) (reply string) {
+	t.Helper()
+
+	require.EventuallyWithT(t, func(t *assert.CollectT) {
+		var err error
+
+		reply, err = h.ping(address, 1)
+		require.NoError(t, err)
+	}, patience, interval)
+
+	return reply
+}
+
+// closeToPods has the node drop what pods send to the ranges. The next site's node is open again.
+func closeToPods(t *testing.T, closed ranges) {
+	t.Helper()
+
+	script := "add table inet e2e; add chain inet e2e closed { type filter hook prerouting priority raw; }"
+
+	for _, prefix := range closed {
+		script += fmt.Sprintf("; add rule inet e2e closed iifname %s %s daddr %s drop", podLAN.bridge, nftFamily(prefix.Addr()), prefix)
+	}
+
+	_, err := output(exec.Command("nft", script))
+	require.NoError(t, err)
+}
+
+func nftFamily(address netip.Addr) string {
+	if address.Is6() {
+		return "ip6"
+	}
+
+	return "ip"
 }
 
 // inside calls open in the host's namespace. The sockets that it opens stay there.

@@ -8,6 +8,7 @@ package e2e_test
 
 import (
 	"context"
+	"fmt"
 	"net/netip"
 	"os/exec"
 	"testing"
@@ -15,6 +16,8 @@ import (
 
 	"github.com/siderolabs/gen/xslices"
 	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
+	talosconfig "github.com/siderolabs/talos/pkg/machinery/config/config"
+	"github.com/siderolabs/talos/pkg/machinery/config/configloader"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -81,15 +84,19 @@ type vm struct {
 	pod     string
 }
 
-func (s *site) startVMs(count int) []*vm {
+func (s *site) startVMs(count int, options ...harness.SetOption) []*vm {
 	s.t.Helper()
 
-	return xslices.Map(s.RequestMachines(machineSet, count), func(request string) *vm {
-		v := &vm{peer: newPeer(s.t, podLAN), request: request}
-		s.addPod(v)
+	return xslices.Map(s.RequestMachines(machineSet, count, options...), s.startVM)
+}
 
-		return v
-	})
+func (s *site) startVM(request string) *vm {
+	s.t.Helper()
+
+	v := &vm{peer: newPeer(s.t, podLAN), request: request}
+	s.addPod(v)
+
+	return v
 }
 
 func (s *site) addPod(v *vm) {
@@ -98,28 +105,75 @@ func (s *site) addPod(v *vm) {
 	v.pod = s.AddPod(map[string]string{"vm.kubevirt.io/name": v.request}, xslices.Map(v.addresses, netip.Addr.String)...)
 }
 
-// endpoint reads a machine's only endpoint from its ConfigPatch, which is all that Talos would know.
+// patch reads a machine's ConfigPatch as Talos does. It is all that Talos would know.
+func (s *site) patch(request string) talosconfig.Config {
+	s.t.Helper()
+
+	patch, err := configloader.NewFromBytes([]byte(s.WaitPatch(request)))
+	require.NoError(s.t, err)
+
+	return patch
+}
+
+// announced waits until a machine announces so many outside endpoints, then as many cluster IPs, and none of its own addresses.
+func (s *site) announced(v *vm, families int) (outside, cluster []netip.AddrPort) {
+	s.t.Helper()
+
+	s.Wait("the endpoints of "+v.request, func() error {
+		endpoints := s.patch(v.request).KubespanConfig().ExtraAnnouncedEndpoints()
+		if len(endpoints) != 2*families {
+			return fmt.Errorf("it announces %v", endpoints)
+		}
+
+		outside, cluster = endpoints[:families], endpoints[families:]
+
+		return nil
+	})
+
+	for i := range families {
+		require.True(s.t, !serviceRanges.contain(outside[i].Addr()) && serviceRanges.contain(cluster[i].Addr()), "it announces %v, then %v", outside, cluster)
+	}
+
+	require.Equal(s.t, []string{"!0.0.0.0/0", "!::/0"}, s.patch(v.request).NetworkKubeSpanConfig().Filters().Endpoints())
+
+	return outside, cluster
+}
+
+// endpoint returns a machine's only outside endpoint.
 func (s *site) endpoint(v *vm) netip.AddrPort {
 	s.t.Helper()
 
-	endpoints := s.WaitEndpoints(v.request)
-	require.Len(s.t, endpoints, 1)
+	outside, _ := s.announced(v, 1)
 
-	return endpoints[0]
+	return outside[0]
 }
 
-// requireReachable has a peer dial each VM at its announced endpoint, and ping it through the tunnel.
+// clusterEndpoint returns the only endpoint that a machine announces for its neighbours.
+func (s *site) clusterEndpoint(v *vm) netip.AddrPort {
+	s.t.Helper()
+
+	_, cluster := s.announced(v, 1)
+
+	return cluster[0]
+}
+
+// requireReachable has a peer dial each VM at its outside endpoint.
 func (s *site) requireReachable(from *peer, vms ...*vm) {
 	s.t.Helper()
 
 	for _, v := range vms {
-		endpoint := s.endpoint(v)
-
-		awaitForwarding(s.t, endpoint)
-		from.dial(s.t, v.peer, endpoint)
-		from.requireTunnel(s.t, v.peer, endpoint)
-		s.t.Logf("%s pinged %s through %s", from.name, v.request, endpoint)
+		s.requireReachableAt(from, v, s.endpoint(v))
 	}
+}
+
+// requireReachableAt has a peer dial a VM, and ping it through the tunnel.
+func (s *site) requireReachableAt(from *peer, v *vm, endpoint netip.AddrPort) {
+	s.t.Helper()
+
+	awaitForwarding(s.t, endpoint)
+	from.dial(s.t, v.peer, endpoint)
+	from.requireTunnel(s.t, v.peer, endpoint)
+	s.t.Logf("%s pinged %s through %s", from.name, v.request, endpoint)
 }
 
 // watchPatch returns a check that a machine's ConfigPatch has been neither written nor made again since this call.

@@ -113,13 +113,8 @@ func TestTunnelReturnsWhenThePodAddressChanges(t *testing.T) {
 	requirePatchUntouched()
 }
 
-func TestVMsReachEachOtherAtTheAnnouncedEndpoints(t *testing.T) {
-	s := newSiteWithConfig(t, `
-pools:
-  public: {type: LoadBalancer, ports: 52000-52009, loadBalancer: metallb, share: pool, address: 203.0.113.42, hairpin: true}
-expose: [{machineSet: `+machineSet+`}]
-kubespan: {hideLocalEndpoints: true}
-`)
+func TestVMsReachEachOtherAtTheOutsideEndpoints(t *testing.T) {
+	s := newSite(t, "{type: LoadBalancer, ports: 52000-52009, loadBalancer: metallb, share: pool, address: 203.0.113.42, hairpin: true}")
 	vms := s.startVMs(3)
 
 	// A ring, so that each VM dials once and is dialed once.
@@ -143,24 +138,14 @@ func TestEachIPFamilyOfTheKernel(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			s := newSite(t, pool)
 			v := s.startVMs(1)[0]
+			outside, cluster := s.announced(v, len(serviceRanges))
 
-			var endpoints []netip.AddrPort
+			for from, endpoints := range map[*lan][]netip.AddrPort{&outsideLAN: outside, &podLAN: cluster} {
+				require.Equal(t, hasIPv6, slices.ContainsFunc(endpoints, func(endpoint netip.AddrPort) bool { return endpoint.Addr().Is6() }))
 
-			s.WaitTrue("an endpoint for each family", func() bool {
-				endpoints = s.WaitEndpoints(v.request)
-
-				return len(endpoints) == len(loadBalancerRanges)
-			})
-
-			require.Equal(t, hasIPv6, slices.ContainsFunc(endpoints, func(endpoint netip.AddrPort) bool { return endpoint.Addr().Is6() }))
-
-			for _, endpoint := range endpoints {
-				awaitForwarding(t, endpoint)
-
-				worker := newWorker(t)
-				worker.dial(t, v.peer, endpoint)
-				worker.requireTunnel(t, v.peer, endpoint)
-				t.Logf("%s pinged %s through %s", worker.name, v.request, endpoint)
+				for _, endpoint := range endpoints {
+					s.requireReachableAt(newPeer(t, *from), v, endpoint)
+				}
 			}
 		})
 	}

@@ -18,6 +18,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/siderolabs/gen/xslices"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -106,7 +107,8 @@ func (p *peer) dial(t *testing.T, other *peer, endpoint netip.AddrPort) {
 func (p *peer) allow(t *testing.T, other *peer, settings ...string) {
 	t.Helper()
 
-	args := []string{"wg", "set", p.device(), "peer", other.publicKey(), "allowed-ips", other.meshAddress.String() + "/32"}
+	allowed := xslices.Map(append([]netip.Addr{other.meshAddress}, other.addresses...), netip.Addr.String)
+	args := []string{"wg", "set", p.device(), "peer", other.publicKey(), "allowed-ips", strings.Join(allowed, ",")}
 
 	_, err := output(p.command(append(args, settings...)...))
 	require.NoError(t, err)
@@ -116,10 +118,7 @@ func (p *peer) allow(t *testing.T, other *peer, settings ...string) {
 func (p *peer) requireTunnel(t *testing.T, other *peer, endpoint netip.AddrPort) {
 	t.Helper()
 
-	require.EventuallyWithT(t, func(t *assert.CollectT) {
-		_, err := output(p.command("ping", "-n", "-c", "1", "-W", "1", other.meshAddress.String()))
-		require.NoError(t, err)
-	}, patience, interval, "no tunnel from %s to %s at %s", p.name, other.name, endpoint)
+	p.awaitReply(t, other.meshAddress)
 
 	require.NotEqual(t, "0", p.show(t, other, "latest-handshakes"))
 
@@ -131,11 +130,11 @@ func (p *peer) requireTunnel(t *testing.T, other *peer, endpoint netip.AddrPort)
 func (p *peer) requireNoHandshake(t *testing.T, other *peer) {
 	t.Helper()
 
-	_, err := output(p.command("ping", "-n", "-c", "8", "-W", "1", other.meshAddress.String()))
+	_, err := p.ping(other.meshAddress, 8)
 	require.ErrorContains(t, err, " 0 received")
 
 	require.Equal(t, "0", p.show(t, other, "latest-handshakes"))
-	require.Regexp(t, `^0\t[1-9]`, p.show(t, other, "transfer"), "the worker must have sent bytes, and received none")
+	require.Regexp(t, `^0\t[1-9]`, p.show(t, other, "transfer"), "the peer must have sent bytes, and received none")
 	require.Equal(t, "(none)", other.show(t, p, "endpoints"), "an initiation reached the VM")
 }
 
