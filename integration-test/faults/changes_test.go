@@ -5,6 +5,7 @@
 package faults_test
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -35,42 +36,66 @@ const (
 var withService = []string{poolShared, poolPicked, poolRanged, poolAnyPort}
 
 func (w *world) createMachine() bool {
-	pool, version := pick(w.rng, pools...), pick(w.rng, "1.12.4", "1.12.4", "1.13.3")
+	pool := pick(w.rng, pools...)
 	if len(w.machinesOf(pool)) >= machinesPerSet {
 		return false
 	}
 
+	w.addMachine(pool)
+
+	return true
+}
+
+func (w *world) addMachine(pool string) string {
 	w.created++
 
 	request := infra.NewMachineRequest(fmt.Sprintf("%s-%03d", pool, w.created))
 	request.Metadata().Labels().Set(omni.LabelInfraProviderID, string(w.Provider))
-	request.Metadata().Labels().Set(omni.LabelMachineRequestSet, pool)
-	request.TypedSpec().Value.TalosVersion = version
+	request.Metadata().Labels().Set(omni.LabelMachineRequestSet, setOf(pool))
+	request.TypedSpec().Value.TalosVersion = cmp.Or(talosOf[clusterOf[pool]], pick(w.rng, oldTalos, oldTalos, newTalos))
 
 	require.NoError(w.t, w.State.Create(w.t.Context(), request, state.WithCreateOwner(sandbox.RequestOwner)))
 
 	w.live = append(w.live, request.Metadata().ID())
 
-	return true
+	return request.Metadata().ID()
 }
 
 func (w *world) deleteMachine() bool {
 	id, ok := w.machineOf(pools...)
 	if ok {
-		require.NoError(w.t, w.StandIn.ReplaceRequest(w.t.Context(), id))
-
-		w.live = slices.DeleteFunc(w.live, func(other string) bool { return other == id })
+		w.removeMachine(id)
 	}
 
 	return ok
 }
 
-func (w *world) holdOrJoin() bool {
-	for _, pool := range pools {
-		require.NoError(w.t, w.VMProvider.ReleaseUUIDs(w.t.Context(), pool))
+// emptySet ends an API server endpoint, and the set's next machine begins another.
+func (w *world) emptySet() bool {
+	ids := w.machinesOf(pick(w.rng, controlPlanes...))
+
+	for _, id := range ids {
+		w.removeMachine(id)
 	}
 
-	w.VMProvider.HoldUUIDs(pick(w.rng, pools...))
+	return len(ids) > 0
+}
+
+func (w *world) removeMachine(id string) {
+	require.NoError(w.t, w.StandIn.ReplaceRequest(w.t.Context(), id))
+
+	w.live = without(w.live, []string{id})
+}
+
+func (w *world) letJoin() {
+	for _, pool := range pools {
+		require.NoError(w.t, w.VMProvider.ReleaseUUIDs(w.t.Context(), setOf(pool)))
+	}
+}
+
+func (w *world) holdOrJoin() bool {
+	w.letJoin()
+	w.VMProvider.HoldUUIDs(setOf(pick(w.rng, pools...)))
 
 	return true
 }
@@ -160,7 +185,11 @@ func (w *world) moveAddress() bool {
 		address = ""
 	}
 
-	return ok && w.editService(resources.ServiceName(id), func(service *corev1.Service) { setIngress(service, address) }, w.services.UpdateStatus)
+	return ok && w.moveTo(resources.ServiceName(id), address)
+}
+
+func (w *world) moveTo(name, address string) bool {
+	return w.editService(name, func(service *corev1.Service) { setIngress(service, address) }, w.services.UpdateStatus)
 }
 
 func (w *world) moveNode() bool {
@@ -175,7 +204,7 @@ func (w *world) editByHand() bool {
 	id, ok := w.machineOf(withService...)
 	edit := pick(w.rng,
 		func(s *corev1.Service) { s.Spec.Selector = map[string]string{"app": "other"} },
-		func(s *corev1.Service) { s.Spec.Ports[0].TargetPort = intstr.FromInt32(53) },
+		changeTargetPort,
 		func(s *corev1.Service) { s.Spec.Ports[0].Port = 4000 },
 		func(s *corev1.Service) { delete(s.Labels, resources.LabelPool) },
 		func(s *corev1.Service) { delete(s.Labels, resources.LabelMachineRequest) },
@@ -219,7 +248,7 @@ func (w *world) produceExternal() bool {
 		w.editService(desired.Name, func(service *corev1.Service) { service.Spec.Ports = desired.Spec.Ports }, w.services.Update)
 	}
 
-	return w.editService(desired.Name, func(service *corev1.Service) { setIngress(service, address) }, w.services.UpdateStatus)
+	return w.moveTo(desired.Name, address)
 }
 
 func bystander() *corev1.Service {

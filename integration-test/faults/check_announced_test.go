@@ -81,18 +81,19 @@ func (c *checker) mayHaveTurn(id string) bool {
 	return turns < len(c.started)
 }
 
-// checkHiding requires that a machine goes on hiding its own addresses, or announcing them. Only a patch that has a form can hide them.
-func (c *checker) checkHiding(id string, m *machine, patch kubeSpanPatch) {
+// checkHiding requires that a machine goes on hiding its own addresses, or announcing them.
+// Only a patch that has a form can hide them, and a machine goes without one while a user changes its cluster's.
+func (c *checker) checkHiding(id string, m *machine, patch talosPatch) {
 	switch {
 	case patch.hides && !m.patch.hides && (m.patch.form != "" || time.Since(m.joined) > firstConfigTime+lateness):
 		c.violateLocked("%s began to hide the addresses that it had announced", id)
-	case !patch.hides && m.patch.hides:
+	case !patch.hides && m.patch.hides && (patch.form != "" || !c.usersForms[clusterOf[poolOf(id)]]):
 		c.violateLocked("%s stopped hiding its own addresses", id)
 	}
 }
 
 // checkOrder requires that a new outside endpoint comes before the cluster's, and that nothing is written for the order alone.
-func (c *checker) checkOrder(id string, m *machine, patch kubeSpanPatch) {
+func (c *checker) checkOrder(id string, m *machine, patch talosPatch) {
 	added := without(patch.endpoints, m.endpoints)
 
 	switch {
@@ -101,4 +102,11 @@ func (c *checker) checkOrder(id string, m *machine, patch kubeSpanPatch) {
 	case len(m.endpoints) > 0 && isReordered(m.patch.text, patch.text):
 		c.violateLocked("the patch of %s was written for its order alone: %v", id, patch.endpoints)
 	}
+}
+
+func (c *checker) announces(id string, address netip.Addr) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+
+	return slices.ContainsFunc(c.machine(id).announced, func(endpoint netip.AddrPort) bool { return endpoint.Addr() == address })
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/cosi-project/runtime/pkg/resource"
 	"github.com/siderolabs/omni/client/pkg/omni/resources/infra"
+	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
 
 	"github.com/omni-kubespan/omni-kubespan/integration-test/harness"
 	"github.com/omni-kubespan/omni-kubespan/internal/testing/sandbox"
@@ -28,8 +29,10 @@ type machine struct {
 	lateCreator *harness.Process
 	talos       string
 	// patch is what its patch request says, or said last. endpoints are those in it, and announced those of one that is not being deleted.
-	patch                kubeSpanPatch
+	patch                talosPatch
 	endpoints, announced []netip.AddrPort
+	// names are those in the patch for its API server's certificate.
+	names []string
 	// newest has the last of the rising addresses that each type of resource has had.
 	newest          map[resource.Type]netip.Addr
 	port            uint16
@@ -71,6 +74,8 @@ func (c *checker) observe(change sandbox.Change) {
 		}
 
 		m.live, m.talos = live, res.TypedSpec().Value.TalosVersion
+
+		c.observeMembers(poolOf(res.Metadata().ID()))
 	case *infra.MachineRequestStatus:
 		if m := c.machine(res.Metadata().ID()); m.joined.IsZero() && res.TypedSpec().Value.Id != "" {
 			m.joined = time.Now()
@@ -80,7 +85,17 @@ func (c *checker) observe(change sandbox.Change) {
 	case *resources.AllocatedEndpoint:
 		c.observeClaim(res, change.Old == nil, gone)
 	case *infra.ConfigPatchRequest:
-		c.observePatch(res, gone)
+		if id, ok := strings.CutPrefix(res.Metadata().ID(), c.provider.APIServerPatchID("")); ok {
+			c.observeCertificatePatch(id, res, gone)
+		} else {
+			c.observePatch(res, gone)
+		}
+	case *resources.APIServerEndpoint:
+		c.observeAPIServerEndpoint(res, gone)
+	case *omni.ConfigPatch:
+		c.observeConfigPatch(res, gone)
+	case *omni.MachineLabels:
+		c.observeLabels(change)
 	}
 }
 
@@ -151,7 +166,7 @@ func (c *checker) observePatch(request *infra.ConfigPatchRequest, gone bool) {
 	m := c.machine(id)
 
 	var (
-		patch     kubeSpanPatch
+		patch     talosPatch
 		announced []netip.AddrPort
 	)
 
@@ -176,6 +191,7 @@ func (c *checker) observePatch(request *infra.ConfigPatchRequest, gone bool) {
 		if m.live && m.patch.text != "" {
 			c.checkHiding(id, m, patch)
 			c.checkOrder(id, m, patch)
+			c.checkEnabling(id, m, patch)
 		}
 
 		m.patch = patch
@@ -229,14 +245,13 @@ func (c *checker) patchWritten(patchID string) time.Time {
 }
 
 // omniWrite checks what an instance asks for, whether or not Omni grants it.
-func (c *checker) omniWrite(i *instance, call sandbox.Call, next func() error) error {
-	ourPatch := call.Type == infra.ConfigPatchRequestType && strings.HasPrefix(call.ID, c.provider.PatchID(""))
-	if !ourPatch && call.Namespace != c.provider.Namespace() {
-		c.violate("%s wrote to something that is not ours: %s", i.name, call)
+func (c *checker) omniWrite(from sender, call sandbox.Call, next func() error) error {
+	if !c.isOurs(call) {
+		c.violate("%s wrote to something that is not ours: %s", from.name, call)
 	}
 
 	if call.Resource != nil && slices.ContainsFunc(*call.Resource.Metadata().Finalizers(), func(name string) bool { return name != sandbox.PatchOwner }) {
-		c.violate("%s set a finalizer: %s", i.name, call)
+		c.violate("%s set a finalizer: %s", from.name, call)
 	}
 
 	if err := next(); err != nil {
@@ -247,9 +262,21 @@ func (c *checker) omniWrite(i *instance, call sandbox.Call, next func() error) e
 	defer c.mu.Unlock()
 
 	c.writes++
-	c.noteLocked("  by %s: %s", i.name, shortCall(call))
+	c.noteLocked("  by %s: %s", from.name, shortCall(call))
+	c.countOmniWrite(from, call)
 
 	return nil
+}
+
+func (c *checker) isOurs(call sandbox.Call) bool {
+	switch call.Type {
+	case infra.ConfigPatchRequestType:
+		return strings.HasPrefix(call.ID, c.provider.PatchID("")) || strings.HasPrefix(call.ID, c.provider.APIServerPatchID(""))
+	case omni.ConfigPatchType:
+		return call.ID == resources.ClusterPatchID(clusterOld) || call.ID == resources.ClusterPatchID(clusterNew)
+	default:
+		return call.Type == omni.MachineLabelsType || call.Namespace == c.provider.Namespace()
+	}
 }
 
 func shortCall(call sandbox.Call) string {

@@ -6,8 +6,10 @@ package faults_test
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"net/netip"
@@ -18,9 +20,9 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/kubernetes/scheme"
 
-	"github.com/omni-kubespan/omni-kubespan/integration-test/harness"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
@@ -45,8 +47,8 @@ func shortPath(r *http.Request) string {
 type senderKey struct{}
 
 // detach returns a request that no longer depends on its sender being alive.
-func detach(r *http.Request, sender *harness.Process) (*http.Request, error) {
-	r = r.WithContext(context.WithValue(context.WithoutCancel(r.Context()), senderKey{}, sender))
+func detach(r *http.Request) (*http.Request, error) {
+	r = r.WithContext(context.WithoutCancel(r.Context()))
 
 	if r.Body == nil {
 		return r, nil
@@ -58,15 +60,16 @@ func detach(r *http.Request, sender *harness.Process) (*http.Request, error) {
 	return r, err
 }
 
-// watchServices shows the checker the writes of an instance, or with nil those of everybody else.
-func (c *checker) watchServices(i *instance, next http.RoundTripper) http.RoundTripper {
+// watchServices shows the checker all writes. Those of an instance have a sender.
+func (c *checker) watchServices(next http.RoundTripper) http.RoundTripper {
 	return transport(func(r *http.Request) (*http.Response, error) {
 		if r.Method == http.MethodGet {
 			return next.RoundTrip(r)
 		}
 
-		if i != nil {
-			c.checkRequest(i, r)
+		from, ours := r.Context().Value(senderKey{}).(sender)
+		if ours {
+			c.checkRequest(from, r)
 		}
 
 		response, err := next.RoundTrip(r)
@@ -89,27 +92,33 @@ func (c *checker) watchServices(i *instance, next http.RoundTripper) http.RoundT
 		c.mu.Lock()
 		defer c.mu.Unlock()
 
-		if i != nil {
+		if ours {
 			c.writes++
 		}
 
+		if named, ok := object.(metav1.Object); ok && ours && r.Method != http.MethodDelete {
+			c.countWrite(from, fmt.Sprintf("%T %s", object, named.GetName()), objectBurst)
+		}
+
 		if service, ok := object.(*corev1.Service); ok {
-			c.observeService(i, r, service)
+			c.observeService(from, r, service)
 		}
 
 		return response, nil
 	})
 }
 
-func (c *checker) checkRequest(i *instance, r *http.Request) {
+func (c *checker) checkRequest(from sender, r *http.Request) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 
 	switch name := path.Base(r.URL.Path); {
 	case isForeign(name):
-		c.violateLocked("%s sent %s to the foreign Service %s", i.name, r.Method, name)
+		c.violateLocked("%s sent %s to the foreign Service %s", from.name, r.Method, name)
 	case r.Method == http.MethodDelete && c.machine(machineOfService(name)).live:
-		c.violateLocked("%s deleted the Service %s of a live machine", i.name, name)
+		c.violateLocked("%s deleted the Service %s of a live machine", from.name, name)
+	case r.Method == http.MethodDelete && c.isInUse(name):
+		c.violateLocked("%s deleted %s of a set that has machines", from.name, shortPath(r))
 	}
 }
 
@@ -119,17 +128,18 @@ func versionOf(service *corev1.Service) uint64 {
 	return version
 }
 
-func (c *checker) observeService(i *instance, r *http.Request, service *corev1.Service) {
-	id, by := machineOfService(service.Name), "others"
-	if i != nil {
-		by = i.name
-	}
+func (c *checker) observeService(from sender, r *http.Request, service *corev1.Service) {
+	id, by := machineOfService(service.Name), cmp.Or(from.name, "others")
 
 	c.noteLocked("%s of Service %s by %s: v%s %s %s ports=%v ingress=%v deleting=%t finalizers=%d annotated=%t", r.Method, service.Name, by, service.ResourceVersion,
 		service.Spec.Type, service.Spec.ClusterIP, portsOf(service), ingressOf(service), service.DeletionTimestamp != nil, len(service.Finalizers), service.Annotations[resources.AnnotationClaim] != "")
 
-	if sender, ok := r.Context().Value(senderKey{}).(*harness.Process); ok && r.Method == http.MethodPost && c.machine(id).releasing {
-		c.machine(id).lateCreator = sender
+	if from.process != nil && r.Method == http.MethodPost {
+		if c.machine(id).releasing {
+			c.machine(id).lateCreator = from.process
+		}
+
+		c.observeAPIServiceCreation(from, service.Name)
 	}
 
 	if slices.ContainsFunc(service.Finalizers, func(name string) bool { return name != loadBalancerMark }) {

@@ -31,16 +31,17 @@ type patchText struct {
 	text, talos string
 }
 
-// kubeSpanPatch is what Talos reads from a patch.
-type kubeSpanPatch struct {
+// talosPatch is what Talos reads from a patch.
+type talosPatch struct {
 	text           string
 	form           resources.Form
 	endpoints      []netip.AddrPort
+	names          []string
 	mtu            uint32
 	enables, hides bool
 }
 
-func (p kubeSpanPatch) String() string {
+func (p talosPatch) String() string {
 	return fmt.Sprintf("%v form=%q enables=%t hides=%t", p.endpoints, p.form, p.enables, p.hides)
 }
 
@@ -48,7 +49,7 @@ type storedPatch interface {
 	TypedSpec() *omni.ConfigPatchSpec
 }
 
-func loadPatch(stored storedPatch) (patch kubeSpanPatch, err error) {
+func loadPatch(stored storedPatch) (patch talosPatch, err error) {
 	if patch.text, err = harness.PatchText(stored); err != nil {
 		return patch, err
 	}
@@ -63,6 +64,10 @@ func loadPatch(stored storedPatch) (patch kubeSpanPatch, err error) {
 	}
 
 	switch {
+	case strings.Contains(patch.text, "certSANs:"):
+		patch.names = loaded.Cluster().CertSANs()
+
+		return patch, nil
 	case strings.Contains(patch.text, "kind: KubeSpanConfig"):
 		patch.form = resources.FormDocument
 	case strings.Contains(patch.text, "kubespan:"):
@@ -78,7 +83,7 @@ func loadPatch(stored storedPatch) (patch kubeSpanPatch, err error) {
 }
 
 // readPatch also notes the patch for validatePatches.
-func (c *checker) readPatch(stored storedPatch, of, talos string) kubeSpanPatch {
+func (c *checker) readPatch(stored storedPatch, of, talos string) talosPatch {
 	patch, err := loadPatch(stored)
 	if err != nil {
 		c.violateLocked("the patch of %s is invalid: %v", of, err)

@@ -32,6 +32,12 @@ const (
 // checker sees every write to Omni in its true order, and every write to a Service. It shares no code with the controllers.
 type checker struct {
 	machines map[string]*machine
+	// sets are those with an API server endpoint, by their pool.
+	sets map[string]*machineSet
+	// clusterPatches has the clusters that have had our patch, and usersForms those in which a user's has had a form.
+	clusterPatches, usersForms map[string]bool
+	// recent has the times of each process's last writes to each object.
+	recent map[written][]time.Time
 	// services are as their last write left them, and marked has the version at which each got the load balancer's annotation.
 	services map[string]*corev1.Service
 	marked   map[types.UID]uint64
@@ -65,11 +71,16 @@ type suspicion struct {
 func newChecker() *checker {
 	return &checker{
 		machines: map[string]*machine{},
+		sets:     map[string]*machineSet{poolShared: {}, poolPicked: {}},
+		recent:   map[written][]time.Time{},
 		services: map[string]*corev1.Service{},
 		marked:   map[types.UID]uint64{},
 		lastSeen: map[netip.AddrPort]map[string]time.Time{},
 		started:  map[string]bool{},
 		patches:  map[patchText]string{},
+
+		clusterPatches: map[string]bool{},
+		usersForms:     map[string]bool{},
 	}
 }
 

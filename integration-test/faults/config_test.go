@@ -10,18 +10,24 @@ import (
 	"net/netip"
 	"slices"
 	"strings"
+
+	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
 )
 
 const (
 	nodePortRange = "30000-30011"
 
-	// Each pool has one machine set of the same name.
+	// Each pool has one machine set.
 	poolShared   = "shared"   // LoadBalancer, at a declared address
 	poolPicked   = "picked"   // LoadBalancer, at addresses that the load balancer picks and moves
 	poolRanged   = "ranged"   // NodePort, from a range
 	poolAnyPort  = "anyport"  // NodePort, where Kubernetes picks
 	poolStatic   = "static"   // Static
 	poolExternal = "external" // External
+
+	// The old cluster knows only the legacy form. Users' patches change that of the new one.
+	clusterOld, oldTalos = "old", "1.12.4"
+	clusterNew, newTalos = "new", "1.13.3"
 
 	rangedAddress = "203.0.113.30"
 
@@ -32,6 +38,13 @@ const (
 var (
 	pools      = []string{poolShared, poolPicked, poolRanged, poolAnyPort, poolStatic, poolExternal}
 	firstPorts = map[string]uint16{poolShared: 52000, poolPicked: 52010, poolRanged: 30000, poolStatic: 52020}
+
+	// The sets of the other pools are in no cluster, and have both versions of Talos.
+	clusterOf = map[string]string{poolPicked: clusterOld, poolRanged: clusterOld, poolShared: clusterNew, poolExternal: clusterNew}
+	talosOf   = map[string]string{clusterOld: oldTalos, clusterNew: newTalos}
+
+	// controlPlanes are the pools whose sets have an API server endpoint.
+	controlPlanes = []string{poolShared, poolPicked}
 
 	// clusterIPs lie outside a guest's subnets, so that machines may hide their own addresses.
 	clusterIPs = netip.MustParsePrefix("172.30.0.0/26")
@@ -94,15 +107,28 @@ expose:
 `, s.mtu, s.endpoints, span(poolShared), s.sharedAddress, s.sourceRange, span(poolPicked), span(poolRanged), rangedAddress, span(poolStatic), s.staticAddress)
 
 	for _, pool := range pools {
-		if pool != s.unselected {
-			fmt.Fprintf(&text, "  - {machineSet: %s, pool: %s}\n", pool, pool)
+		switch {
+		case pool == s.unselected:
+		case slices.Contains(controlPlanes, pool):
+			// No pods run here, so there is no backend to probe.
+			fmt.Fprintf(&text, "  - {machineSet: %s, pool: %s, apiServer: {pool: picked, sourceRanges: [%s]}}\n", setOf(pool), pool, s.sourceRange)
+		default:
+			fmt.Fprintf(&text, "  - {machineSet: %s, pool: %s}\n", setOf(pool), pool)
 		}
 	}
 
 	return text.String()
 }
 
-// poolOf reads a machine's pool from its ID.
+func setOf(pool string) string {
+	if slices.Contains(controlPlanes, pool) {
+		return omni.ControlPlanesResourceID(pool)
+	}
+
+	return pool
+}
+
+// poolOf reads the pool from the ID of a machine or a set.
 func poolOf(id string) string {
 	pool, _, _ := strings.Cut(id, "-")
 

@@ -52,9 +52,9 @@ func (w *world) converge() {
 }
 
 // cleanUpLateServices does what an operator would with `cleanup`, for the one leftover that the design allows: a Service
-// that an instance created after another had released the machine, and did not live to take back.
+// that an instance created after another had released the machine or the set, and did not live to take back.
 func (w *world) cleanUpLateServices() {
-	var late []string
+	var late, lateSets []string
 
 	w.check.mu.Lock()
 
@@ -64,13 +64,29 @@ func (w *world) cleanUpLateServices() {
 		}
 	}
 
+	for pool, set := range w.check.sets {
+		if set.lateCreator != nil && !set.lateCreator.Running() {
+			lateSets = append(lateSets, pool)
+		}
+	}
+
 	w.check.mu.Unlock()
 
-	for _, id := range late {
-		known := slices.ContainsFunc(w.Exposures(), func(exposure *resources.KubeSpanExposure) bool { return exposure.Metadata().ID() == id })
-
-		if !known && w.services.Delete(w.t.Context(), resources.ServiceName(id), metav1.DeleteOptions{}) == nil {
+	remove := func(name string) {
+		if w.services.Delete(w.t.Context(), name, metav1.DeleteOptions{}) == nil {
 			w.changes.add("orphaned Service cleaned up", 1)
+		}
+	}
+
+	for _, pool := range lateSets {
+		if endpoint := w.apiServerEndpoint(pool); endpoint == nil || endpoint.Service == "" {
+			remove(apiServiceOf(pool))
+		}
+	}
+
+	for _, id := range late {
+		if !slices.ContainsFunc(w.Exposures(), func(exposure *resources.KubeSpanExposure) bool { return exposure.Metadata().ID() == id }) {
+			remove(resources.ServiceName(id))
 		}
 	}
 }

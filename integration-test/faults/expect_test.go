@@ -32,9 +32,10 @@ type view struct {
 
 	exposures map[string]*resources.KubeSpanExposureSpec
 	claims    map[resource.ID]*resources.AllocatedEndpointSpec
-	patches   map[string]kubeSpanPatch
 	byName    map[string]*corev1.Service
 	nodeIPs   []string
+	// patches are by their ID, but a machine's KubeSpan patch is under the machine's.
+	patches map[string]talosPatch
 	// traces has a machine's ID for each thing that exists of it.
 	traces map[string]string
 }
@@ -43,7 +44,7 @@ func (w *world) look() view {
 	ctx := w.t.Context()
 	v := view{
 		world: w, exposures: map[string]*resources.KubeSpanExposureSpec{}, claims: map[resource.ID]*resources.AllocatedEndpointSpec{},
-		patches: map[string]kubeSpanPatch{}, byName: map[string]*corev1.Service{}, traces: map[string]string{},
+		patches: map[string]talosPatch{}, byName: map[string]*corev1.Service{}, traces: map[string]string{},
 	}
 
 	for _, kind := range []resource.Kind{infra.NewMachineRequest("").Metadata(), infra.NewConfigPatchRequest("").Metadata()} {
@@ -67,15 +68,16 @@ func (w *world) look() view {
 	require.NoError(w.t, err)
 
 	for patch := range patches.All() {
-		id := machineID.FindString(patch.Metadata().ID())
-		v.traces[resource.String(patch)] = id
+		if id := machineID.FindString(patch.Metadata().ID()); id != "" {
+			v.traces[resource.String(patch)] = id
+		}
 
-		v.patches[id], err = loadPatch(patch)
+		v.patches[strings.TrimPrefix(patch.Metadata().ID(), w.Provider.PatchID(""))], err = loadPatch(patch)
 		require.NoError(w.t, err)
 	}
 
 	for _, service := range w.Services() {
-		if v.byName[service.Name] = &service; service.Name != bystanderName {
+		if v.byName[service.Name] = &service; machineOfService(service.Name) != "" {
 			v.traces["the Service "+service.Name] = machineOfService(service.Name)
 		}
 	}
@@ -109,7 +111,13 @@ func (v view) difference() error {
 		}
 	}
 
-	return nil
+	for _, pool := range controlPlanes {
+		if err := v.apiServerDifference(pool); err != nil {
+			return fmt.Errorf("the API server endpoint of %s: %w", setOf(pool), err)
+		}
+	}
+
+	return v.operatorDifference()
 }
 
 func (v view) machineDifference(id string) error {
@@ -314,7 +322,7 @@ func (v view) says(id string, reasons ...resources.Reason) error {
 	}
 
 	// These end by themselves, with a write.
-	for _, reason := range []resources.Reason{resources.ReasonBackingOff, resources.ReasonAddressFlapping} {
+	for _, reason := range []resources.Reason{resources.ReasonBackingOff, resources.ReasonAddressFlapping, resources.ReasonClusterPatchFailed} {
 		if harness.HasReason(reason)(v.exposures[id]) {
 			return fmt.Errorf("it still says %s", reason)
 		}

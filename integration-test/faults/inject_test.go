@@ -21,6 +21,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/omni-kubespan/omni-kubespan/integration-test/harness"
 	"github.com/omni-kubespan/omni-kubespan/internal/testing/sandbox"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
@@ -34,7 +35,10 @@ const (
 	maxCallDelay = 400 * time.Millisecond
 )
 
-var errInjected = status.Error(codes.Unavailable, "injected fault")
+var (
+	errInjected   = status.Error(codes.Unavailable, "injected fault")
+	errKeyRefused = status.Error(codes.Unauthenticated, "injected fault")
+)
 
 // weather is the state of the faults that strike all instances.
 type weather struct {
@@ -78,9 +82,16 @@ func (w *weather) draw() fate {
 	return f
 }
 
+// sender is the process that has made a call.
+type sender struct {
+	process    *harness.Process
+	name       string
+	hearsReply bool
+}
+
 // disturb makes one call of an instance. The call reports whether it changed anything.
 // A write that was held back still arrives if its sender has died meanwhile, as one in a network does.
-func (w *world) disturb(i *instance, what string, call func() (wrote bool, err error)) error {
+func (w *world) disturb(i *instance, what string, call func(sender) (wrote bool, err error)) error {
 	f, process := w.weather.draw(), i.process.Load()
 	what = i.name + " " + what
 
@@ -92,7 +103,7 @@ func (w *world) disturb(i *instance, what string, call func() (wrote bool, err e
 
 	w.holdBack(f.before, what)
 
-	wrote, err := call()
+	wrote, err := call(sender{process: process, name: i.name, hearsReply: !f.loseReply})
 
 	switch {
 	case wrote && process != nil && process.Running() && i.doomed.CompareAndSwap(true, false):
@@ -119,7 +130,7 @@ func (w *world) holdBack(delay time.Duration, what string) {
 // instanceOf returns nil for a call of the VM provider.
 func (w *world) instanceOf(call sandbox.Call) *instance {
 	for _, i := range w.instances {
-		if call.By(i.key) {
+		if call.By(i.key, i.operatorKey) {
 			return i
 		}
 	}
@@ -129,11 +140,15 @@ func (w *world) instanceOf(call sandbox.Call) *instance {
 
 func (w *world) onOmniCall(_ context.Context, call sandbox.Call, next func() error) error {
 	i := w.instanceOf(call)
-	if i == nil || call.Verb == sandbox.Watch {
+
+	switch {
+	case i != nil && call.By(i.operatorKey) && i.operatorRefused.Load().take() > 0:
+		return errKeyRefused
+	case i == nil || call.Verb == sandbox.Watch:
 		return next()
 	}
 
-	return w.disturb(i, shortCall(call), func() (bool, error) {
+	return w.disturb(i, shortCall(call), func(from sender) (bool, error) {
 		if !call.IsWrite() {
 			if spell := w.weather.readLag.Load(); spell != nil && call.Type == infra.ConfigPatchRequestType {
 				if written := w.check.patchWritten(call.ID); written.After(spell.since) && time.Since(written) < spell.by {
@@ -146,7 +161,7 @@ func (w *world) onOmniCall(_ context.Context, call sandbox.Call, next func() err
 
 		claim, service := w.aboutToFree(call)
 
-		err := w.check.omniWrite(i, call, next)
+		err := w.check.omniWrite(from, call, next)
 		if err == nil && service != nil {
 			w.check.checkServiceGone(claim.MachineRequest, claim.Port, service)
 		}
@@ -203,15 +218,15 @@ func (w *world) faultyTransport(i *instance, next http.RoundTripper) http.RoundT
 			return response, err
 		}
 
-		r, err := detach(r, i.process.Load())
+		r, err := detach(r)
 		if err != nil {
 			return nil, err
 		}
 
 		var response *http.Response
 
-		if err = w.disturb(i, r.Method+" "+shortPath(r), func() (_ bool, err error) {
-			response, err = next.RoundTrip(r) //nolint:bodyclose // It is closed below, or by the proxy.
+		if err = w.disturb(i, r.Method+" "+shortPath(r), func(from sender) (_ bool, err error) {
+			response, err = next.RoundTrip(r.WithContext(context.WithValue(r.Context(), senderKey{}, from))) //nolint:bodyclose // It is closed below, or by the proxy.
 
 			return err == nil && r.Method != http.MethodGet && response.StatusCode < http.StatusMultipleChoices, err
 		}); err != nil && response != nil {

@@ -37,13 +37,14 @@ const (
 	faultOmniRestart   = "Omni restarted"
 	faultKubeCutOff    = "Kubernetes unreachable"
 	faultServerRestart = "API server restarted"
+	faultOperatorKey   = "operator key refused"
 )
 
 const configEdit = "config edited"
 
 var everyRound = []string{
 	faultFailedCall, faultLostReply, faultDelayedCall, faultKill, faultFreeze, faultSecond,
-	faultOmniWatchLag, faultKubeWatchLag, faultReadLag, faultCutStreams, faultOmniRestart, faultKubeCutOff,
+	faultOmniWatchLag, faultKubeWatchLag, faultReadLag, faultCutStreams, faultOmniRestart, faultKubeCutOff, faultOperatorKey,
 }
 
 // action is something that a step may do. One with a name is a change, and is counted if it reports that it took effect.
@@ -72,6 +73,11 @@ func (w *world) actions() []action {
 		{w.editByHand, "Service edited by hand", 16},
 		{w.deleteByHand, "Service deleted by hand", 12},
 		{w.produceExternal, "External Service created or moved", 20},
+		{w.startFlapping, "address flapping", 3},
+		{w.disturbAPIService, "API server's Service moved, edited or deleted", 10},
+		{w.emptySet, "set emptied", 1},
+		{w.changeUsersPatch, "user's patch changed", 2},
+		{w.labelMachine, "machine labeled by a user", 4},
 		{w.editConfig, configEdit, 1},
 		fault(6, w.changeWeather),
 		fault(4, w.doom),
@@ -86,6 +92,7 @@ func (w *world) actions() []action {
 		fault(2, w.cutStreams),
 		fault(1, w.restartOmni),
 		fault(2, w.cutOffKubernetes),
+		fault(2, w.refuseOperatorKey),
 	}
 }
 
@@ -101,8 +108,6 @@ func (w *world) deck() (deck []action) {
 func (w *world) storm() {
 	deck := w.deck()
 
-	w.supervise()
-	w.WaitTrue("the first instance to start", w.instances[0].atWork)
 	w.changeWeather(nil)
 
 	if w.seed%4 != 0 {
@@ -136,7 +141,7 @@ func (w *world) storm() {
 func (w *world) unfired() []string {
 	fired := w.faults.snapshot()
 
-	return slices.DeleteFunc(slices.Clone(everyRound), func(kind string) bool { return fired[kind] > 0 })
+	return slices.DeleteFunc(slices.Clone(everyRound), func(kind string) bool { return fired[kind] > 0 || (kind == faultOperatorKey && !w.withOperator) })
 }
 
 // calm ends all faults. It restarts no running instance, which would hide a lost wake-up.
@@ -148,10 +153,7 @@ func (w *world) calm() {
 		i.doomed.Store(false)
 	}
 
-	for _, pool := range pools {
-		require.NoError(w.t, w.VMProvider.ReleaseUUIDs(w.t.Context(), pool))
-	}
-
+	w.letJoin()
 	w.check.note("the storm is over")
 }
 
@@ -291,6 +293,15 @@ func (w *world) cutOffKubernetes(i *instance) {
 			i.cutOff.Store(false)
 		})
 		w.changeUnseen()
+	}
+}
+
+// refuseOperatorKey cuts the streams, as Omni checks a key only when a call begins.
+func (w *world) refuseOperatorKey(i *instance) {
+	w.startLag(&i.operatorRefused, faultOperatorKey)
+
+	if w.withOperator && i.atWork() {
+		w.StandIn.CutStreams()
 	}
 }
 

@@ -4,7 +4,7 @@
 
 // Package faults_test runs the built binary through random changes and faults, while a checker watches the invariants.
 //
-// A round is a storm, then a calm in which all must converge and come to rest. Its seed fixes the changes and the odds of the
+// A round is a siege, a storm, and then a calm in which all must converge and come to rest. Its seed fixes the changes and the odds of the
 // faults, but not the timing of the processes, so a rerun may need several tries.
 package faults_test
 
@@ -81,6 +81,7 @@ func runRound(t *testing.T, server *kubeserver.Server, seed uint64, faults, chan
 
 	started := time.Now()
 
+	w.siege()
 	w.storm()
 
 	stormy := time.Since(started)
@@ -92,7 +93,7 @@ func runRound(t *testing.T, server *kubeserver.Server, seed uint64, faults, chan
 	w.check.validatePatches(t)
 	w.failOnViolation()
 
-	t.Logf("%d faults in %s of storm, then %s to rest", w.faults.total(), stormy.Round(time.Second), (time.Since(started) - stormy).Round(time.Second))
+	t.Logf("%d faults in %s of siege and storm, then %s to rest", w.faults.total(), stormy.Round(time.Second), (time.Since(started) - stormy).Round(time.Second))
 }
 
 // tally counts by kind, from any goroutine.

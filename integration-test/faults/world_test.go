@@ -46,6 +46,8 @@ type world struct {
 	created   int
 	addresses int
 	seed      uint64
+	// withOperator means that the instances have the operator key.
+	withOperator bool
 
 	weather         weather
 	faults, changes tally
@@ -53,18 +55,20 @@ type world struct {
 	spells sync.WaitGroup
 }
 
-// instance is a place in which one process after another runs. Its key and its proxy tell its calls from the other's.
+// instance is a place in which one process after another runs. Its keys and its proxy tell its calls from the other's.
 type instance struct {
 	process atomic.Pointer[harness.Process]
 	proxy   *harness.KubeProxy
 	name    string
-	key     sandbox.Key
 	flags   []string
 	wanted  bool
+
+	key, operatorKey sandbox.Key
 
 	// Each is set while a fault is waiting to fire, or lasts.
 	doomed, frozen, cutOff atomic.Bool
 	omniLag, kubeLag       atomic.Pointer[lag]
+	operatorRefused        atomic.Pointer[lag]
 }
 
 func (i *instance) running() bool {
@@ -79,10 +83,10 @@ func (i *instance) atWork() bool {
 }
 
 func newWorld(t *testing.T, server *kubeserver.Server, seed uint64) *world {
-	w := &world{t: t, seed: seed, rng: rand.New(rand.NewPCG(seed, 1)), check: newChecker()}
+	w := &world{t: t, seed: seed, rng: rand.New(rand.NewPCG(seed, 1)), check: newChecker(), withOperator: seed%5 != 0}
 	w.weather.rng = rand.New(rand.NewPCG(seed, 2))
 	w.settings = randomSettings(w.rng)
-	w.settings.unselected, w.settings.endpoints = "", ""
+	w.settings.unselected, w.settings.endpoints, w.settings.poolSize = "", "", 3 // for the siege
 
 	// Registered first, so that it comes after the processes' logs.
 	t.Cleanup(func() {
@@ -96,7 +100,7 @@ func newWorld(t *testing.T, server *kubeserver.Server, seed uint64) *world {
 
 	config := server.RESTConfig()
 	config.Timeout = 10 * time.Second
-	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return w.check.watchServices(nil, next) })
+	config.Wrap(func(next http.RoundTripper) http.RoundTripper { return w.check.watchServices(next) })
 
 	client, err := kubernetes.NewForConfig(config)
 	require.NoError(t, err)
@@ -106,16 +110,23 @@ func newWorld(t *testing.T, server *kubeserver.Server, seed uint64) *world {
 	w.StandIn.Observe(w.check.observe)
 
 	for _, name := range []string{"A", "B"} {
-		i := &instance{name: name, key: w.NewKey(sandbox.RoleInfraProvider, 0), wanted: name == "A"}
+		i := &instance{name: name, key: w.NewKey(sandbox.RoleInfraProvider, 0), operatorKey: w.NewKey(sandbox.RoleOperator, 0), wanted: name == "A"}
 		i.proxy = w.NewKubeProxy(func(next http.RoundTripper) http.RoundTripper {
-			return w.faultyTransport(i, w.check.watchServices(i, next))
+			return w.faultyTransport(i, w.check.watchServices(next))
 		})
 		i.flags = []string{"--omni-service-account-key-file", w.WriteFile(name+".key", i.key.Encoded), "--kubeconfig-file", i.proxy.Kubeconfig(server.Kubeconfig())}
+
+		if w.withOperator {
+			i.flags = append(i.flags, "--omni-operator-key-file", w.WriteFile(name+"-operator.key", i.operatorKey.Encoded))
+		}
+
 		w.instances = append(w.instances, i)
 	}
 
 	w.StandIn.AddHook(w.onOmniCall)
 	w.StandIn.DelayWatches(w.omniWatchDelay)
+
+	w.createClusters()
 
 	for range 3 {
 		w.nodes = append(w.nodes, w.AddNode("", w.newAddress()))
