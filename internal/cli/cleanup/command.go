@@ -40,13 +40,15 @@ func Command() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "cleanup",
 		Short: "List what omni-kubespan has made, and remove it with --yes",
-		Long: `List what omni-kubespan has made for one provider, and remove it with --yes. Machines that are alive lose their endpoints.
+		Long: `List what omni-kubespan has made for one provider, and remove it with --yes. Machines that are alive lose their endpoints,
+and about half an hour later each drops out of the mesh for up to 15 minutes.
 
 Stop the controller first: cleanup refuses where it sees one at work. A run that was cut short is finished by the next.
 
 KubeSpan stays on unless --disable-kubespan is given. With the operator key, the cluster's patch is left without an owner,
 and a machine whose own patch enabled KubeSpan is left a patch that still does. Without that key, cleanup refuses to
-remove a patch that enables KubeSpan. The Services of an External pool are never touched.`,
+remove a patch that enables KubeSpan. With it, machines also keep the routing rules of kubespan.directNetworks.
+The Services of an External pool are never touched.`,
 		Example: `  omni-kubespan cleanup --omni-service-account-key-file provider.key --omni-operator-key-file operator.key \
     --kubeconfig-file host.kubeconfig --namespace vms --cluster prod`,
 		Args: cobra.NoArgs,

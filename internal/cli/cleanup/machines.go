@@ -55,6 +55,7 @@ func (p *planner) machines() []*group {
 }
 
 // machine removes in the reverse of the controller's order: a port is free only once nothing announces it or listens on it.
+// So a machine that hides its addresses gets them back, in one write with losing its endpoints, before its cluster IP goes.
 func (p *planner) machine(m *snapshot.Machine, labels *omni.MachineLabels) *group {
 	g := &group{title: "machine " + m.ID + " (" + describe(m) + ")"}
 
@@ -131,6 +132,9 @@ func (p *planner) guardKubeSpan(g *group, m *snapshot.Machine) {
 	}
 
 	stored, err := talosconfig.Parse(omnistate.PatchData(m.Patch))
+	keepsRules := len(stored.DirectNetworks) > 0 && p.opts.operator != nil && !p.opts.disableKubeSpan
+
+	warnOfOutages(g, m, stored.Patch, keepsRules)
 
 	switch {
 	case p.opts.disableKubeSpan:
@@ -143,12 +147,33 @@ func (p *planner) guardKubeSpan(g *group, m *snapshot.Machine) {
 		if stored.MTU != 0 {
 			g.warn(nil, "the machines of %s lose the KubeSpan MTU of %d, unless another patch sets it.", m.MachineSet(), stored.MTU)
 		}
+
+		// Without them, etcd would move into the tunnel just as the tunnel's endpoints go.
+		if keepsRules {
+			p.leavePatch(g, m, talosconfig.Patch{DirectNetworks: stored.DirectNetworks})
+		} else if len(stored.DirectNetworks) > 0 {
+			g.warn(nil, "the machines of %s lose the routing rules of directNetworks. Give --omni-operator-key-file to leave patches that keep them.", m.MachineSet())
+		}
 	case p.opts.operator == nil:
 		g.refuse("the patches of %s also enable KubeSpan. Give --omni-operator-key-file to leave patches that keep it on; "+
 			"or give --disable-kubespan, which leaves it on only where a patch of yours enables it.", m.MachineSet())
 	default:
 		// The cluster's patch is no substitute: a user's patch in between may turn KubeSpan off.
-		p.keepKubeSpan(g, m, stored.Patch)
+		// The filter goes with the endpoints, or the machine would announce nothing.
+		p.leavePatch(g, m, talosconfig.Patch{Form: stored.Form, Enable: true, MTU: stored.MTU, DirectNetworks: stored.DirectNetworks})
+	}
+}
+
+// warnOfOutages names no machine, so that each is said once.
+func warnOfOutages(g *group, m *snapshot.Machine, stored talosconfig.Patch, keepsRules bool) {
+	if len(stored.Endpoints) > 0 {
+		g.warn(nil, "live machines stop announcing their endpoints. About half an hour later, when those expire in the discovery service, "+
+			"all of them that still run KubeSpan drop out of the mesh for up to 15 minutes.")
+	}
+
+	if claim, _ := m.Claim(); stored.HideLocalEndpoints && allocator.HasService(claim.Frozen.Type) && !keepsRules {
+		g.warn(nil, "machines that hide their own addresses lose their Services' cluster IPs, through which they may reach each other. "+
+			"Their etcd is then cut off for up to five minutes, unless KubeSpan goes off on them or they keep the routing rules of kubespan.directNetworks.")
 	}
 }
 

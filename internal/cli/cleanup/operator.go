@@ -23,7 +23,9 @@ import (
 )
 
 // leftBehind is what the Omni UI says of a patch that we leave.
-const leftBehind = "Keeps KubeSpan on. Left by omni-kubespan cleanup, and yours to edit or delete."
+func leftBehind(purpose string) string {
+	return "Keeps " + purpose + ". Left by omni-kubespan cleanup, and yours to edit or delete."
+}
 
 func (p *planner) clusters() []*group {
 	var groups []*group
@@ -42,7 +44,7 @@ func (p *planner) clusters() []*group {
 		switch set, stays := p.setThatStays(name); {
 		case stays:
 			g.warn(nil, "the patch of the cluster %s stays and keeps KubeSpan on, as its set %s is still exposed.", name, set)
-		case cluster == nil || cluster.Metadata().Phase() != resource.PhaseRunning || patch.Metadata().Phase() != resource.PhaseRunning:
+		case cluster == nil || cluster.Metadata().Phase() != resource.PhaseRunning || omnistate.IsVoid(patch.Metadata()):
 			g.add("delete", "ConfigPatch", id, tearDown(p.opts.operator, patch))
 		case p.opts.disableKubeSpan:
 			g.add("delete", "ConfigPatch", id, tearDown(p.opts.operator, patch))
@@ -89,19 +91,29 @@ func disown(st state.State, patch *omni.ConfigPatch) action {
 		*unowned.Metadata().Labels(), *unowned.Metadata().Annotations() = *md.Labels(), *md.Annotations()
 
 		unowned.Metadata().Labels().Delete(resources.LabelOwner)
-		unowned.Metadata().Annotations().Set(omni.ConfigPatchDescription, leftBehind)
+		unowned.Metadata().Annotations().Set(omni.ConfigPatchDescription, leftBehind("KubeSpan on"))
 
 		return st.Update(ctx, unowned, state.WithUpdateOwner(md.Owner()))
 	}
 }
 
-// keepKubeSpan leaves the machine an unowned patch with what its own said of KubeSpan.
+// leavePatch leaves the machine an unowned patch with what it keeps of its own.
 // It is for that machine alone: one for the cluster would reach machines that may have the other form.
-func (p *planner) keepKubeSpan(g *group, m *snapshot.Machine, own talosconfig.Patch) {
-	kept := talosconfig.Patch{Form: own.Form, Enable: true, MTU: own.MTU}
+func (p *planner) leavePatch(g *group, m *snapshot.Machine, kept talosconfig.Patch) {
 	patch := omni.NewConfigPatch(resources.ClusterPatchID("machine-" + m.ID))
+	version := kubespan.PatchVersion(m.Request.TypedSpec().Value.GetTalosVersion(), kubespan.Setup{Form: kept.Form, Cluster: recordedCluster(m)})
 
-	data, err := kept.Encode(kubespan.PatchVersion(m.Request.TypedSpec().Value.GetTalosVersion(), kubespan.Setup{Form: own.Form, Cluster: recordedCluster(m)}))
+	// A request keeps its version for life, and the rules show that the machine was upgraded.
+	if len(kept.DirectNetworks) > 0 && !version.KnowsRoutingRules() {
+		version = talosconfig.FirstWithDocument()
+	}
+
+	purpose := "KubeSpan on"
+	if !kept.Enable {
+		purpose = "the routing rules of directNetworks"
+	}
+
+	data, err := kept.Encode(version)
 	if err == nil {
 		err = patch.TypedSpec().Value.SetUncompressedData(data)
 	}
@@ -115,22 +127,21 @@ func (p *planner) keepKubeSpan(g *group, m *snapshot.Machine, own talosconfig.Pa
 	case existing == nil:
 		patch.Metadata().Labels().Set(omni.LabelMachine, m.UUID())
 		patch.Metadata().Annotations().Set(omni.ConfigPatchName, "KubeSpan")
-		patch.Metadata().Annotations().Set(omni.ConfigPatchDescription, leftBehind)
+		patch.Metadata().Annotations().Set(omni.ConfigPatchDescription, leftBehind(purpose))
 
 		g.add("create", "ConfigPatch", patch.Metadata().ID(), func(ctx context.Context) error { return p.opts.operator.Create(ctx, patch) })
-	case !kept.Matches(omnistate.PatchData(existing)) || snapshot.Label(existing, omni.LabelMachine) != m.UUID() ||
-		existing.Metadata().Phase() != resource.PhaseRunning:
+	case !kept.Matches(omnistate.PatchData(existing)) || snapshot.Label(existing, omni.LabelMachine) != m.UUID() || omnistate.IsVoid(existing.Metadata()):
 		err = fmt.Errorf("the ConfigPatch %s is in the way", patch.Metadata().ID())
 	}
 
 	if err != nil {
-		g.refuse("no patch can be left that keeps KubeSpan on for %s: %v. Enable it in a patch of yours, then give --disable-kubespan.", m.ID, err)
+		g.refuse("no patch can be left that keeps %s for %s: %v. See to that in a patch of yours, then give --disable-kubespan.", purpose, m.ID, err)
 
 		return
 	}
 
-	g.warn(data, "each machine of %s is left a patch of its own that keeps KubeSpan on. "+
-		"A machine that replaces one gets none, unless you add this to the cluster's patches:", m.MachineSet())
+	g.warn(data, "each machine of %s is left a patch of its own that keeps %s. "+
+		"A machine that replaces one gets none, unless you add this to the cluster's patches:", m.MachineSet(), purpose)
 }
 
 // removeLabels leaves the users' labels in the same resource alone.

@@ -5,6 +5,7 @@
 package cleanup
 
 import (
+	"net/netip"
 	"strings"
 	"testing"
 	"time"
@@ -18,6 +19,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
+	"github.com/omni-kubespan/omni-kubespan/internal/talosconfig"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
@@ -72,15 +75,20 @@ func (f fixture) machine(id, set, cluster, text string) {
 	}
 }
 
-// list returns the listing of a plan that is not refused, with single spaces.
-func (f fixture) list(opts options) string {
+func (f fixture) plan(opts options) *plan {
 	opts.omni, opts.operator, opts.provider, opts.timeout = f.state, f.state, provider, time.Minute
 
-	plan, err := newPlan(f.t.Context(), opts)
+	made, err := newPlan(f.t.Context(), opts)
 	require.NoError(f.t, err)
 
+	return made
+}
+
+// list returns the listing of a plan that is not refused, with single spaces.
+func (f fixture) list(opts options) string {
 	var out strings.Builder
 
+	plan := f.plan(opts)
 	plan.print(&out)
 	require.Empty(f.t, plan.refusals, out.String())
 
@@ -131,4 +139,54 @@ func TestMachinesOfAHandMadeSetCountAsTheirClusters(t *testing.T) {
 		assert.Contains(t, out, "is still exposed", set)
 		assert.NotContains(t, out, resources.ClusterPatchID("prod"), set)
 	}
+}
+
+func TestWhatIsLeftKeepsTheRoutingRulesAndHidesNothing(t *testing.T) {
+	t.Parallel()
+
+	for _, enables := range []bool{true, false} {
+		data, err := talosconfig.Patch{
+			Form: resources.FormLegacy, Enable: enables, HideLocalEndpoints: true,
+			Endpoints: []netip.AddrPort{netip.MustParseAddrPort("203.0.113.10:52000")}, DirectNetworks: []netip.Prefix{netip.MustParsePrefix("10.42.0.0/16")},
+		}.Encode(talosconfig.FirstWithDocument())
+		require.NoError(t, err)
+
+		f := newFixture(t)
+		f.machine("a", "prod-control-planes", "prod", string(data))
+		f.machine("b", "prod-control-planes", "prod", string(data))
+
+		out := f.list(options{})
+		assert.Contains(t, out, "create ConfigPatch 100-kubespan-machine-a delete ConfigPatchRequest")
+		assert.Contains(t, out, "dst: 10.42.0.0/16")
+		assert.NotContains(t, out, "filters")
+		assert.Equal(t, 1, strings.Count(out, "out of the mesh for up to 15 minutes"))
+
+		assert.NotContains(t, f.list(options{disableKubeSpan: true}), "create ConfigPatch")
+	}
+}
+
+func TestADisabledPatchKeepsNothingOn(t *testing.T) {
+	t.Parallel()
+
+	f := newFixture(t)
+	f.machine("a", "prod-control-planes", "prod", legacyOn)
+
+	left := omni.NewConfigPatch(resources.ClusterPatchID("machine-a"))
+	require.NoError(t, left.TypedSpec().Value.SetUncompressedData([]byte(legacyOn)))
+	f.create(left, "", map[string]string{omni.LabelMachine: "uuid-a"})
+
+	disable := func(id, owner string) {
+		_, err := f.state.UpdateWithConflicts(t.Context(), omni.NewConfigPatch(id).Metadata(), func(patch resource.Resource) error {
+			patch.Metadata().Labels().Set(omnistate.LabelDisabled, "")
+
+			return nil
+		}, state.WithUpdateOwner(owner))
+		require.NoError(t, err)
+	}
+
+	disable(resources.ClusterPatchID("prod"), provider.ClusterPatchOwner())
+	assert.Contains(t, f.list(options{}), "delete ConfigPatch "+resources.ClusterPatchID("prod"))
+
+	disable(left.Metadata().ID(), "")
+	assert.Contains(t, strings.Join(f.plan(options{}).refusals, ""), "100-kubespan-machine-a is in the way")
 }
