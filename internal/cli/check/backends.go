@@ -16,26 +16,52 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/omni-kubespan/omni-kubespan/config"
+	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/report"
 	"github.com/omni-kubespan/omni-kubespan/internal/kube"
 	"github.com/omni-kubespan/omni-kubespan/internal/service"
 	"github.com/omni-kubespan/omni-kubespan/internal/snapshot"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
-// hostAddresses are addresses in the host cluster's pod network.
+// hostAddresses are addresses in the host cluster's pod and service networks.
 type hostAddresses struct {
 	// sets has those of each machine set's VMs, and uuids those VMs' UUIDs.
-	sets  map[string][]netip.Addr
+	sets  map[string]report.Hosts
 	uuids map[string][]string
-	// any are those of all pods of the namespace, which show the network before there is a VM.
-	any []netip.Addr
+	// any are those of other pods and Services, which show the networks before there is a VM.
+	any report.Hosts
+}
+
+// add notes a machine's pod addresses, and the cluster IPs that it announces or would.
+func (h hostAddresses) add(s subject, pods []netip.Addr) {
+	own := report.Hosts{Pods: pods, ClusterIPs: service.AddressesOf(s.claim.Announcement.ClusterEndpoints)}
+
+	if !s.OwnsPatch {
+		own.ClusterIPs = h.any.ClusterIPs
+	}
+
+	if len(own.Pods)+len(own.ClusterIPs) > 0 {
+		set := s.facts.MachineSet
+		all := h.sets[set]
+
+		all.Add(own)
+		h.sets[set], h.uuids[set] = all, append(h.uuids[set], s.UUID())
+	}
+}
+
+// announcesClusterIPs reports whether a new machine may.
+func announcesClusterIPs(cfg config.Config) bool {
+	return cfg.KubeSpan.Endpoints != resources.EndpointsAll && len(cfg.Backend.Selector) > 0 &&
+		slices.ContainsFunc(slices.Collect(maps.Values(cfg.Pools)), func(pool config.Pool) bool { return allocator.HasService(pool.Type) })
 }
 
 // checkBackends matches each selector against the pods. `run` has no right to those, so with its credentials the EndpointSlices stand in.
 func (c *checker) checkBackends(ctx context.Context, cluster *kube.Client, taken *snapshot.Snapshot) hostAddresses {
 	const name = "backends"
 
-	hosts := hostAddresses{sets: map[string][]netip.Addr{}, uuids: map[string][]string{}}
+	hosts := hostAddresses{sets: map[string]report.Hosts{}, uuids: map[string][]string{}}
 
 	subjects, ok := c.subjects(name, taken)
 	if !ok {
@@ -55,11 +81,19 @@ func (c *checker) checkBackends(ctx context.Context, cluster *kube.Client, taken
 		return hosts
 	}
 
-	hosts.any = podAddrs(running)
+	if hosts.any.Pods = podAddrs(running); announcesClusterIPs(c.opts.Config.Value) {
+		hosts.any.ClusterIPs = service.ParseAddrs(cluster.SampleClusterIPs(ctx))
+	}
+
 	good, unseen, total := 0, 0, 0
 
 	for _, s := range subjects {
 		if len(s.claim.Settings.Selector) == 0 {
+			// The Service of an External pool may lead to a pod all the same.
+			if s.OwnsPatch {
+				hosts.add(s, nil)
+			}
+
 			continue
 		}
 
@@ -73,13 +107,13 @@ func (c *checker) checkBackends(ctx context.Context, cluster *kube.Client, taken
 		} else if svc == nil || !maps.Equal(svc.Spec.Selector, s.claim.Settings.Selector) {
 			unseen++
 
+			hosts.add(s, nil)
+
 			continue
 		}
 
 		addrs, problem := service.Backends(svc, endpointSlices)
-		if set := s.facts.MachineSet; len(addrs) > 0 {
-			hosts.sets[set], hosts.uuids[set] = append(hosts.sets[set], addrs...), append(hosts.uuids[set], s.UUID())
-		}
+		hosts.add(s, addrs)
 
 		switch {
 		case problem.Reason == "":

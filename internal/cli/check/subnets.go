@@ -7,7 +7,6 @@ package check
 import (
 	"context"
 	"maps"
-	"net/netip"
 	"slices"
 
 	"github.com/siderolabs/gen/xslices"
@@ -26,7 +25,7 @@ const subnetsCheck = "subnets"
 // checkSubnets compares the VMs' addresses with their clusters' subnets, and with Talos's defaults where it cannot see those.
 func (c *checker) checkSubnets(ctx context.Context, reader *omniconn.Conn, hosts hostAddresses) {
 	var (
-		unseen   []netip.Addr
+		unseen   report.Hosts
 		compared int
 		overlaps bool
 	)
@@ -43,18 +42,29 @@ func (c *checker) checkSubnets(ctx context.Context, reader *omniconn.Conn, hosts
 			return
 		}
 
+		own := hosts.sets[name]
+
 		if !seen {
-			unseen = append(unseen, hosts.sets[name]...)
+			// Before its VMs run, other pods show where they will.
+			if unseen.Add(own); len(own.Pods) == 0 && len(unseen.Pods) == 0 {
+				unseen.Add(report.Hosts{Pods: hosts.any.Pods})
+			}
 
 			continue
 		}
 
-		compared++
+		warning, overlap := report.SubnetOverlap(own, subnets)
 
-		if warning, overlap := report.SubnetOverlap(hosts.sets[name], subnets); overlap {
-			overlaps = true
-
+		switch overlaps = overlaps || overlap != report.NoOverlap; overlap {
+		case report.OverlapOfPods:
 			c.reportOverlap(failed, name, warning)
+		case report.OverlapOfClusterIPs:
+			c.reportOverlap(warned, name, warning)
+		case report.NoOverlap:
+		}
+
+		if len(own.Pods) > 0 {
+			compared++
 		}
 	}
 
@@ -68,11 +78,11 @@ func (c *checker) checkSubnets(ctx context.Context, reader *omniconn.Conn, hosts
 	}
 
 	switch warning, overlap := report.SubnetOverlap(unseen, talosconfig.DefaultSubnets()); {
-	case overlap:
+	case overlap != report.NoOverlap:
 		c.reportOverlap(warned, "in any cluster that keeps Talos's default subnets ("+why+")", warning)
-	case len(unseen) > 0:
+	case len(unseen.Pods) > 0:
 		c.report(skipped, subnetsCheck, "Talos's default subnets are clear of the host's pods, but %s", why)
-	case compared == 0:
+	case compared == 0 && !overlaps:
 		c.report(skipped, subnetsCheck, "no pod shows the host's network")
 	}
 }

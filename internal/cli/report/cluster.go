@@ -26,8 +26,8 @@ type cluster struct {
 	on  int
 	// forms are those in which their configs have KubeSpan.
 	forms talosconfig.Forms
-	// backends are the addresses of its exposed machines in the host cluster.
-	backends []netip.Addr
+	// hosts are those of its exposed machines.
+	hosts Hosts
 }
 
 // joinClusters finds the clusters of the chosen machines, and reads the configs of all their members.
@@ -72,7 +72,7 @@ func (q Query) joinClusters(ctx context.Context, from *snapshot.Mirror, all, cho
 	for _, s := range all {
 		if s.member = members[s.UUID]; s.member != nil {
 			s.cluster = clusters[s.member.Cluster()]
-			s.cluster.backends = append(s.cluster.backends, s.Backends...)
+			s.cluster.hosts.Add(Hosts{Pods: s.Backends, ClusterIPs: xslices.Map(s.ClusterEndpoints, netip.AddrPort.Addr)})
 		}
 	}
 

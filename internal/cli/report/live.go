@@ -8,9 +8,9 @@ import (
 	"context"
 	"slices"
 
-	"github.com/cosi-project/runtime/pkg/resource"
 	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
 
+	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
 	"github.com/omni-kubespan/omni-kubespan/internal/snapshot"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
@@ -54,8 +54,8 @@ func (r *Reader) addLive(ctx context.Context, from *snapshot.Mirror, all, chosen
 func (s *subject) judgePatch(patch *omni.ConfigPatch) {
 	link := s.LinkNamed(resources.LinkPatchApplied)
 
-	if patch == nil || patch.Metadata().Phase() == resource.PhaseTearingDown {
-		link.breaks(because(ReasonConfigPatchMissing, "Omni has no ConfigPatch %s", s.Provider.PatchID(s.ID)))
+	if patch == nil || omnistate.IsVoid(patch.Metadata()) {
+		link.breaks(because(ReasonConfigPatchMissing, "Omni has no ConfigPatch %s, or it is disabled", s.Provider.PatchID(s.ID)))
 
 		return
 	}
@@ -69,11 +69,7 @@ func (s *subject) judgePatch(patch *omni.ConfigPatch) {
 	status := s.member.Status.TypedSpec().Value
 	_, locked := s.member.Status.Metadata().Annotations().Get(omni.MachineLocked)
 	config, hasConfig := s.member.Runs()
-	announces := hasConfig
-
-	for _, endpoint := range s.Endpoints {
-		announces = announces && slices.Contains(config.Endpoints, endpoint)
-	}
+	announces := hasConfig && s.runsPatch(config)
 
 	switch {
 	case announces && config.Enable:
@@ -106,7 +102,12 @@ func (s *subject) judgeConfig() {
 	}
 
 	// Its own addresses come first, so that the message names one of them if it can.
-	if warning, overlap := SubnetOverlap(slices.Concat(s.Backends, s.cluster.backends), config.Subnets); overlap {
+	hosts := Hosts{Pods: slices.Concat(s.Backends, s.cluster.hosts.Pods), ClusterIPs: s.cluster.hosts.ClusterIPs}
+
+	switch warning, overlap := SubnetOverlap(hosts, config.Subnets); {
+	case overlap == OverlapOfPods:
 		s.Warnings = append(s.Warnings, warning)
+	case overlap == OverlapOfClusterIPs && len(s.ClusterEndpoints) > 0:
+		s.advice = append(s.advice, warning)
 	}
 }

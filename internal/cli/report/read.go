@@ -19,11 +19,14 @@ import (
 	stateclient "github.com/cosi-project/runtime/pkg/state/protobuf/client"
 	"github.com/siderolabs/gen/xslices"
 	"github.com/siderolabs/omni/client/pkg/client"
+	"github.com/siderolabs/omni/client/pkg/omni/resources/infra"
 	"github.com/siderolabs/omni/client/pkg/omni/resources/system"
 	"google.golang.org/grpc/codes"
 	grpcstatus "google.golang.org/grpc/status"
 
+	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
 	"github.com/omni-kubespan/omni-kubespan/internal/snapshot"
+	"github.com/omni-kubespan/omni-kubespan/internal/talosconfig"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
@@ -99,6 +102,12 @@ func (r *Reader) signIn(ctx context.Context) error {
 type subject struct {
 	// exposure is nil for a request that has none.
 	exposure *resources.KubeSpanExposureSpec
+	// request is our patch request, or nil, and claim is its copy. patch is what it says, for a machine that the query is about.
+	request *infra.ConfigPatchRequest
+	claim   allocator.Claim
+	patch   talosconfig.Patch
+	// advice is said once for all the machines that have it.
+	advice []Warning
 	// member and cluster are nil unless the machine is seen to be in a cluster.
 	member  *snapshot.Member
 	cluster *cluster
@@ -117,6 +126,10 @@ func (r *Reader) report(ctx context.Context, from *snapshot.Mirror) (Report, err
 	all := recorded(snapshots)
 	chosen := xslices.Filter(all, func(s *subject) bool { return r.query.matches(&s.Machine) })
 
+	for _, s := range chosen {
+		s.judgeAnnouncement()
+	}
+
 	if err = r.addLive(ctx, from, all, chosen); err != nil {
 		return Report{}, err
 	}
@@ -124,7 +137,7 @@ func (r *Reader) report(ctx context.Context, from *snapshot.Mirror) (Report, err
 	report := Report{
 		Version:    reportVersion,
 		Machines:   make([]Machine, 0, len(chosen)),
-		Notices:    notices(chosen),
+		Notices:    append(notices(chosen), advice(chosen)...),
 		APIServers: r.query.apiServers(snapshots, chosen),
 	}
 

@@ -14,6 +14,7 @@ import (
 	"github.com/cosi-project/runtime/pkg/resource"
 	"github.com/siderolabs/gen/xslices"
 
+	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/output"
 	"github.com/omni-kubespan/omni-kubespan/internal/snapshot"
 	"github.com/omni-kubespan/omni-kubespan/resources"
@@ -27,7 +28,7 @@ func recorded(snapshots []*snapshot.Snapshot) []*subject {
 		for _, machine := range taken.Machines() {
 			switch {
 			case machine.Exposure != nil:
-				all = append(all, exposed(taken.Provider, machine.Exposure))
+				all = append(all, exposed(taken.Provider, machine))
 			case machine.Live():
 				all = append(all, unexposed(taken.Provider, machine))
 			}
@@ -42,7 +43,10 @@ func recorded(snapshots []*snapshot.Snapshot) []*subject {
 }
 
 func newSubject(provider resources.Provider, id resource.ID) *subject {
-	s := &subject{Machine: Machine{ID: id, Provider: provider, Endpoints: []netip.AddrPort{}, Backends: []netip.Addr{}, Warnings: []Warning{}}}
+	s := &subject{Machine: Machine{
+		ID: id, Provider: provider, Backends: []netip.Addr{}, Warnings: []Warning{},
+		Endpoints: []netip.AddrPort{}, ClusterEndpoints: []netip.AddrPort{}, RetiredEndpoints: []netip.AddrPort{},
+	}}
 	notReached := because(ReasonNotReached, "not reached")
 
 	for _, name := range resources.Chain() {
@@ -66,15 +70,23 @@ func unexposed(provider resources.Provider, machine *snapshot.Machine) *subject 
 	return s
 }
 
-func exposed(provider resources.Provider, exposure *resources.KubeSpanExposure) *subject {
-	spec := exposure.TypedSpec()
+func exposed(provider resources.Provider, machine *snapshot.Machine) *subject {
+	spec := machine.Exposure.TypedSpec()
 
-	s := newSubject(provider, exposure.Metadata().ID())
+	s := newSubject(provider, machine.ID)
 	s.exposure = spec
 	s.UUID, s.MachineSet, s.Pool, s.Service = spec.MachineID, spec.MachineSet, spec.Pool, spec.Service
 	s.Endpoints = append(s.Endpoints, spec.Endpoints...)
 	s.Backends = append(s.Backends, spec.Backends...)
-	s.RecordedAt = exposure.Metadata().Updated().UTC().Truncate(time.Second)
+	s.RetiredEndpoints = append(s.RetiredEndpoints, spec.Retired...)
+	s.RecordedAt = machine.Exposure.Metadata().Updated().UTC().Truncate(time.Second)
+
+	if machine.OwnsPatch {
+		// Its copy of the claim is written with it, and the claim itself later.
+		s.request = machine.Patch
+		s.claim, _ = allocator.DecodeClaim(s.request.Metadata().Annotations().Raw())
+		s.ClusterEndpoints = append(s.ClusterEndpoints, s.claim.Announcement.ClusterEndpoints...)
+	}
 
 	for i := range s.Links {
 		if recorded, ok := spec.Link(s.Links[i].Name); ok {

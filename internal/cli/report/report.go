@@ -58,6 +58,11 @@ type Machine struct {
 	Service    string             `json:"service,omitempty"`
 	Endpoints  []netip.AddrPort   `json:"endpoints"`
 	Backends   []netip.Addr       `json:"backends"`
+	// Mode says whether the machine's patch hides its own addresses. It is empty until there is a patch.
+	Mode resources.EndpointsMode `json:"mode,omitempty"`
+	// ClusterEndpoints and RetiredEndpoints follow Endpoints in the patch.
+	ClusterEndpoints []netip.AddrPort `json:"clusterEndpoints"`
+	RetiredEndpoints []netip.AddrPort `json:"retiredEndpoints"`
 	// RecordedAt is when the controller last changed its record of the links up to PatchWritten.
 	RecordedAt time.Time `json:"recordedAt,omitzero"`
 	// Links holds every link of the chain, in order.
@@ -95,10 +100,12 @@ type Warning struct {
 	Patch string `json:"patch,omitempty"`
 }
 
-// Notice is a warning about the clusters of whole machine sets.
+// Notice is a warning about the clusters of whole machine sets, or advice that holds for some of their machines.
 type Notice struct {
 	Warning
 	MachineSets []string `json:"machineSets"`
+	// Machines is empty where it is about the clusters.
+	Machines []string `json:"machines,omitempty"`
 }
 
 // Peers is a machine's own view of its KubeSpan peers.

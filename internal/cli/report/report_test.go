@@ -32,9 +32,14 @@ func troubled(t *testing.T) report.Report {
 	down.Firewalled = true
 
 	f.patch("500-kubespan", legacyOn, "omni.sidero.dev/cluster", "prod")
-	f.join(worker("prod", "worker-1"), down, f.expose("prod", "prod-control-planes-x7k2p9", func(spec *resources.KubeSpanExposureSpec) {
+
+	cp := f.expose("prod", "prod-control-planes-x7k2p9", func(spec *resources.KubeSpanExposureSpec) {
 		spec.Backends = []netip.Addr{netip.MustParseAddr("10.244.1.7")}
-	}))
+		spec.Retired = []netip.AddrPort{netip.MustParseAddrPort("203.0.113.9:52001")}
+	})
+
+	f.announce(cp.Hostname, podClaim(stableAt("10.43.0.9:52001")), true)
+	f.join(worker("prod", "worker-1"), down, cp)
 
 	got := f.read(report.Query{})
 	require.WithinDuration(t, time.Now(), got.Machines[0].RecordedAt, time.Hour)

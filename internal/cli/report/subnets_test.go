@@ -43,13 +43,17 @@ func TestSubnetOverlap(t *testing.T) {
 			config, err := talosconfig.Parse([]byte(test.config))
 			require.NoError(t, err)
 
-			warning, overlap := report.SubnetOverlap([]netip.Addr{netip.MustParseAddr(test.host)}, config.Subnets)
-			assert.Equal(t, test.patch != "", overlap)
+			warning, overlap := report.SubnetOverlap(report.Hosts{Pods: []netip.Addr{netip.MustParseAddr(test.host)}}, config.Subnets)
+			assert.Equal(t, test.patch != "", overlap == report.OverlapOfPods)
 			assert.Equal(t, test.patch, warning.Patch)
 
-			if overlap {
+			if test.patch != "" {
 				assert.Contains(t, warning.Message, test.host)
 			}
+
+			warning, overlap = report.SubnetOverlap(report.Hosts{ClusterIPs: []netip.Addr{netip.MustParseAddr(test.host)}}, config.Subnets)
+			assert.Equal(t, test.patch != "", overlap == report.OverlapOfClusterIPs)
+			assert.Equal(t, test.patch, warning.Patch)
 		})
 	}
 }
@@ -68,8 +72,10 @@ func TestTheCureLeavesNoOverlap(t *testing.T) {
 		hosts := []netip.Addr{address(), address(), address()}
 		guest := talosconfig.Subnets{Pods: []netip.Prefix{netip.PrefixFrom(hosts[0], 16).Masked()}, Services: []netip.Prefix{netip.PrefixFrom(address(), 16).Masked()}}
 
-		warning, overlap := report.SubnetOverlap(hosts, guest)
-		require.True(t, overlap)
+		both := report.Hosts{Pods: hosts[:2], ClusterIPs: hosts[2:]}
+
+		warning, overlap := report.SubnetOverlap(both, guest)
+		require.Equal(t, report.OverlapOfPods, overlap)
 
 		cured, err := talosconfig.Parse([]byte(warning.Patch))
 		require.NoError(t, err)
@@ -78,8 +84,8 @@ func TestTheCureLeavesNoOverlap(t *testing.T) {
 			cured.Subnets.Services = guest.Services
 		}
 
-		_, overlap = report.SubnetOverlap(hosts, cured.Subnets)
-		require.False(t, overlap, "%v in %v", hosts, cured.Subnets)
+		_, overlap = report.SubnetOverlap(both, cured.Subnets)
+		require.Equal(t, report.NoOverlap, overlap, "%v in %v", hosts, cured.Subnets)
 		require.False(t, cured.Subnets.Pods[0].Overlaps(cured.Subnets.Services[0]), cured.Subnets)
 	}
 }

@@ -20,7 +20,7 @@ import (
 func (p *page) chain(m *report.Machine) {
 	recorded := ""
 	if !m.RecordedAt.IsZero() {
-		recorded = fmt.Sprintf("%s (the links up to %s)", m.RecordedAt.Format(time.RFC3339), resources.LinkPatchWritten)
+		recorded = m.RecordedAt.Format(time.RFC3339)
 	}
 
 	for _, field := range [][2]string{
@@ -30,7 +30,10 @@ func (p *page) chain(m *report.Machine) {
 		{"Set", m.MachineSet},
 		{"Cluster", m.Cluster},
 		{"State", p.paint(string(m.State))},
-		{"Recorded", recorded},
+		{"Mode", string(m.Mode)},
+		{"Inside", remark(join(m.ClusterEndpoints), "the Service's cluster IP, for neighbouring VMs")},
+		{"Retired", remark(join(m.RetiredEndpoints), "still announced")},
+		{"Recorded", remark(recorded, "the links up to "+string(resources.LinkPatchWritten))},
 	} {
 		if field[1] != "" {
 			p.line("%-10s%s", field[0]+":", field[1])
@@ -61,6 +64,14 @@ func (p *page) chain(m *report.Machine) {
 	for _, warning := range m.Warnings {
 		p.explain("Warning: "+p.paintAs("warning", string(warning.Reason)), warning)
 	}
+}
+
+func remark(value, text string) string {
+	if value == "" {
+		return ""
+	}
+
+	return value + " (" + text + ")"
 }
 
 // detail says what a link that holds has come to, or why it does not.

@@ -79,7 +79,12 @@ func (p *printer) describe(page *page, current report.Report) {
 	// Text between the rows of a watch would break up its table.
 	if p.detail || !p.stream {
 		for _, notice := range current.Notices {
-			page.explain(page.paintAs("warning", string(notice.Reason))+": the cluster of "+output.Some(notice.MachineSets), notice.Warning)
+			about := "the cluster of " + output.Some(notice.MachineSets)
+			if len(notice.Machines) > 0 {
+				about = someMachines(notice.Machines)
+			}
+
+			page.explain(page.paintAs("warning", string(notice.Reason))+": "+about, notice.Warning)
 		}
 	}
 

@@ -130,13 +130,16 @@ func (p *page) causes(machines []report.Machine) {
 	}
 
 	for _, g := range groups {
-		about := g.machines[0]
-		if len(g.machines) > 1 {
-			about = fmt.Sprintf("%d machines, such as %s", len(g.machines), about)
-		}
-
-		p.explain(p.paintAs(g.state, string(g.example.Reason))+": "+about, g.example)
+		p.explain(p.paintAs(g.state, string(g.example.Reason))+": "+someMachines(g.machines), g.example)
 	}
+}
+
+func someMachines(ids []string) string {
+	if len(ids) == 1 {
+		return ids[0]
+	}
+
+	return fmt.Sprintf("%d machines, such as %s", len(ids), ids[0])
 }
 
 // describeAPIServers writes a table of its own. In a watch it comes again only when it has changed.
