@@ -86,16 +86,16 @@ func TestAWatchPrintsChangesOnly(t *testing.T) {
 		series = append(series, report.Report{Machines: machines, APIServers: []report.APIServer{{MachineSet: "set", Phase: "Pending"}}})
 	}
 
-	assert.Equal(t, `MACHINE   POOL   ENDPOINT   STATE    LINK   REASON   PEERS   WARNINGS
-a         -      -          ready    -      -        -       -
-b         -      -          broken   -      -        -       -
+	assert.Equal(t, `MACHINE   POOL   ENDPOINT   MODE   STATE    LINK   REASON   PEERS   WARNINGS
+a         -      -          -      ready    -      -        -       -
+b         -      -          -      broken   -      -        -       -
 
 API SERVERS OF   ENDPOINT   PHASE     SERVING   REASON
 set              -          Pending   0/0       -
 
-MACHINE   POOL   ENDPOINT   STATE   LINK   REASON   PEERS   WARNINGS
-b         -      -          ready   -      -        -       -
-a         -      -          gone    -      -        -       -
+MACHINE   POOL   ENDPOINT   MODE   STATE   LINK   REASON   PEERS   WARNINGS
+b         -      -          -      ready   -      -        -       -
+a         -      -          -      gone    -      -        -       -
 `, printed(t, printer{format: output.FormatTable, stream: true}, series...))
 
 	lines := strings.Split(strings.TrimSpace(printed(t, printer{format: output.FormatJSON, stream: true}, series...)), "\n")

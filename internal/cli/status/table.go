@@ -19,11 +19,11 @@ import (
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
-type row [9]string
+type row [10]string
 
-const providerColumn, machineColumn, stateColumn = 0, 1, 4
+const providerColumn, machineColumn, stateColumn = 0, 1, 5
 
-var header = row{"PROVIDER", "MACHINE", "POOL", "ENDPOINT", "STATE", "LINK", "REASON", "PEERS", "WARNINGS"}
+var header = row{"PROVIDER", "MACHINE", "POOL", "ENDPOINT", "MODE", "STATE", "LINK", "REASON", "PEERS", "WARNINGS"}
 
 // machineTable prints a row a machine, and from then on the rows that change. The header comes again when the columns move.
 type machineTable struct {
@@ -41,7 +41,9 @@ func rowOf(m *report.Machine) row {
 		peers = fmt.Sprintf("%d/%d", m.Peers.Up, m.Peers.Total)
 	}
 
-	return row{string(m.Provider), m.ID, m.Pool, join(m.Endpoints), string(m.State), string(m.Link), string(m.Reason), peers, strings.Join(warnings, ",")}
+	return row{
+		string(m.Provider), m.ID, m.Pool, join(m.Endpoints), string(m.Mode), string(m.State), string(m.Link), string(m.Reason), peers, strings.Join(warnings, ","),
+	}
 }
 
 func (t *machineTable) write(page *page, machines []report.Machine) {
