@@ -193,3 +193,36 @@ func TestCleanupOfAnAPIServerEndpoint(t *testing.T) {
 	cleanupRun(t, env, 0, "--yes")
 	assert.Empty(t, cleanupLeft(t, env))
 }
+
+func TestCleanupKeepsAServiceUntilItsMachineAnnouncesItsOwnAddresses(t *testing.T) {
+	t.Parallel()
+
+	u := newStatusUser(t, harness.NewStandIn(t))
+	env, ids := u.Env, u.RequestMachines("prod", 2)
+	flags := []string{"--yes", "--omni-operator-key-file", env.OperatorKeyFile}
+
+	cleanupExpose(env, tenPorts, ids)
+
+	locked := statusGuest(ids[0])
+	locked.Locked = true
+	u.set(locked, statusGuest(ids[1]))
+
+	listing := cleanupRun(t, env, 0, "--disable-kubespan")
+	assert.Contains(t, listing, "etcd is cut off")
+	assert.Contains(t, listing, "Give --omni-operator-key-file, and each Service stays until then")
+
+	// The second run finds no patch request, and waits all the same.
+	for range 2 {
+		withGrowingLimit(env, func(timeout time.Duration) bool {
+			out := cleanupRun(t, env, 1, append(flags, "--timeout", timeout.String())...)
+
+			return strings.Contains(out, locked.UUID+": it still hides its own addresses") && len(env.Claims(ids[1])) == 0
+		})
+		assert.False(t, env.HasPatchRequest(ids[0]))
+		assert.Contains(t, cleanupLeft(t, env), "Services/"+resources.ServiceName(ids[0]))
+	}
+
+	u.set(statusGuest(ids[0]))
+	cleanupRun(t, env, 0, flags...)
+	assert.Empty(t, cleanupLeft(t, env))
+}

@@ -47,8 +47,8 @@ Stop the controller first: cleanup refuses where it sees one at work. A run that
 
 KubeSpan stays on unless --disable-kubespan is given. With the operator key, the cluster's patch is left without an owner,
 and a machine whose own patch enabled KubeSpan is left a patch that still does. Without that key, cleanup refuses to
-remove a patch that enables KubeSpan. With it, machines also keep the routing rules of kubespan.directNetworks.
-The Services of an External pool are never touched.`,
+remove a patch that enables KubeSpan. With it, machines also keep the routing rules of kubespan.directNetworks, and one
+that hides its own addresses keeps its Service until it announces them again. The Services of an External pool are never touched.`,
 		Example: `  omni-kubespan cleanup --omni-service-account-key-file provider.key --omni-operator-key-file operator.key \
     --kubeconfig-file host.kubeconfig --namespace vms --cluster prod`,
 		Args: cobra.NoArgs,

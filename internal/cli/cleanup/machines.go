@@ -55,7 +55,6 @@ func (p *planner) machines() []*group {
 }
 
 // machine removes in the reverse of the controller's order: a port is free only once nothing announces it or listens on it.
-// So a machine that hides its addresses gets them back, in one write with losing its endpoints, before its cluster IP goes.
 func (p *planner) machine(m *snapshot.Machine, labels *omni.MachineLabels) *group {
 	g := &group{title: "machine " + m.ID + " (" + describe(m) + ")"}
 
@@ -83,6 +82,12 @@ func (p *planner) machine(m *snapshot.Machine, labels *omni.MachineLabels) *grou
 		}
 
 		p.expectService(g, recorded, m.Objects, m.OwnsPatch)
+
+		// Also where its patch request is gone, as an earlier run may have been cut short.
+		if p.opts.operator != nil && m.Live() && m.UUID() != "" {
+			ours := slices.Concat(claim.Endpoints, claim.Announcement.ClusterEndpoints)
+			g.add("", "machine", m.UUID(), awaitOwnAddresses(p.opts.operator, m.UUID(), ours))
+		}
 	}
 
 	p.removeObjects(g, m.Objects)
@@ -134,7 +139,7 @@ func (p *planner) guardKubeSpan(g *group, m *snapshot.Machine) {
 	stored, err := talosconfig.Parse(omnistate.PatchData(m.Patch))
 	keepsRules := len(stored.DirectNetworks) > 0 && p.opts.operator != nil && !p.opts.disableKubeSpan
 
-	warnOfOutages(g, m, stored.Patch, keepsRules)
+	p.warnOfOutages(g, m, stored.Patch, keepsRules)
 
 	switch {
 	case p.opts.disableKubeSpan:
@@ -165,15 +170,24 @@ func (p *planner) guardKubeSpan(g *group, m *snapshot.Machine) {
 }
 
 // warnOfOutages names no machine, so that each is said once.
-func warnOfOutages(g *group, m *snapshot.Machine, stored talosconfig.Patch, keepsRules bool) {
+func (p *planner) warnOfOutages(g *group, m *snapshot.Machine, stored talosconfig.Patch, keepsRules bool) {
 	if len(stored.Endpoints) > 0 {
 		g.warn(nil, "live machines stop announcing their endpoints. About half an hour later, when those expire in the discovery service, "+
 			"all of them that still run KubeSpan drop out of the mesh for up to 15 minutes.")
 	}
 
-	if claim, _ := m.Claim(); stored.HideLocalEndpoints && allocator.HasService(claim.Frozen.Type) && !keepsRules {
-		g.warn(nil, "machines that hide their own addresses lose their Services' cluster IPs, through which they may reach each other. "+
-			"Their etcd is then cut off for up to five minutes, unless KubeSpan goes off on them or they keep the routing rules of kubespan.directNetworks.")
+	if claim, _ := m.Claim(); !stored.HideLocalEndpoints || !allocator.HasService(claim.Frozen.Type) {
+		return
+	}
+
+	if !keepsRules {
+		g.warn(nil, "machines that hide their own addresses reach each other through the Services that go. They announce their own again, "+
+			"but while KubeSpan stays on, their etcd is cut off for about five minutes. To avoid that, first run the controller with kubespan.directNetworks.")
+	}
+
+	if p.opts.operator == nil {
+		g.warn(nil, "a machine that hides its addresses has no working endpoint until Omni applies its new config, which a locked one never gets. "+
+			"Give --omni-operator-key-file, and each Service stays until then.")
 	}
 }
 

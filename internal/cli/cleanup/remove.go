@@ -9,10 +9,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
+	"slices"
 	"time"
 
 	"github.com/cosi-project/runtime/pkg/resource"
 	"github.com/cosi-project/runtime/pkg/state"
+	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/omni-kubespan/omni-kubespan/internal/kube"
@@ -82,6 +85,33 @@ func proveNoPatchRequest(st state.State, id resource.ID) action {
 		exists, err := snapshot.HasPatchRequest(ctx, st, id)
 		if exists {
 			return errCameBack
+		}
+
+		return err
+	}
+}
+
+// awaitOwnAddresses precedes deleting a machine's Service, which is the only way to it for as long as it runs with our filter.
+func awaitOwnAddresses(st state.State, uuid string, ours []netip.AddrPort) action {
+	return func(ctx context.Context) error {
+		hides := false
+
+		err := wait.PollUntilContextCancel(ctx, time.Second, true, func(ctx context.Context) (bool, error) {
+			status, err := omnistate.Find(ctx, st, omni.NewClusterMachineConfigStatus(uuid))
+			if err != nil || status == nil {
+				return true, err
+			}
+
+			config, _ := snapshot.ParseConfig(status.TypedSpec().Value) //nolint:errcheck // what cannot be read would be waited for in vain
+			hides = config.Enable && config.HideLocalEndpoints &&
+				slices.ContainsFunc(config.Endpoints, func(endpoint netip.AddrPort) bool { return slices.Contains(ours, endpoint) })
+
+			return !hides, nil
+		})
+
+		if err != nil && hides && ctx.Err() != nil {
+			return errors.New("it still hides its own addresses, so its Service stays. Wait for Omni to apply its new config, and unlock it if it is locked; " +
+				"or leave out --omni-operator-key-file, which cuts it off")
 		}
 
 		return err
