@@ -8,6 +8,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/cosi-project/runtime/pkg/safe"
@@ -38,7 +39,11 @@ func (s *stage) await(ctx context.Context, count int) (*snapshot, error) {
 	now := &snapshot{}
 
 	unfinished := func(exposure *resources.KubeSpanExposure) bool {
-		return exposure.TypedSpec().Phase != resources.PhaseAnnounced || len(exposure.TypedSpec().Backends) == 0
+		spec := exposure.TypedSpec()
+
+		// A first patch may have the cluster IP alone.
+		return spec.Phase != resources.PhaseAnnounced || len(spec.Backends) == 0 ||
+			!slices.ContainsFunc(now.patches, func(p patch) bool { return strings.Contains(p.text, spec.Endpoints[0].String()) })
 	}
 
 	err := wait.PollUntilContextCancel(ctx, 50*time.Millisecond, true, func(ctx context.Context) (bool, error) {

@@ -7,6 +7,7 @@ package main
 import (
 	"context"
 	"errors"
+	"net/netip"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -58,7 +59,8 @@ func (s *stage) start(ctx context.Context, binary string) (err error) {
 
 	s.closers = append(s.closers, func() error { return os.RemoveAll(s.dir) })
 
-	if s.kube, err = kubeserver.Start(ctx, kubeserver.Options{}); err != nil {
+	// Clear of the guest's subnets, as the pods' addresses are.
+	if s.kube, err = kubeserver.Start(ctx, kubeserver.Options{ServiceRanges: []netip.Prefix{netip.MustParsePrefix("10.43.0.0/16")}}); err != nil {
 		return err
 	}
 

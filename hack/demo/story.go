@@ -61,7 +61,7 @@ func (s *stage) tell(ctx context.Context) error {
 	}
 
 	showServices(now)
-	heading("3. Omni patches each machine to announce its endpoint")
+	heading("3. Omni patches each machine to announce its endpoint, then its cluster IP, and to hide its pod address, which a restart changes")
 
 	for _, patch := range now.patches {
 		fmt.Printf("%s\n\n", indent("# ConfigPatch "+patch.id+"\n"+patch.text))
@@ -110,15 +110,15 @@ func (s *stage) join(ctx context.Context, now *snapshot) error {
 func showServices(now *snapshot) {
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 3, ' ', 0)
 
-	fmt.Fprintln(table, margin+"SERVICE\tTYPE\tENDPOINT\tFORWARDS TO")
+	fmt.Fprintln(table, margin+"SERVICE\tTYPE\tENDPOINT\tCLUSTER IP\tFORWARDS TO")
 
 	for _, exposure := range now.exposures {
 		spec := exposure.TypedSpec()
 
 		for _, service := range now.services {
 			if port := service.Spec.Ports[0]; service.Namespace+"/"+service.Name == spec.Service {
-				fmt.Fprintf(table, "%s%s\t%s\t%s:%d/%s\t%s:%s\n", margin, service.Name, service.Spec.Type,
-					service.Status.LoadBalancer.Ingress[0].IP, port.Port, port.Protocol, spec.Backends[0], port.TargetPort.String())
+				fmt.Fprintf(table, "%s%s\t%s\t%s:%d/%s\t%s\t%s:%s\n", margin, service.Name, service.Spec.Type,
+					service.Status.LoadBalancer.Ingress[0].IP, port.Port, port.Protocol, service.Spec.ClusterIP, spec.Backends[0], port.TargetPort.String())
 			}
 		}
 	}
