@@ -37,7 +37,7 @@ expose: [{machineSet: other, ports: 52001-52003}, {machineSet: "*"}]
 kubespan: {mtu: 1320, hideLocalEndpoints: true}`},
 		"provider data": {talos: "1.13.3", data: "kubespan: {expose: true, ports: 52005-52008}", config: `
 pools: {p: {ports: 52000-52009, loadBalancer: cilium, address: 203.0.113.10, share: pool}}
-kubespan: {enable: document}`},
+kubespan: {enable: document, directNetworks: [10.42.0.0/16]}`},
 		// Kubernetes hands out the lowest node ports last, so no other test has these.
 		"NodePort":   {talos: "1.13.3", config: `{pools: {p: {type: NodePort, ports: 30071-30074, advertise: [198.51.100.7]}}, expose: [{machineSet: "*"}]}`},
 		"Static":     {talos: "1.8.0", config: `{pools: {p: {type: Static, ports: 40000-40009, address: [203.0.113.1, "2001:db8::1"]}}, expose: [{machineSet: "*"}]}`},
@@ -74,8 +74,22 @@ kubespan: {enable: document}`},
 				for _, patch := range machine.Patches {
 					text, err := harness.PatchText(harness.WaitResource(env.Omni, omni.NewConfigPatch(patch.ID)))
 					require.NoError(t, err)
+
+					if machine.ClusterPort != 0 && patch.ID == env.Provider.PatchID(machine.ID) {
+						line := fmt.Sprintf("  - %s:%d\n", env.WaitService(machine.ID).Spec.ClusterIP, machine.ClusterPort)
+						require.Contains(t, text, line)
+
+						text = strings.Replace(text, line, "", 1)
+					}
+
 					assert.Equal(t, patch.Data, text)
 				}
+
+				env.Settle()
+
+				chosen := env.WaitClaim(machine.ID).TypedSpec().Announcement
+				assert.Equal(t, machine.Mode, chosen.Mode)
+				assert.Equal(t, machine.Obstacle, chosen.Obstacle)
 
 				services = append(services, machine.Service)
 			}
@@ -99,6 +113,11 @@ kubespan: {enable: document}`},
 
 			for _, service := range services {
 				planAssertService(t, env, service)
+			}
+
+			if policy := planned.NetworkPolicy; policy != nil {
+				_, err := env.Kube.NetworkingV1().NetworkPolicies(policy.Namespace).Create(t.Context(), policy, metav1.CreateOptions{DryRun: []string{metav1.DryRunAll}})
+				assert.NoError(t, err)
 			}
 		})
 	}

@@ -39,6 +39,8 @@ func Command() *cobra.Command {
 		Use:   "plan --machine-set NAME",
 		Short: "Print the endpoints, firewall rules, Services and patches that a machine set would get",
 		Long: `Print the endpoints, firewall rules, Services and patches that a machine set would get, and what cannot be known yet.
+It tells whether the machines would hide their own addresses (stable) or announce them (all), and why. It also prints the
+rule for Talos's ingress firewall and the NetworkPolicy that they need, if those are in use.
 
 It works offline, from the config and the flags alone, with the controller's own decisions. The exit code is 1 if a machine would get no port.`,
 		Example: `  omni-kubespan plan --config config.yaml --machine-set prod-control-planes --count 3

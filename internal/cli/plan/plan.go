@@ -17,7 +17,6 @@ import (
 	"github.com/omni-kubespan/omni-kubespan/config"
 	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
 	"github.com/omni-kubespan/omni-kubespan/internal/apiserver"
-	"github.com/omni-kubespan/omni-kubespan/internal/kubespan"
 	"github.com/omni-kubespan/omni-kubespan/internal/service"
 	"github.com/omni-kubespan/omni-kubespan/internal/talosconfig"
 	"github.com/omni-kubespan/omni-kubespan/resources"
@@ -72,6 +71,7 @@ func Make(in Input) (*Plan, error) {
 	p.Plan = &Plan{
 		Version: planVersion, Provider: in.Provider, MachineSet: in.MachineSet, TalosVersion: in.TalosVersion, Pool: p.selection.Pool, PoolType: p.pool.Type,
 		Firewall: []FirewallRule{}, Warnings: []resources.Condition{},
+		TalosFirewallPatch: talosconfig.FirewallPatch(nil), KeepRetired: in.Config.KubeSpan.KeepsRetired(),
 	}
 
 	p.unknown(PartMachineIDs, "Omni ends each ID in six random characters, and which machine gets which port is not fixed.")
@@ -86,7 +86,11 @@ func Make(in Input) (*Plan, error) {
 		p.Machines = append(p.Machines, machine)
 	}
 
-	return p.Plan, p.planAPIServer()
+	if err := p.planAPIServer(); err != nil {
+		return nil, err
+	}
+
+	return p.Plan, p.planNetworkPolicy()
 }
 
 // Fits reports whether every machine would get a port.
@@ -105,7 +109,7 @@ func (p *planner) machine(i int) allocator.Machine {
 
 func (p *planner) planMachine(i int) (Machine, error) {
 	facts := p.machine(i)
-	machine := Machine{ID: facts.RequestID, Endpoints: []netip.AddrPort{}, Patches: []Patch{}}
+	machine := Machine{ID: facts.RequestID, Endpoints: []netip.AddrPort{}, Patches: []Patch{}, DirectNetworks: []netip.Prefix{}}
 
 	claim, err := allocator.NewClaim(p.in.Config, p.selection.Pool, facts)
 	if err != nil {
@@ -129,13 +133,7 @@ func (p *planner) planMachine(i int) (Machine, error) {
 		machine.Endpoints = service.KnownEndpoints(claim)
 	}
 
-	announcer := kubespan.Announcer{Machine: kubespan.Machine{Machine: facts}, Claim: claim, Unconfigured: true}
-	setup, warnings := kubespan.WithoutOperator(p.in.Config.KubeSpan).Choose(announcer.Machine)
-	announcer.Setup = setup
-	announcer.Claim.Announcement = kubespan.ChooseAnnouncement(p.in.Config.KubeSpan, announcer)
-	patch, _, moreWarnings := kubespan.MachinePatch(p.in.Config.KubeSpan, announcer, machine.Endpoints)
-
-	p.warn(slices.Concat(warnings, moreWarnings)...)
+	patch := p.planAnnouncement(&machine, facts, claim)
 
 	if p.in.Config.KubeSpan.Enable == config.EnableAuto {
 		p.unknown(PartKubeSpanForm, "This is the plan for the provider's key alone. With the operator key, one patch for the whole cluster enables KubeSpan, "+

@@ -6,6 +6,7 @@ package plan_test
 
 import (
 	"bytes"
+	"cmp"
 	"flag"
 	"fmt"
 	"os"
@@ -15,6 +16,7 @@ import (
 	"github.com/siderolabs/gen/xslices"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/yaml"
 
 	"github.com/omni-kubespan/omni-kubespan/config"
@@ -125,6 +127,11 @@ func TestWhatIsKnown(t *testing.T) {
 			assert.ElementsMatch(t, tt.firewall, xslices.Map(made.Firewall, func(rule plan.FirewallRule) string {
 				return fmt.Sprintf("%d-%d %v", rule.FirstPort, rule.LastPort, rule.Destinations)
 			}))
+
+			if made.Machines[0].ClusterPort != 0 {
+				tt.unknown = append(tt.unknown, plan.PartClusterIPs)
+			}
+
 			assert.ElementsMatch(t, append(tt.unknown, plan.PartMachineIDs), xslices.Map(made.Unknown, func(unknown plan.Unknown) plan.Part { return unknown.Part }))
 			assert.ElementsMatch(t, tt.warnings, xslices.Map(made.Warnings, func(warning resources.Condition) resources.Reason { return warning.Reason }))
 			assert.Equal(t, tt.endpoints, fmt.Sprint(made.Machines[2].Endpoints))
@@ -142,4 +149,57 @@ func TestCertificatePatchIsLeftToAPersonWhereItsFormIsUnknown(t *testing.T) {
 
 	assert.Contains(t, made.APIServer.ManualPatch, "203.0.113.11")
 	assert.Len(t, made.Machines[0].Patches, 1)
+}
+
+func TestWhatMachinesWouldAnnounce(t *testing.T) {
+	t.Parallel()
+
+	const (
+		direct = "enable: legacy, directNetworks: [10.42.0.0/16]"
+		static = "type: Static, ports: 52000-52009, address: 203.0.113.10"
+	)
+
+	for name, tt := range map[string]struct{ pool, kubespan, talos, want string }{
+		"default":      {talos: "1.12.4", want: `(?s)stable +\(cluster IP\):52000.*Hides its own.*Goes on announcing.*only at their outside endpoints`},
+		"node port":    {pool: "type: NodePort", kubespan: "enable: document", want: "(?s)stable +\\(cluster IP\\):51820.*gets `all` in place of `stable`"},
+		"behind NAT":   {pool: "advertise: [198.51.100.7]", kubespan: "enable: legacy", want: "(?s)stable .*gets `all` in place of `stable`. Set `hairpin"},
+		"unknown form": {want: `(?s)all +- .*as no form of KubeSpan's.*--omni-operator-key-file`},
+		"asked for":    {kubespan: "enable: legacy, endpoints: all", want: `(?s)all +- .*as kubespan.endpoints is all`},
+		"not honoured": {kubespan: "endpoints: stable", want: `(?s)all +- .*Warning: SettingNotApplied: kubespan.endpoints is stable`},
+		"no pod":       {pool: static, kubespan: "enable: legacy", want: `(?s)all +- .*as it is no pod`},
+		"external":     {pool: "type: External", kubespan: "enable: legacy", want: `(?s)all +- .*its Service is not ours`},
+		"external, asked for": {
+			pool: "type: External", kubespan: "enable: legacy, endpoints: stable", want: "(?s)stable +\\(not known\\).*gets `all` in place of `stable`",
+		},
+		"no retired":      {kubespan: "keepRetired: false", want: "Withdraws an endpoint"},
+		"direct":          {pool: static, kubespan: direct, want: `(?s)traffic to 10.42.0.0/16 past the tunnel.*kind: RoutingRuleConfig.*dst: 10.42.0.0/16`},
+		"direct, too old": {kubespan: direct, talos: "1.12.4", want: "Warning: SettingNotApplied: kubespan.directNetworks is left out"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+
+			made := planFor(t, fmt.Sprintf("{pools: {p: {%s}}, expose: [{machineSet: '*'}], kubespan: {%s}}", tt.pool, tt.kubespan), cmp.Or(tt.talos, "1.13.3"), 1)
+
+			assert.Regexp(t, tt.want, printed(t, made, output.FormatTable))
+			assert.NotContains(t, printed(t, made, output.FormatJSON), "192.0.2.1", "the placeholder")
+		})
+	}
+}
+
+func TestTheNetworkPolicySelectsAnyMachineOfTheSet(t *testing.T) {
+	t.Parallel()
+
+	const exposed = "expose: [{machineSet: '*'}]\n"
+
+	policy := planFor(t, exposed+`
+backend: {selector: {set: "{{ .MachineSet }}", vm: "{{ .RequestID }}"}}
+kubespan: {directNetworks: [10.42.0.0/16]}`, "1.13.3", 1).NetworkPolicy.Spec
+
+	assert.Equal(t, "set=prod-control-planes,vm", metav1.FormatLabelSelector(&policy.PodSelector))
+	require.Len(t, policy.Ingress, 2)
+	assert.Empty(t, policy.Ingress[0].From, "packets come from the host's nodes too")
+	assert.Equal(t, &policy.PodSelector, policy.Ingress[1].From[0].PodSelector)
+	assert.Empty(t, policy.Ingress[1].Ports, "etcd and all else goes past the tunnel")
+
+	assert.Nil(t, planFor(t, exposed+"backend: {addresses: [192.0.2.7]}", "1.13.3", 1).NetworkPolicy)
 }

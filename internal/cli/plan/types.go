@@ -8,6 +8,7 @@ import (
 	"net/netip"
 
 	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
 
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
@@ -29,6 +30,13 @@ type Plan struct {
 	Firewall     []FirewallRule        `json:"firewall"`
 	Unknown      []Unknown             `json:"unknown"`
 	Warnings     []resources.Condition `json:"warnings"`
+
+	// TalosFirewallPatch is for a cluster whose ingress firewall blocks by default.
+	TalosFirewallPatch string `json:"talosFirewallPatch"`
+	// NetworkPolicy is for a namespace that isolates its pods. Machines that are no pods need none.
+	NetworkPolicy *networkingv1.NetworkPolicy `json:"networkPolicy,omitempty"`
+	// KeepRetired means that an endpoint which is replaced stays announced. A new machine has no such endpoint.
+	KeepRetired bool `json:"keepRetired"`
 }
 
 // Machine is what one machine would get.
@@ -42,6 +50,14 @@ type Machine struct {
 	Patches   []Patch          `json:"patches"`
 	// Waits is set for a machine that would get no port.
 	Waits resources.Reason `json:"waits,omitempty"`
+
+	// Mode says whether it hides its own addresses, and Obstacle why not, unless the config asks for that.
+	Mode     resources.EndpointsMode `json:"mode,omitempty"`
+	Obstacle resources.Obstacle      `json:"obstacle,omitempty"`
+	// ClusterPort is announced with its Service's cluster IPs, which Patches lack.
+	ClusterPort uint16 `json:"clusterPort,omitempty"`
+	// DirectNetworks are those for which it gets a routing rule.
+	DirectNetworks []netip.Prefix `json:"directNetworks"`
 }
 
 // Patch is a Talos config patch.
@@ -95,6 +111,7 @@ const (
 	PartMachineIDs       Part = "machineIDs"
 	PartPorts            Part = "ports"
 	PartAddresses        Part = "addresses"
+	PartClusterIPs       Part = "clusterIPs"
 	PartKubeSpanForm     Part = "kubespanForm"
 	PartAPIServerAddress Part = "apiServerAddress"
 )

@@ -1,0 +1,70 @@
+// This Source Code Form is subject to the terms of the Mozilla Public
+// License, v. 2.0. If a copy of the MPL was not distributed with this
+// file, You can obtain one at http://mozilla.org/MPL/2.0/.
+
+package plan
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	networkingv1 "k8s.io/api/networking/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
+
+	"github.com/omni-kubespan/omni-kubespan/resources"
+)
+
+// planNetworkPolicy admits any source, as packets come from the host's nodes and from other VMs as well as from the workers.
+func (p *planner) planNetworkPolicy() error {
+	if p.pool.Type == resources.PoolStatic || len(p.in.Config.Backend.Selector) == 0 {
+		return nil
+	}
+
+	pods, err := p.podsOfSet()
+	if err != nil {
+		return fmt.Errorf("the pods of %q cannot be selected: %w", p.in.MachineSet, err)
+	}
+
+	ports := []networkingv1.NetworkPolicyPort{{Protocol: new(corev1.ProtocolUDP), Port: new(intstr.FromInt32(resources.KubeSpanPort))}}
+	if p.APIServer != nil {
+		ports = append(ports, networkingv1.NetworkPolicyPort{Protocol: new(corev1.ProtocolTCP), Port: new(intstr.FromInt32(resources.APIServerPort))})
+	}
+
+	rules := []networkingv1.NetworkPolicyIngressRule{{Ports: ports}}
+	if len(p.Machines[0].DirectNetworks) > 0 {
+		rules = append(rules, networkingv1.NetworkPolicyIngressRule{From: []networkingv1.NetworkPolicyPeer{{PodSelector: &pods}}})
+	}
+
+	p.NetworkPolicy = &networkingv1.NetworkPolicy{
+		TypeMeta:   metav1.TypeMeta{APIVersion: networkingv1.SchemeGroupVersion.String(), Kind: "NetworkPolicy"},
+		ObjectMeta: metav1.ObjectMeta{Name: resources.ServiceName(p.in.MachineSet), Namespace: p.in.Namespace},
+		Spec:       networkingv1.NetworkPolicySpec{PodSelector: pods, PolicyTypes: []networkingv1.PolicyType{networkingv1.PolicyTypeIngress}, Ingress: rules},
+	}
+
+	return nil
+}
+
+// podsOfSet selects any machine that the set may get, so a label that differs between two of them need only exist.
+func (p *planner) podsOfSet() (metav1.LabelSelector, error) {
+	var pods metav1.LabelSelector
+
+	first, err := p.in.Config.Backend.RenderSelector(p.machine(0).Machine)
+	if err != nil {
+		return pods, err
+	}
+
+	second, err := p.in.Config.Backend.RenderSelector(p.machine(1).Machine)
+
+	for _, key := range slices.Sorted(maps.Keys(first)) {
+		if first[key] == second[key] {
+			metav1.AddLabelToSelector(&pods, key, first[key])
+		} else {
+			pods.MatchExpressions = append(pods.MatchExpressions, metav1.LabelSelectorRequirement{Key: key, Operator: metav1.LabelSelectorOpExists})
+		}
+	}
+
+	return pods, err
+}
