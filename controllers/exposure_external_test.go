@@ -62,8 +62,9 @@ func TestExternalServicesAreAnnouncedAndNeverWritten(t *testing.T) {
 	env.SetServiceIngress("two", "203.0.113.2")
 	env.WaitEndpoints(two, "203.0.113.2:51820")
 	env.WaitPatch(one, func(patch string) bool { return !strings.Contains(patch, "203.0.113") })
+	env.WaitAnnounced(two, "203.0.113.2:51820", "203.0.113.1:51820")
 	env.Settle()
-	assert.Len(t, env.Claims(), 1)
+	assert.Len(t, env.Claims(), 2, "the retired endpoint stays claimed")
 
 	env.DeleteSet("set")
 	env.WaitTrue("the release", func() bool { return len(env.Exposures())+len(env.Claims()) == 0 })

@@ -40,7 +40,7 @@ func TestALoadBalancersHostNameIsResolvedAndRefreshed(t *testing.T) {
 	id := env.RequestMachines("set", 1)[0]
 	env.SetIngress(id, name)
 	assert.Contains(t, env.WaitReason(id, resources.ReasonHostNotResolved).Message, name)
-	assert.False(t, env.HasPatchRequest(id))
+	assert.Empty(t, env.WaitExposure(id).TypedSpec().Endpoints)
 
 	for _, address := range []string{"203.0.113.1", "203.0.113.2"} {
 		answer(name, address)
@@ -67,7 +67,7 @@ func TestALoadBalancersHostNameIsResolvedAndRefreshed(t *testing.T) {
 	env.Settle()
 
 	for _, write := range env.OmniWrites()[before:] {
-		assert.Contains(t, []string{canary, resources.ClaimID(52000)}, write.ID)
+		assert.Contains(t, []string{canary, resources.ClaimID(52000), env.Provider.PatchID(canary)}, write.ID)
 	}
 
 	assert.NotContains(t, env.WaitPatch(id), name)

@@ -70,8 +70,11 @@ func (w *lostWorld) announce() {
 
 	w.SetIngress(w.ids["picked"], "203.0.113.20")
 
+	announced := map[string][]netip.AddrPort{}
+
 	for _, id := range w.ids {
 		w.endpoints[id] = w.WaitEndpoints(id)
+		announced[id] = lostAnnounced(w.t, harness.WaitResource(w.Omni, infra.NewConfigPatchRequest(w.Provider.PatchID(id))))
 	}
 
 	first.Stop()
@@ -84,8 +87,8 @@ func (w *lostWorld) announce() {
 			return
 		}
 
-		if id := strings.TrimPrefix(change.New.Metadata().ID(), w.Provider.PatchID("")); w.endpoints[id] != nil {
-			assert.Equal(w.t, w.endpoints[id], lostAnnounced(w.t, change.New), "a patch request of %s", id)
+		if id := strings.TrimPrefix(change.New.Metadata().ID(), w.Provider.PatchID("")); announced[id] != nil {
+			assert.Equal(w.t, announced[id], lostAnnounced(w.t, change.New), "a patch request of %s", id)
 			assert.Equal(w.t, resource.PhaseRunning, change.New.Metadata().Phase(), "a patch request of %s", id)
 		}
 	}))

@@ -61,7 +61,7 @@ func announce(
 	return patch, written.And(result).And(step.FromOmni(write.claims.saveAnnouncement(ctx, machine.Claim.Announcement)))
 }
 
-// keepPatch removes the patch request if there are no endpoints.
+// keepPatch creates no patch request without an endpoint. One that has lost its last goes on enabling KubeSpan.
 func keepPatch(
 	ctx context.Context, cfg config.KubeSpan, seen observed, patches patchrequest.Writer, machine kubespan.Announcer, endpoints []netip.AddrPort,
 ) (announcement, step.Result) {
@@ -75,7 +75,7 @@ func keepPatch(
 		Content:        content,
 		Talos:          version,
 		// Omni fails on a patch request until it knows the machine.
-		OnlyUpdate: machine.MachineID == "" || seen.requestStatus.Metadata().Phase() != resource.PhaseRunning,
+		OnlyUpdate: len(endpoints) == 0 || machine.MachineID == "" || seen.requestStatus.Metadata().Phase() != resource.PhaseRunning,
 	})
 
 	patch := announcement{request: request}

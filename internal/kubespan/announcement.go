@@ -87,7 +87,9 @@ func (m Announcer) laterObstacle() resources.Obstacle {
 	switch {
 	case m.Setup.Form == resources.FormUnknown:
 		return resources.ObstacleFormUnknown
-	case len(m.Claim.Announcement.ClusterEndpoints) == 0 && !m.Claim.Settings.Hairpin && mayBlockNeighbours(m.Claim.Settings):
+	case len(m.Claim.Announcement.ClusterEndpoints) > 0:
+		return ""
+	case len(m.Claim.Endpoints) == 0, !m.Claim.Settings.Hairpin && mayBlockNeighbours(m.Claim.Settings):
 		return resources.ObstacleNoPath
 	default:
 		return ""

@@ -32,6 +32,7 @@ func newVM(edits ...func(*Announcer)) Announcer {
 	m := Announcer{Setup: byMachine(legacy), ClusterEndpoints: clusterEndpoints, Unconfigured: true}
 	m.TalosVersion = "v1.12.4"
 	m.Claim.Frozen.Type, m.Claim.Settings.Selector = resources.PoolLoadBalancer, map[string]string{"vm": "a"}
+	m.Claim.Endpoints = endpoints
 
 	for _, edit := range edits {
 		edit(&m)
@@ -52,6 +53,7 @@ func formUnknown(m *Announcer)   { m.Setup = Setup{} }
 func noPod(m *Announcer)         { m.Claim.Settings.Selector, m.ClusterEndpoints = nil, nil }
 func externalPool(m *Announcer)  { m.Claim.Frozen.Type = resources.PoolExternal }
 func nodePortPool(m *Announcer)  { m.Claim.Frozen.Type = resources.PoolNodePort }
+func noEndpoint(m *Announcer)    { m.Claim.Endpoints = nil }
 func ownFilter(m *Announcer)     { m.Guest.FiltersEndpoints = true }
 func serviceIsGone(m *Announcer) { m.ClusterEndpoints = nil }
 
@@ -92,6 +94,7 @@ func TestChooseAnnouncement(t *testing.T) {
 		"the cluster IP outlasts a Service": {machine: newVM(having(stable), serviceIsGone), want: stable},
 		"a new cluster IP":                  {machine: newVM(having(stable), overlapping), want: stableOverlapping},
 		"its only path may have closed":     {machine: newVM(having(stableAlone), noPod, behindNAT), want: allFor(resources.ObstacleNoPath)},
+		"it has nothing else to announce":   {machine: newVM(having(stableAlone), noPod, noEndpoint), want: allFor(resources.ObstacleNoPath)},
 		"it can hide no more, and withdraws nothing": {
 			machine: newVM(having(stable), formUnknown),
 			want:    resources.Announcement{Mode: resources.EndpointsAll, Obstacle: resources.ObstacleFormUnknown, ClusterEndpoints: clusterEndpoints},

@@ -13,7 +13,7 @@ import (
 )
 
 // MachinePatch returns what a machine's patch says, the version to encode it for, and what of the config it leaves out.
-// The claim has its announcement chosen, and the endpoints are all those to announce. Without any, the patch is empty.
+// The claim has its announcement chosen, and the endpoints are all those to announce.
 func MachinePatch(cfg config.KubeSpan, m Announcer, endpoints []netip.AddrPort) (talosconfig.Patch, talosconfig.Version, []resources.Condition) {
 	patch, version := m.Setup.patch(cfg), PatchVersion(m.TalosVersion, m.Setup)
 	patch.Endpoints, patch.HideLocalEndpoints = endpoints, m.hides()
@@ -39,7 +39,7 @@ func MachinePatch(cfg config.KubeSpan, m Announcer, endpoints []netip.AddrPort) 
 		patch.DirectNetworks = cfg.Direct()
 	}
 
-	return onlyIf(len(endpoints) > 0, patch), version, warnings
+	return patch, version, warnings
 }
 
 // hides reports whether the patch hides the machine's own addresses. That of an earlier release goes on as it is.
