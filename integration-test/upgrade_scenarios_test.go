@@ -116,7 +116,7 @@ pools:
   public: {ports: 52000-52009}
   nat: {ports: 53000-53009, advertise: 198.51.100.7}
 expose:
-  - {machineSet: moved, pool: public, apiServer: {sourceRanges: 192.0.2.0/24}}
+  - {machineSet: moved-control-planes, pool: public, apiServer: {sourceRanges: 192.0.2.0/24}}
   - {machineSet: slow, pool: public}
   - {machineSet: no-path, pool: nat}
 kubespan: {enable: document, directNetworks: [10.42.0.0/16]}
@@ -124,13 +124,20 @@ kubespan: {enable: document, directNetworks: [10.42.0.0/16]}
 		play: func(_ *testing.T, env *harness.Env) {
 			request := func(set string) string { return env.RequestMachines(set, 1, harness.TalosVersion("1.13.3"))[0] }
 
-			moved := request("moved")
+			moved := request("moved-control-planes")
 
 			for host := range 6 {
 				address := fmt.Sprintf("203.0.113.%d", 10+host)
 
 				env.SetIngress(moved, address)
 				env.WaitEndpoints(moved, address+":52000")
+			}
+
+			for _, address := range []string{"203.0.113.30", "203.0.113.31"} {
+				env.SetServiceIngress(resources.APIServerServiceName("moved-control-planes"), address)
+				harness.WaitResource(env.Omni, resources.NewAPIServerEndpoint(env.Provider, "moved-control-planes"), func(endpoint *resources.APIServerEndpoint) bool {
+					return slices.Contains(endpoint.TypedSpec().CertificateNames, address)
+				})
 			}
 
 			env.WaitPatch(request("slow"))
