@@ -29,8 +29,8 @@ func TestEachMachineGetsAPortAndAPatchOfItsOwn(t *testing.T) {
 	var ports []int32
 
 	for _, id := range machines {
-		env.WaitReason(id, resources.ReasonWaitingForAddress)
-		assert.False(t, env.HasPatchRequest(id), "nothing is announced before there is an address")
+		waiting := env.WaitExposure(id, harness.HasReason(resources.ReasonWaitingForAddress))
+		assert.Empty(t, waiting.TypedSpec().Endpoints)
 
 		service := env.SetIngress(id, "203.0.113.10")
 		require.Len(t, service.Spec.Ports, 1)
