@@ -90,7 +90,8 @@ func (c *clusterPatchController) write(
 		}
 	}
 
-	status.Replacing = cluster.Revision
+	desired := kubespan.ClusterPatch(cluster, c.cfg)
+	status.Replacing, status.Form = cluster.Revision, desired.Form
 
 	if err := setPatchStatus(ctx, r, cluster.ID, status); err != nil {
 		return err
@@ -104,7 +105,6 @@ func (c *clusterPatchController) write(
 		return err
 	}
 
-	desired := kubespan.ClusterPatch(cluster, c.cfg)
 	c.logger.Info("cluster patch changed", zap.String("cluster", cluster.ID), zap.Bool("exists", !desired.IsEmpty()), zap.String("form", string(desired.Form)))
 
 	return nil

@@ -6,6 +6,7 @@ package controllers //nolint:testpackage // the controllers are not exported
 
 import (
 	"errors"
+	"net/netip"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -53,7 +54,15 @@ func (r *operatorRig) choose(machine kubespan.Machine) (kubespan.Setup, []resour
 
 	r.locked(func() { clear(r.woken) })
 
-	return r.chooser.Choose(machine)
+	setup, warnings := r.chooser.Choose(machine)
+
+	// The machine gets its endpoint after its first choice.
+	if exposure := resources.NewKubeSpanExposure(operatorProvider, machine.RequestID); findInRig(r, exposure) == nil {
+		exposure.TypedSpec().Endpoints = []netip.AddrPort{netip.MustParseAddrPort("203.0.113.10:52000")}
+		r.save(exposure)
+	}
+
+	return setup, warnings
 }
 
 func (r *operatorRig) saveUsersPatch(id, set, text string) *omni.ConfigPatch {

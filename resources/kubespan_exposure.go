@@ -123,6 +123,8 @@ const (
 	EnabledByMachine EnabledBy = "machine"
 	// EnabledByCluster is our patch for the whole cluster.
 	EnabledByCluster EnabledBy = "cluster"
+	// EnabledByWithheld means that the machine's own patch would, but leaves it out, as Talos might refuse the config.
+	EnabledByWithheld EnabledBy = "withheld"
 )
 
 const exposurePlural = "KubeSpanExposures"

@@ -55,6 +55,8 @@ const (
 	ReasonKubeSpanFormConflict   Reason = "KubeSpanFormConflict"
 	ReasonKubeSpanDisabledByUser Reason = "KubeSpanDisabledByUser"
 	ReasonClusterPatchFailed     Reason = "ClusterPatchFailed"
+	ReasonDiscoveryDisabled      Reason = "DiscoveryDisabled"
+	ReasonFirewallClosed         Reason = "FirewallClosed"
 )
 
 // Reasons that only an APIServerEndpoint has.
@@ -113,4 +115,6 @@ var cures = map[Reason]string{
 	ReasonKubeSpanFormConflict:    "Rewrite the cluster's patches in one form. Every version of Talos takes machine.network.kubespan.",
 	ReasonKubeSpanDisabledByUser:  "Remove `enabled: false` from that patch, or stop exposing the machine.",
 	ReasonClusterPatchFailed:      "Check the operator key with `omni-kubespan check`, or delete the patch that holds the ID. The write is retried.",
+	ReasonDiscoveryDisabled:       "Turn discovery on again in that patch; Omni's embedded discovery service will do. Or stop exposing the cluster's machines.",
+	ReasonFirewallClosed:          "Admit UDP 51820 in the machine's ingress firewall, from the workers and from the host cluster's nodes.",
 }

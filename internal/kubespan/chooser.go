@@ -65,13 +65,17 @@ func (c Chooser) Disconnect() {
 
 // Choose returns a machine's setup, and warnings. A choice holds if no write to the cluster's patch began before its form was reserved.
 func (c Chooser) Choose(m Machine) (Setup, []resources.Condition) {
-	if c.index == nil {
-		return chooseWithoutCluster(m, c.cfg, operatorHint{})
-	}
+	setup, warnings, around := c.choose(m)
 
-	index := c.index.Load()
+	return m.sparingMaintenance(setup, warnings, around, c.cfg.Enable)
+}
+
+func (c Chooser) choose(m Machine) (Setup, []resources.Condition, ClusterState) {
+	index := c.connected()
 	if index == nil {
-		return chooseWithoutCluster(m, c.cfg, operatorHint{disconnected: true})
+		setup, warnings := chooseWithoutCluster(m, c.cfg, operatorHint{disconnected: c.index != nil})
+
+		return setup, warnings, ClusterState{Talos: versionOf(m.TalosVersion)}
 	}
 
 	for {
@@ -80,8 +84,8 @@ func (c Chooser) Choose(m Machine) (Setup, []resources.Condition) {
 
 		index.reserve(m, setup.Form)
 
-		if after := index.stateFor(m); after.Changing == before.Changing && after.Revision == before.Revision {
-			return setup, warnings
+		if after := index.stateFor(m); after.Changing == before.Changing && after.NextForm == before.NextForm && after.Revision == before.Revision {
+			return setup, warnings, before
 		}
 	}
 }
@@ -101,7 +105,9 @@ func (c Chooser) Guest(m Machine) Guest {
 		return Guest{}
 	}
 
-	return Guest{Talos: index.stateFor(m).Talos}
+	around := index.stateFor(m)
+
+	return Guest{Talos: around.Talos, Subnets: around.Applying.Network.Subnets(), FiltersEndpoints: around.Applying.Network.FiltersEndpoints}
 }
 
 // InitialTalos returns the version that a machine set's cluster was created with, which its generated configs follow for life.
@@ -130,6 +136,12 @@ func (c Chooser) connected() *Index {
 func chooseInCluster(m Machine, cfg config.KubeSpan, around ClusterState) (Setup, []resources.Condition) {
 	switch {
 	case around.Changing:
+		// A first patch without a form could not hide the machine's addresses, so a new machine takes one that suits the write too.
+		if setup, warnings := setupInCluster(around, m.Patch, cfg.Enable); !m.HasPatch && m.Recorded.Form == resources.FormUnknown &&
+			!talosconfig.FormsOf(around.NextForm).Conflicts(setup.Form) {
+			return setup, warnings
+		}
+
 		return keepCurrent(m, cfg)
 	case around.Plan.Cluster == "" && !around.Applying.Forms.Any():
 		return chooseWithoutCluster(m, cfg, operatorHint{running: around.Talos})
@@ -149,19 +161,13 @@ func keepCurrent(m Machine, cfg config.KubeSpan) (Setup, []resources.Condition) 
 
 var setupReasons = []resources.Reason{
 	resources.ReasonKubeSpanNotEnabled, resources.ReasonKubeSpanKept, resources.ReasonKubeSpanFormConflict,
-	resources.ReasonKubeSpanDisabledByUser, resources.ReasonClusterPatchFailed,
+	resources.ReasonKubeSpanDisabledByUser, resources.ReasonClusterPatchFailed, resources.ReasonDiscoveryDisabled, resources.ReasonFirewallClosed,
 }
 
 // PatchVersion returns the Talos version for which a machine's patch is encoded.
 func PatchVersion(requested string, setup Setup) talosconfig.Version {
-	version := versionOf(requested)
-
-	// A request keeps its version for life. This form was chosen for the one to which the operator key saw the machine upgraded.
-	if setup.Cluster != "" && !version.Knows(setup.Form) {
-		return talosconfig.FirstWithDocument()
-	}
-
-	return version
+	// Only the operator key can have seen the machine upgraded.
+	return seenWith(versionOf(requested), onlyIf(setup.Cluster != "", setup.Form))
 }
 
 // ClusterState is what the Operator key shows around one machine.
@@ -174,8 +180,10 @@ type ClusterState struct {
 	Talos talosconfig.Version
 	// Revision is that of the cluster's patch.
 	Revision int
-	// Changing means that a write to the cluster's patch is under way, so that Plan may be out of date.
+	// Changing means that a write to the cluster's patch is under way, so that Plan may be out of date. It writes NextForm.
 	Changing bool
+	NextForm resources.Form
+	Stage    Stage
 }
 
 // setupInCluster decides how a machine's KubeSpan is configured, given its cluster and what its patch says now.
@@ -207,18 +215,20 @@ func setupInCluster(around ClusterState, stored talosconfig.Patch, enable config
 		setup.EnabledBy = around.enabler(setup.Form, stored.Enable, enable)
 	}
 
-	return setup, around.warnings(setup, enable)
+	return setup, append(around.warnings(setup, enable), users.firewall()...)
 }
 
 func (s ClusterState) enabler(form resources.Form, enablesItself bool, enable config.Enable) resources.EnabledBy {
 	var (
 		off = s.Applying.Enabled == talosconfig.Off
 		// The cluster's patch is here to stay, in this form or on its way to it.
-		covered = s.Plan.PatchForm != resources.FormUnknown && s.Plan.Form == form
+		covered = s.Plan.PatchForm != resources.FormUnknown && s.Plan.Form == form && !s.Plan.LacksDiscovery
 		ours    = s.Plan.Holder == HeldByUs && s.Plan.PatchForm != resources.FormUnknown
 	)
 
 	switch {
+	case s.Applying.discoveryOffBy(s.Talos) != "":
+		return resources.EnabledByWithheld
 	case covered && ours && !off && (s.Plan.PatchForm == form || !enablesItself):
 		return resources.EnabledByCluster
 	case enablesItself:
@@ -237,6 +247,10 @@ func (s ClusterState) warnings(setup Setup, enable config.Enable) []resources.Co
 		warnings = append(warnings, s.Plan.Problem)
 	}
 
+	if by := s.Applying.discoveryOffBy(s.Talos); by != "" && s.Plan.Problem.Reason != resources.ReasonDiscoveryDisabled {
+		warnings = append(warnings, noDiscovery(by))
+	}
+
 	switch off := s.Applying.Enabled == talosconfig.Off; {
 	case off && setup.EnabledBy == resources.EnabledByMachine:
 		kept := resources.ReasonKubeSpanKept.Because(
@@ -246,7 +260,7 @@ func (s ClusterState) warnings(setup Setup, enable config.Enable) []resources.Co
 		return append(warnings, kept)
 	case off:
 		return append(warnings, resources.ReasonKubeSpanDisabledByUser.Because("the patch %s turns KubeSpan off on this machine", s.Applying.EnabledBy))
-	case enable == config.EnableNever && setup.EnabledBy != resources.EnabledByUser:
+	case enable == config.EnableNever && setup.EnabledBy != resources.EnabledByUser && setup.EnabledBy != resources.EnabledByWithheld:
 		return append(warnings, resources.ReasonKubeSpanKept.Because(
 			"kubespan.enable is never, but our %s patch keeps KubeSpan on, as turning it off would cut the machine off", setup.EnabledBy))
 	default:

@@ -11,6 +11,7 @@ import (
 	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
 
 	"github.com/omni-kubespan/omni-kubespan/config"
+	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
 	"github.com/omni-kubespan/omni-kubespan/internal/talosconfig"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
@@ -43,13 +44,15 @@ type Foreign struct {
 	LegacyBy, DocumentBy, EnabledBy resource.ID
 	// DeletedBy names a patch that deletes a form.
 	DeletedBy resource.ID
+	// DiscoveryBy and FirewallBy name the last patch that turns discovery off, and the last that closes KubeSpan's port.
+	DiscoveryBy, FirewallBy resource.ID
 
 	talosconfig.Summary
 }
 
 // Add takes in the next patch, in Omni's order.
 func (f *Foreign) Add(id resource.ID, patch talosconfig.Summary) {
-	f.Forms = f.Forms.Union(patch.Forms)
+	f.Forms, f.Network = f.Forms.Union(patch.Forms), f.Network.Then(patch.Network)
 
 	if patch.Forms.Legacy {
 		f.LegacyBy = max(f.LegacyBy, id)
@@ -66,6 +69,35 @@ func (f *Foreign) Add(id resource.ID, patch talosconfig.Summary) {
 	if patch.Enabled != talosconfig.Unset {
 		f.Enabled, f.EnabledBy = patch.Enabled, id
 	}
+
+	if patch.Network.Discovery.TurnsOff() {
+		f.DiscoveryBy = id
+	}
+
+	if patch.Network.Firewall.Access() == talosconfig.Closed {
+		f.FirewallBy = id
+	}
+}
+
+// discoveryOffBy names the patch that turns discovery off, if that is off in the end.
+func (f Foreign) discoveryOffBy(version talosconfig.Version) resource.ID {
+	return onlyIf(f.Network.Discovery.IsOff(version), f.DiscoveryBy)
+}
+
+// firewall warns of an ingress firewall that lets nobody reach KubeSpan. From its second line on, the cure may be a patch.
+func (f Foreign) firewall() []resources.Condition {
+	if f.Network.Firewall.Access() != talosconfig.Closed {
+		return nil
+	}
+
+	closed := resources.ReasonFirewallClosed.Because("the patch %s has the ingress firewall drop all that comes for KubeSpan, on UDP 51820", f.FirewallBy)
+
+	// Otherwise it is a rule that drops it, and no further rule undoes that.
+	if f.Network.Firewall.Blocks == talosconfig.On {
+		closed.Cure = "Add this patch beside that one. WireGuard answers only the cluster's own machines.\n" + talosconfig.FirewallPatch(nil)
+	}
+
+	return []resources.Condition{closed}
 }
 
 func (f Foreign) conflict() resources.Condition {
@@ -84,6 +116,11 @@ func (f Foreign) deletion(form resources.Form) resources.Condition {
 	problem.Cure = "Remove the `$patch: delete` from that patch. The cluster's patch then moves to the form of yours."
 
 	return problem
+}
+
+func noDiscovery(by resource.ID) resources.Condition {
+	return resources.ReasonDiscoveryDisabled.Because(
+		"the patch %s turns discovery off, and KubeSpan needs it: we enable KubeSpan neither for the whole cluster nor where that patch applies", by)
 }
 
 func patchName(id resource.ID) string {
@@ -109,11 +146,15 @@ type Cluster struct {
 	Lowest talosconfig.Version
 	// Ours are the forms that our machines have or are about to get. Peers are those of the machines of other providers' omni-kubespan.
 	Ours, Peers talosconfig.Forms
-	Holder      Holder
-	Phase       ClusterPhase
-	// Exposed means that one of the cluster's machines is ours to expose.
+	// Hiding are the forms in which our machines' patches hide their own addresses.
+	Hiding talosconfig.Forms
+	// DiscoveryOffBy names a patch that leaves a machine set or a machine without discovery.
+	DiscoveryOffBy resource.ID
+	Holder         Holder
+	Phase          ClusterPhase
+	// Exposed means that one of our machines in the cluster has an endpoint.
 	Exposed bool
-	// Relied means that some machine has KubeSpan by the cluster's patch alone.
+	// Relied means that some machine has discovery, and KubeSpan by the cluster's patch alone.
 	Relied bool
 }
 
@@ -130,11 +171,13 @@ type ClusterPlan struct {
 	Form      resources.Form
 	PatchForm resources.Form
 	Holder    Holder
+	// LacksDiscovery means that the cluster's patch would reach a machine that cannot have KubeSpan.
+	LacksDiscovery bool
 }
 
 // PlanCluster chooses a cluster's form.
 func PlanCluster(c Cluster, enable config.Enable) ClusterPlan {
-	plan := ClusterPlan{Cluster: c.ID, PatchForm: c.PatchForm, Holder: c.Holder}
+	plan := ClusterPlan{Cluster: c.ID, PatchForm: c.PatchForm, Holder: c.Holder, LacksDiscovery: c.DiscoveryOffBy != ""}
 
 	if c.Anywhere.Forms.Any() {
 		// A patch for the whole cluster decides: whatever has the other form is invalid with or without us.
@@ -160,17 +203,46 @@ func PlanCluster(c Cluster, enable config.Enable) ClusterPlan {
 		}
 	}
 
-	switch {
-	case plan.Problem.Reason != "":
-	case c.Peers.Conflicts(plan.Form):
-		plan.Problem = resources.ReasonKubeSpanFormConflict.Because(
-			"the cluster needs the %s form, and the omni-kubespan of another provider writes the other", plan.Form)
-	case c.Holder == HeldByUser && c.Everywhere.Enabled == talosconfig.Unset && enable != config.EnableNever:
-		plan.Problem = resources.ReasonClusterPatchFailed.Because(
-			"the patch %s is not ours, and does not enable KubeSpan in the cluster", resources.ClusterPatchID(c.ID))
-	}
+	plan.Problem = cmp.Or(plan.Problem, c.problem(plan.Form, enable))
 
 	return plan
+}
+
+// problem says what, but for the forms of the users' patches, keeps the cluster's patch from being as the config wants it.
+func (c Cluster) problem(form resources.Form, enable config.Enable) resources.Condition {
+	switch {
+	case c.Peers.Conflicts(form):
+		return resources.ReasonKubeSpanFormConflict.Because(
+			"the cluster needs the %s form, and the omni-kubespan of another provider writes the other", form)
+	case c.DiscoveryOffBy != "" && c.Relied:
+		return resources.ReasonDiscoveryDisabled.Because(
+			"the patch %s turns discovery off for some machines, and Talos may refuse their configs; the cluster's KubeSpan patch stays while others need it",
+			c.DiscoveryOffBy)
+	case c.DiscoveryOffBy != "":
+		return noDiscovery(c.DiscoveryOffBy)
+	case c.Holder == HeldByUser && c.Everywhere.Enabled == talosconfig.Unset && enable != config.EnableNever:
+		return resources.ReasonClusterPatchFailed.Because(
+			"the patch %s is not ours, and does not enable KubeSpan in the cluster", resources.ClusterPatchID(c.ID))
+	case c.Stored != nil && c.Stored.Metadata().Phase() == resource.PhaseRunning && omnistate.IsVoid(c.Stored.Metadata()):
+		disabled := resources.ReasonClusterPatchFailed.Because("our patch %s is disabled, so it enables KubeSpan for no worker", c.Stored.Metadata().ID())
+		disabled.Cure = "Take the label " + omnistate.LabelDisabled + " off it."
+
+		return disabled
+	case c.holdsForm() && !c.Anywhere.Forms.Any() && !c.Peers.Any() && talosconfig.FormsOf(form).Conflicts(resources.Form(enable)) &&
+		c.Lowest.Knows(resources.Form(enable)):
+		held := resources.ReasonKubeSpanKept.Because(
+			"kubespan.enable is %s, but the cluster keeps the %s form, as the move would make its machines announce their own addresses for good", enable, form)
+		held.Cure = "Undo the edit, or add a patch of yours in the wanted form to the whole cluster: that moves all machines in one step."
+
+		return held
+	default:
+		return resources.Condition{}
+	}
+}
+
+// holdsForm reports whether a move would cost a machine its filter. Its patch can have no form while the cluster's changes, and it never hides again.
+func (c Cluster) holdsForm() bool {
+	return c.Hiding.Has(c.PatchForm)
 }
 
 // freeChoice is the form of a cluster in which no user's patch has one.
@@ -179,7 +251,7 @@ func (c Cluster) freeChoice(enable config.Enable) resources.Form {
 	case c.Peers.Any() || c.Holder == HeldByPeer:
 		// Every provider must come to the same answer, so no provider's config counts.
 		return cmp.Or(used.Union(talosconfig.FormsOf(c.PatchForm)).Only(), resources.FormLegacy)
-	case enable == config.EnableLegacy || enable == config.EnableDocument:
+	case (enable == config.EnableLegacy || enable == config.EnableDocument) && !c.holdsForm():
 		return resources.Form(enable)
 	case c.PatchForm != resources.FormUnknown:
 		return c.PatchForm
@@ -212,13 +284,15 @@ func ClusterPatch(c Cluster, cfg config.KubeSpan) talosconfig.Patch {
 	case c.Phase == ClusterAbsent || c.Holder == HeldByPeer || c.Holder == HeldByUser:
 		form = resources.FormUnknown
 	case c.PatchForm == resources.FormUnknown:
-		if !safe || disabled || !c.Exposed || c.Phase != ClusterRunning || cfg.Enable == config.EnableNever {
+		if !safe || disabled || c.DiscoveryOffBy != "" || !c.Exposed || c.Phase != ClusterRunning || cfg.Enable == config.EnableNever {
 			form = resources.FormUnknown
 		}
 	case c.pinned():
 		form = c.PatchForm
 	case disabled && c.Everywhere.EnabledBy < resources.ClusterPatchID(c.ID):
 		// Ours would be applied later, and overrule the user.
+		form = resources.FormUnknown
+	case c.DiscoveryOffBy != "" && !c.Relied:
 		form = resources.FormUnknown
 	case form == resources.FormUnknown && !c.Everywhere.Forms.Has(c.PatchForm) && !c.Relied:
 		// Where the users give every machine the form of ours, removing it cures nothing and loses the MTU. Otherwise:

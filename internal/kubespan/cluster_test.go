@@ -20,7 +20,8 @@ const (
 	legacy   = resources.FormLegacy
 	document = resources.FormDocument
 
-	conflict = resources.ReasonKubeSpanFormConflict
+	conflict       = resources.ReasonKubeSpanFormConflict
+	undiscoverable = resources.ReasonDiscoveryDisabled
 )
 
 var (
@@ -58,6 +59,8 @@ func old(c *Cluster)           { c.Lowest = oldTalos }
 func relied(c *Cluster)        { c.Relied = true }
 func unexposed(c *Cluster)     { c.Exposed = false }
 func deletesLegacy(c *Cluster) { c.Anywhere.Deletes.Legacy = true }
+func hidingLegacy(c *Cluster)  { c.Ours.Legacy, c.Hiding.Legacy = true, true }
+func undiscovered(c *Cluster)  { c.DiscoveryOffBy = "300" }
 
 func TestAClustersFormAndPatch(t *testing.T) {
 	t.Parallel()
@@ -90,6 +93,17 @@ func TestAClustersFormAndPatch(t *testing.T) {
 		"a new patch waits for machines": {facts: []fact{inSomeSet(document), machinesLegacy}, form: document},
 		"a move waits for machines":      {facts: []fact{inSomeSet(document), machinesLegacy, oursLegacy}, form: document, patch: legacy},
 		"unless all have the new form":   {facts: []fact{allDocument, machinesLegacy, oursLegacy}, form: document, patch: document},
+
+		"the config moves the form":       {facts: []fact{oursLegacy}, enable: config.EnableDocument, form: document, patch: document},
+		"but not from under a filter":     {facts: []fact{oursLegacy, hidingLegacy}, enable: config.EnableDocument, form: legacy, patch: legacy, problem: kept},
+		"a user's patch does":             {facts: []fact{oursLegacy, hidingLegacy, allDocument}, enable: config.EnableDocument, form: document, patch: document},
+		"a filter in the wanted form":     {facts: []fact{oursLegacy, hidingLegacy}, enable: config.EnableLegacy, form: legacy, patch: legacy},
+		"a filter and no form is wanted":  {facts: []fact{oursLegacy, hidingLegacy}, form: legacy, patch: legacy},
+		"a filter and no cluster's patch": {facts: []fact{hidingLegacy}, enable: config.EnableDocument, form: document},
+
+		"discovery is off":        {facts: []fact{undiscovered}, form: document, problem: undiscoverable},
+		"and our patch gives way": {facts: []fact{undiscovered, oursLegacy}, form: legacy, problem: undiscoverable},
+		"unless others need it":   {facts: []fact{undiscovered, oursLegacy, relied}, form: legacy, patch: legacy, problem: undiscoverable},
 
 		"users have both forms":           {facts: []fact{inSomeSet(legacy), inSomeSet(document), oursLegacy}, problem: conflict},
 		"and a machine relies on ours":    {facts: []fact{inSomeSet(legacy), inSomeSet(document), oursLegacy, relied}, patch: legacy, problem: conflict},

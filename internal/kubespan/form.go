@@ -65,6 +65,11 @@ func chooseWithoutCluster(m Machine, cfg config.KubeSpan, hint operatorHint) (Se
 	known := m.soFar(enable, talos)
 	wanted := resources.Form(enable)
 
+	// Whether it must still be withheld is decided after this.
+	if known.EnabledBy == resources.EnabledByWithheld && known.Cluster == "" {
+		known.EnabledBy = resources.EnabledByMachine
+	}
+
 	// An old request would get the legacy form in a set that keeps the document, which it cannot inherit.
 	legacyConflictsWithSet := !talos.Knows(m.SetSetup.Form) && (enable == config.EnableAuto || (enable == config.EnableLegacy && m.SetSetup.fixed()))
 

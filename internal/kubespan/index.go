@@ -50,6 +50,7 @@ type Index struct {
 	clusterOf relation[resource.ID]               // by machine set
 	assigned  map[resource.ID]resource.ID         // the machine set, by machine
 	versions  map[resource.ID]talosconfig.Version // by machine
+	stages    map[resource.ID]Stage               // by machine
 	machineOf relation[resource.ID]               // by request
 	requests  map[resource.ID]requestRecord
 	patches   patchIndex
@@ -98,6 +99,7 @@ func NewIndex(provider resources.Provider, enable config.Enable, wakeMachine, wa
 		clusterOf:   newRelation[resource.ID](),
 		assigned:    map[resource.ID]resource.ID{},
 		versions:    map[resource.ID]talosconfig.Version{},
+		stages:      map[resource.ID]Stage{},
 		machineOf:   newRelation[resource.ID](),
 		requests:    map[resource.ID]requestRecord{},
 		patches:     patchIndex{byKey: map[patchKey][]patch{}, byScope: map[scope][]patch{}},
@@ -141,10 +143,10 @@ func (x *Index) Observe(event state.Event) {
 	md, exists := event.Resource.Metadata(), event.Type != state.Destroyed
 	id := md.ID()
 
-	// Outside the lock, as a patch may be large. Omni stops applying one as soon as it is torn down.
+	// Outside the lock, as a patch may be large.
 	var says talosconfig.Summary
 
-	if text, ok := event.Resource.(omnistate.Patch); ok && exists && md.Phase() == resource.PhaseRunning {
+	if text, ok := event.Resource.(omnistate.Patch); ok && exists && !omnistate.IsVoid(md) {
 		says = talosconfig.Summarize(omnistate.PatchData(text))
 	}
 
@@ -166,9 +168,7 @@ func (x *Index) Observe(event state.Event) {
 			x.changed(machineScope(id))
 		}
 	case *omni.MachineStatus:
-		if put(x.versions, id, onlyIf(exists, versionOf(res.TypedSpec().Value.GetTalosVersion()))) {
-			x.changed(machineScope(id))
-		}
+		x.observeMachine(res, exists)
 	case *infra.MachineRequest:
 		x.observeRequest(res, exists)
 	case *infra.MachineRequestStatus:
@@ -233,11 +233,30 @@ func (x *Index) observeSet(id, cluster resource.ID) {
 	}
 }
 
+func (x *Index) observeMachine(status *omni.MachineStatus, exists bool) {
+	id, spec := status.Metadata().ID(), status.TypedSpec().Value
+	// Until Omni has heard from the machine, its status is blank.
+	stage := onlyIf(spec.GetTalosVersion() != "", StageConfigured)
+
+	if spec.GetMaintenance() {
+		stage = StageMaintenance
+	}
+
+	if put(x.versions, id, onlyIf(exists, versionOf(spec.GetTalosVersion()))) {
+		x.changed(machineScope(id))
+	}
+
+	if put(x.stages, id, onlyIf(exists, stage)) {
+		x.wake(machineScope(id))
+	}
+}
+
 func (x *Index) observeRequest(request *infra.MachineRequest, exists bool) {
 	md := request.Metadata()
 	record := requestRecord{
-		set:     label(md, omni.LabelMachineRequestSet),
-		version: versionOf(request.TypedSpec().Value.GetTalosVersion()),
+		set: label(md, omni.LabelMachineRequestSet),
+		// A request outlasts its machine, whose upgrade is then forgotten.
+		version: onlyIf(md.Phase() == resource.PhaseRunning, versionOf(request.TypedSpec().Value.GetTalosVersion())),
 		ours:    label(md, omni.LabelInfraProviderID) == string(x.provider),
 	}
 
@@ -253,13 +272,15 @@ func (x *Index) observeRequest(request *infra.MachineRequest, exists bool) {
 func (x *Index) observeExposure(exposure *resources.KubeSpanExposure, exists bool) {
 	id, spec := exposure.Metadata().ID(), exposure.TypedSpec()
 	live := exists && spec.Phase != resources.PhaseReleasing
-	exposed := live && (spec.Form != resources.FormUnknown || len(spec.Claims) > 0)
+	address, _ := spec.Link(resources.LinkAddress)
+	// Endpoints are recorded with the patch, but the cluster's should be there before the machine joins.
+	exposed := len(spec.Endpoints) > 0 || (len(spec.Claims) > 0 && address.State == resources.LinkOK)
 
 	if !live {
 		delete(x.reserved, id)
 	}
 
-	if put(x.recorded, id, onlyIf(exposed, formUse{forms: talosconfig.FormsOf(spec.Form), exposed: true})) || !live {
+	if put(x.recorded, id, onlyIf(live, formUse{forms: talosconfig.FormsOf(spec.Form), exposed: exposed})) || !live {
 		x.invalidate(requestScope(id))
 	}
 }

@@ -107,6 +107,28 @@ func newStatus(uuid, talos string) resource.Resource {
 	return status
 }
 
+// newExposure is that of a machine whose port and address are known.
+func newExposure(id resource.ID, form resources.Form) *resources.KubeSpanExposure {
+	exposure := resources.NewKubeSpanExposure(provider, id)
+	*exposure.TypedSpec() = resources.KubeSpanExposureSpec{
+		Form: form, Claims: []resource.ID{"udp-52000"}, Links: []resources.Link{{Name: resources.LinkAddress, State: resources.LinkOK}},
+	}
+
+	return exposure
+}
+
+// choose returns a machine's setup and warnings.
+func (f *fixture) choose(m Machine) (Setup, []resources.Condition) {
+	return f.chooser().Choose(m)
+}
+
+func (f *fixture) chooser() Chooser {
+	chooser := WithOperator(auto)
+	chooser.index.Store(f.Index)
+
+	return chooser
+}
+
 func withText[T interface{ TypedSpec() *omni.ConfigPatchSpec }](t testing.TB, patch T, text string) T {
 	t.Helper()
 
@@ -237,7 +259,7 @@ func TestProvidersInDifferentFormsAgreeOnLegacy(t *testing.T) {
 		require.NoError(t, peer.Metadata().SetOwner(resources.Provider("second").PatchRequestOwner()))
 
 		f := newFixture(slices.Concat(newCluster(), newRequest("a", "1.13.3"), newRequest("b", "1.13.3"), []resource.Resource{withText(t, peer, theirs)})...)
-		f.ask("a", ours)
+		f.send(state.Created, newExposure("a", ours))
 
 		assert.Equal(t, resources.FormLegacy, f.ask("a", ours).Plan.Form)
 		assert.Zero(t, f.clusterPatch(), "a machine still has the document")
@@ -250,7 +272,7 @@ func TestAReservedFormHoldsTheClustersPatchBack(t *testing.T) {
 	// The operator key has not seen the request yet.
 	f := newFixture(newCluster()...)
 	f.ask("a", resources.FormLegacy)
-	f.send(state.Created, withText(t, labelled(omni.NewConfigPatch("400"), omni.LabelCluster, "prod", omni.LabelMachineSet, "workers"), documentOn))
+	f.send(state.Created, newExposure("a", resources.FormUnknown), withText(t, labelled(omni.NewConfigPatch("400"), omni.LabelCluster, "prod", omni.LabelMachineSet, "workers"), documentOn))
 	assert.Zero(t, f.clusterPatch(), "the machine may still write the legacy form")
 
 	written := hosted("a")
@@ -271,7 +293,7 @@ func TestAChoiceGivesWayToAWriteThatBeginsMeanwhile(t *testing.T) {
 
 	// The controller sets its status after the machine has read it, and before the machine's form is in the summary.
 	status := NewPatchStatus("prod")
-	status.TypedSpec().Replacing = f.published("prod").Revision
+	*status.TypedSpec() = PatchStatusSpec{Replacing: f.published("prod").Revision, Form: resources.FormLegacy}
 	f.local = &beforeUpdate{State: f.local, do: func(st state.State) { require.NoError(t, st.Create(t.Context(), status)) }}
 
 	setup, _ := chooser.Choose(hosted("a"))
@@ -286,6 +308,85 @@ func TestAChoiceGivesWayToAWriteThatBeginsMeanwhile(t *testing.T) {
 
 	setup, _ = chooser.Choose(hosted("a"))
 	assert.Equal(t, resources.FormDocument, setup.Form)
+}
+
+func TestAWriteToTheClustersPatchLeavesNoMachineWithoutAForm(t *testing.T) {
+	t.Parallel()
+
+	f := newFixture(slices.Concat(newCluster(), newRequest("a", "1.13.3"), newRequest("b", "1.13.3"))...)
+
+	status := NewPatchStatus("prod")
+	*status.TypedSpec() = PatchStatusSpec{Replacing: f.published("prod").Revision, Form: document}
+	require.NoError(t, f.local.Create(t.Context(), status))
+
+	setup, _ := f.choose(hosted("a"))
+	assert.Equal(t, inProd(document, resources.EnabledByMachine), setup, "a new machine")
+
+	// Its exposure is lost too.
+	hidden := hosted("b")
+	hidden.HasPatch, hidden.Patch = true, talosconfig.Patch{Endpoints: endpoints, Form: document, HideLocalEndpoints: true}
+
+	for name, chooser := range map[string]Chooser{
+		"the write": f.chooser(), "not listed yet": WithOperator(auto), "its set not seen": newFixture().chooser(), "no key": WithoutOperator(auto),
+	} {
+		setup, _ = chooser.Choose(hidden)
+		assert.Equal(t, document, setup.Form, name)
+	}
+}
+
+func TestAnUpgradeIsNotForgotten(t *testing.T) {
+	t.Parallel()
+
+	upgraded := func() (*fixture, []resource.Resource) {
+		all := append(newRequest("a", "1.12.4"), newStatus("uuid-a", "v1.13.3"), newExposure("a", document))
+
+		return newFixture(slices.Concat(newCluster(), all, []resource.Resource{ourClusterPatch(t, documentOn)})...), all
+	}
+
+	f, all := upgraded()
+	machine := hosted("a")
+	machine.TalosVersion, machine.Recorded = "1.12.4", inProd(document, resources.EnabledByCluster)
+
+	f.send(state.Destroyed, all[2])
+
+	setup, _ := f.choose(machine)
+	assert.Equal(t, machine.Recorded, setup, "while the machine's status is missing")
+
+	f, all = upgraded()
+	all[0].Metadata().SetPhase(resource.PhaseTearingDown)
+	f.send(state.Updated, all[0])
+	f.send(state.Destroyed, all[1:]...)
+	assert.Equal(t, document, f.clusterPatch().Form, "while the request outlasts its machine")
+}
+
+func TestOnlyAMachineWithAnEndpointEnablesKubeSpanInItsCluster(t *testing.T) {
+	t.Parallel()
+
+	address := func(state resources.LinkState) []resources.Link {
+		return []resources.Link{{Name: resources.LinkAddress, State: state}}
+	}
+
+	for name, test := range map[string]struct {
+		spec    resources.KubeSpanExposureSpec
+		enables bool
+	}{
+		"a full pool, or no Service": {},
+		"no address":                 {spec: resources.KubeSpanExposureSpec{Claims: []resource.ID{"udp-52000"}, Links: address(resources.LinkBroken)}},
+		"another's endpoint":         {spec: resources.KubeSpanExposureSpec{Links: address(resources.LinkOK)}},
+		"being released":             {spec: resources.KubeSpanExposureSpec{Endpoints: endpoints, Phase: resources.PhaseReleasing}},
+		"not joined yet":             {spec: *newExposure("a", none).TypedSpec(), enables: true},
+		"its last address stands":    {spec: resources.KubeSpanExposureSpec{Endpoints: endpoints, Links: address(resources.LinkBroken)}, enables: true},
+	} {
+		f := newFixture(slices.Concat(newCluster(), newRequest("a", "1.13.3"))...)
+		setup, _ := f.choose(hosted("a"))
+
+		exposure := resources.NewKubeSpanExposure(provider, "a")
+		*exposure.TypedSpec() = test.spec
+		exposure.TypedSpec().Form = setup.Form
+
+		f.send(state.Created, exposure)
+		assert.Equal(t, test.enables, f.clusterPatch().Enable, name)
+	}
 }
 
 // beforeUpdate does something before the first change of a resource.
@@ -348,10 +449,23 @@ func TestAMachineReliesOnOurPatchUnlessAnotherSetsEnabled(t *testing.T) {
 func withOurPatch(t *testing.T) *fixture {
 	t.Helper()
 
-	ours := withText(t, labelled(omni.NewConfigPatch(resources.ClusterPatchID("prod")), omni.LabelCluster, "prod"), legacyOn)
+	return newFixture(append(slices.Concat(newCluster(), newRequest("a", "1.13.3")), newStatus("uuid-a", "v1.13.3"), ourClusterPatch(t, legacyOn))...)
+}
+
+func ourClusterPatch(t *testing.T, text string) *omni.ConfigPatch {
+	t.Helper()
+
+	ours := usersConfigPatch(t, resources.ClusterPatchID("prod"), text)
 	require.NoError(t, ours.Metadata().SetOwner(provider.ClusterPatchOwner()))
 
-	return newFixture(append(slices.Concat(newCluster(), newRequest("a", "1.13.3")), newStatus("uuid-a", "v1.13.3"), ours)...)
+	return ours
+}
+
+// usersConfigPatch is for the whole cluster, unless labels narrow it.
+func usersConfigPatch(t *testing.T, id resource.ID, text string, labels ...string) *omni.ConfigPatch {
+	t.Helper()
+
+	return withText(t, labelled(labelled(omni.NewConfigPatch(id), omni.LabelCluster, "prod"), labels...), text)
 }
 
 func populated(machines int) *fixture {

@@ -79,12 +79,12 @@ func scopesOf(md *resource.Metadata) []patch {
 	}
 }
 
-// saying fills in what a patch says in each of its scopes. One that has no form of KubeSpan's configuration is left out.
+// saying fills in what a patch says in each of its scopes. One that says nothing that concerns us is left out.
 func saying(scopes []patch, provider resources.Provider, md *resource.Metadata, summary talosconfig.Summary) []patch {
 	var patches []patch
 
 	for _, p := range scopes {
-		if p.at.id == "" || !summary.Forms.Any() {
+		if p.at.id == "" || summary == (talosconfig.Summary{}) {
 			continue
 		}
 

@@ -7,6 +7,7 @@ package kubespan
 import (
 	"cmp"
 	"context"
+	"slices"
 
 	"github.com/cosi-project/runtime/pkg/resource"
 	"github.com/cosi-project/runtime/pkg/resource/meta"
@@ -51,6 +52,8 @@ type PatchStatusSpec struct {
 	Failure resources.Condition
 	// Replacing is the revision of the patch that a write is about to replace, or has just. It is zero if there is no such write.
 	Replacing int
+	// Form is the one that this write gives the patch.
+	Form resources.Form
 }
 
 // DeepCopy implements typed.DeepCopyable.
@@ -122,11 +125,11 @@ func (x *Index) addMember(c *Cluster, at scope) (switched bool) {
 		c.Lowest = lower(c.Lowest, x.versions[at.id])
 	} else {
 		recorded, reserved := x.recorded[at.id], x.reserved[at.id]
-		c.Ours, c.Exposed = c.Ours.Union(recorded.forms).Union(reserved.forms), c.Exposed || recorded.exposed || reserved.exposed
+		c.Ours, c.Exposed = c.Ours.Union(recorded.forms).Union(reserved.forms), c.Exposed || recorded.exposed
 
 		// A request's version counts until its machine reports one, as the machine may be upgraded and the request is not.
 		if _, reported := x.versions[x.machineOf.parent[at.id]]; !reported {
-			c.Lowest = lower(c.Lowest, x.requests[at.id].version)
+			c.Lowest = lower(c.Lowest, seenWith(x.requests[at.id].version, recorded.forms.Only()))
 		}
 	}
 
@@ -139,7 +142,7 @@ func (x *Index) addMember(c *Cluster, at scope) (switched bool) {
 		case byPeer:
 			c.Peers = c.Peers.Union(p.Forms)
 		case byUs:
-			c.Ours = c.Ours.Union(p.Forms)
+			c.Ours, c.Hiding = c.Ours.Union(p.Forms), c.Hiding.Union(onlyIf(p.Network.FiltersEndpoints, p.Forms))
 		}
 	}
 
@@ -162,11 +165,19 @@ func (x *Index) summarize(id resource.ID) Cluster {
 
 	for set := range x.clusterOf.in(id) {
 		switchedInSet := x.addPatches(&c.Anywhere, setScope(set))
+		offInSet := x.patches.foreign(clusterScope(id), setScope(set)).discoveryOffBy(record.version)
+		c.DiscoveryOffBy = max(c.DiscoveryOffBy, offInSet)
 
 		for at := range x.setOf.in(set) {
+			off := offInSet
+			if slices.ContainsFunc(x.patches.byScope[at], func(p patch) bool { return p.Network.Discovery != talosconfig.Discovery{} }) {
+				off = x.patches.foreign(clusterScope(id), setScope(set), at).discoveryOffBy(record.version)
+			}
+
 			// A patch request does not count: Omni applies none.
 			unswitched := !x.addMember(&c, at) && at.level == levelMachine && !switchedInSet && !switchedInCluster
-			c.Relied = c.Relied || (unswitched && c.PatchForm != resources.FormUnknown)
+			c.Relied = c.Relied || (unswitched && off == "" && c.PatchForm != resources.FormUnknown)
+			c.DiscoveryOffBy = max(c.DiscoveryOffBy, off)
 		}
 	}
 
@@ -182,6 +193,15 @@ func (x *Index) addPatches(sum *Foreign, at scope) (switched bool) {
 	}
 
 	return switched
+}
+
+// seenWith returns the version of a machine that was given a form. Its request keeps its version for life, and its status may be missing for a while.
+func seenWith(requested talosconfig.Version, form resources.Form) talosconfig.Version {
+	if !requested.Knows(form) {
+		return talosconfig.FirstWithDocument()
+	}
+
+	return requested
 }
 
 // lower returns the lower of two versions. The zero version is an unknown one.
@@ -284,9 +304,11 @@ func (x *Index) stateFor(m Machine) ClusterState {
 	return ClusterState{
 		Plan:     plan,
 		Applying: x.patches.foreign(clusterScope(id), setScope(set), machineScope(m.MachineID), requestScope(m.RequestID)),
-		Talos:    cmp.Or(x.versions[m.MachineID], versionOf(m.TalosVersion)),
+		Talos:    cmp.Or(x.versions[m.MachineID], PatchVersion(m.TalosVersion, m.Recorded)),
+		Stage:    x.stages[m.MachineID],
 		Revision: cluster.Revision,
 		Changing: status.Changing(cluster),
+		NextForm: status.Form,
 	}
 }
 
@@ -297,7 +319,7 @@ func (x *Index) reserve(m Machine, form resources.Form) {
 
 	forms := talosconfig.FormsOf(form).Union(talosconfig.FormsOf(m.Patch.Form))
 
-	if put(x.reserved, m.RequestID, formUse{set: m.MachineSet, forms: forms, exposed: true}) {
+	if put(x.reserved, m.RequestID, formUse{set: m.MachineSet, forms: forms}) {
 		x.invalidate(requestScope(m.RequestID))
 		x.publish()
 	}

@@ -28,6 +28,11 @@ func (d Discovery) IsOff(version Version) bool {
 	return !d.ownService && (d.enabled == Off || (d.registryDisabled == On && version.ChecksDiscovery()))
 }
 
+// TurnsOff reports whether a single patch may be what has turned discovery off.
+func (d Discovery) TurnsOff() bool {
+	return d.enabled == Off || d.registryDisabled == On
+}
+
 func (d Discovery) then(later Discovery) Discovery {
 	return Discovery{
 		enabled:          cmp.Or(later.enabled, d.enabled),
