@@ -62,6 +62,10 @@ var invariantMutants = []mutant{
 		}},
 	},
 	{
+		name: "invariant-9/retired-endpoints-withdrawn", pkg: faultSuite, test: faultTest, says: "lost its endpoint without cause",
+		edits: []edit{{"internal/exposure/retire.go", "if !cfg.KeepsRetired() {", "if true {"}},
+	},
+	{
 		name: "invariant-10/writes-never-back-off", pkg: "controllers", test: "TestAServiceThatKeepsBeingDeletedGetsFewWritesAndAReason", says: "no BackingOff",
 		edits: []edit{{"internal/throttle/throttle.go", "h.writes >= l.burst", "false"}},
 	},

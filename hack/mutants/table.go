@@ -15,7 +15,7 @@ var table = slices.Concat(invariantMutants, faultMutants, apiServerMutants)
 
 var faultMutants = []mutant{
 	{
-		name: "faults/endpoint-dropped-with-its-address", pkg: faultSuite, test: faultTest, says: "lost its endpoint without cause",
+		name: "faults/endpoint-dropped-with-its-address", pkg: faultSuite, test: faultTest, says: "was left with no endpoint",
 		edits: []edit{{"internal/service/addresses.go", "case len(held) > 0:", "case false:"}},
 	},
 	{
@@ -32,5 +32,29 @@ var faultMutants = []mutant{
 	{
 		name: "faults/foreign-annotations-wiped", pkg: faultSuite, test: faultTest, says: "lost the load balancer's annotation",
 		edits: []edit{{"internal/service/desired.go", "overlay(service.Annotations,", "overlay(nil,"}},
+	},
+	{
+		name: "faults/newest-retired-endpoint-withdrawn", pkg: faultSuite, test: faultTest, says: "lost its endpoint without cause",
+		edits: []edit{{"internal/exposure/retire.go", "return retired[:keptRetired],", "return retired[len(retired)-keptRetired:],"}},
+	},
+	{
+		name: "faults/a-whole-set-withdraws-at-once", pkg: faultSuite, test: faultTest, says: "in the same hour as another machine",
+		edits: []edit{{"internal/exposure/retire.go", "if turn.request != seen.id || ", "if "}},
+	},
+	{
+		name: "faults/hiding-chosen-again", pkg: faultSuite, test: faultTest, says: "stopped hiding its own addresses",
+		edits: []edit{{"internal/kubespan/announcement.go", "chosen.Obstacle = m.laterObstacle()", "chosen.Obstacle = m.firstObstacle(true)"}},
+	},
+	{
+		name: "faults/patch-follows-each-flap", pkg: faultSuite, test: faultTest, says: "for its order alone",
+		edits: []edit{{"internal/exposure/patch.go", "if len(endpoints) == len(stored) && ", "if false && "}},
+	},
+	{
+		name: "faults/certificate-loses-its-old-names", pkg: faultSuite, test: faultTest, says: "lost the names",
+		edits: []edit{{"internal/apiserver/retired.go", "const maxRetiredNames = 4", "const maxRetiredNames = 0"}},
+	},
+	{
+		name: "faults/cluster-patch-never-backs-off", pkg: faultSuite, test: faultTest, says: "does not back off",
+		edits: []edit{{"controllers/operator.go", "patchLimiter:  throttle.New(throttle.ObjectBurst)", "patchLimiter: throttle.New(1 << 30)"}},
 	},
 }

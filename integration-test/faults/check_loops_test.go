@@ -5,7 +5,6 @@
 package faults_test
 
 import (
-	"slices"
 	"strings"
 	"time"
 
@@ -23,14 +22,19 @@ const (
 	objectBurst = 10
 	statusBurst = 30
 
-	// loopWindow has room for three more. The rest of loopSlack is for replies that an outage cuts off, and for a teardown.
-	loopWindow = 10 * time.Second
-	loopSlack  = 8
+	// loopPause ends a run of writes, and the fifth wait is longer. The rest of loopSlack is for replies that an outage cuts off, and for a teardown.
+	loopPause = 10 * time.Second
+	loopSlack = 8
 )
 
 type written struct {
 	by     *harness.Process
 	object string
+}
+
+type writeRun struct {
+	last   time.Time
+	writes int
 }
 
 // countWrite counts what a process knows that it has written. A new process starts afresh.
@@ -40,10 +44,16 @@ func (c *checker) countWrite(from sender, object string, burst int) {
 	}
 
 	key := written{by: from.process, object: object}
-	c.recent[key] = append(slices.DeleteFunc(c.recent[key], func(at time.Time) bool { return time.Since(at) > loopWindow }), time.Now())
 
-	if n := len(c.recent[key]); n > burst+loopSlack {
-		c.violateLocked("%s does not back off: it wrote %s %d times in %s", from.name, object, n, time.Since(c.recent[key][0]).Round(time.Millisecond))
+	run := c.runs[key]
+	if time.Since(run.last) > loopPause {
+		run.writes = 0
+	}
+
+	run.writes, run.last = run.writes+1, time.Now()
+
+	if c.runs[key] = run; run.writes > burst+loopSlack {
+		c.violateLocked("%s does not back off: it wrote %s %d times without a pause", from.name, object, run.writes)
 	}
 }
 

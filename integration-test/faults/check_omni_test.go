@@ -31,6 +31,8 @@ type machine struct {
 	// patch is what its patch request says, or said last. endpoints are those in it, and announced those of one that is not being deleted.
 	patch                talosPatch
 	endpoints, announced []netip.AddrPort
+	// current are the endpoints in its exposure.
+	current []netip.AddrPort
 	// names are those in the patch for its API server's certificate.
 	names []string
 	// newest has the last of the rising addresses that each type of resource has had.
@@ -113,6 +115,16 @@ func (c *checker) observeExposure(exposure *resources.KubeSpanExposure, gone boo
 	if m.live && spec.Phase == resources.PhaseReleasing {
 		c.violateLocked("%s is being released while it lives", id)
 	}
+
+	// A retired endpoint is still in the patch, but the machine is without one for all who read its exposure or its labels.
+	if m.live && len(m.current) > 0 && len(spec.Endpoints) == 0 {
+		last := m.current[0]
+		since := m.claimed[last.Port()]
+
+		c.suspect(func() bool { return c.ledElsewhere(id, last, since) }, "%s was left with no endpoint in place of %s", id, last)
+	}
+
+	m.current = spec.Endpoints
 
 	if len(spec.Claims) > 0 && poolOf(id) != poolExternal {
 		port, _ := resources.ClaimedPort(spec.Claims[0])

@@ -36,8 +36,8 @@ type checker struct {
 	sets map[string]*machineSet
 	// clusterPatches has the clusters that have had our patch, and usersForms those in which a user's has had a form.
 	clusterPatches, usersForms map[string]bool
-	// recent has the times of each process's last writes to each object.
-	recent map[written][]time.Time
+	// runs has each process's last run of writes to each object.
+	runs map[written]writeRun
 	// services are as their last write left them, and marked has the version at which each got the load balancer's annotation.
 	services map[string]*corev1.Service
 	marked   map[types.UID]uint64
@@ -72,7 +72,7 @@ func newChecker() *checker {
 	return &checker{
 		machines: map[string]*machine{},
 		sets:     map[string]*machineSet{poolShared: {}, poolPicked: {}},
-		recent:   map[written][]time.Time{},
+		runs:     map[written]writeRun{},
 		services: map[string]*corev1.Service{},
 		marked:   map[types.UID]uint64{},
 		lastSeen: map[netip.AddrPort]map[string]time.Time{},

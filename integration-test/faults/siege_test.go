@@ -18,7 +18,7 @@ import (
 )
 
 // minBlows is more than any object may be written, so that a reason alone does not end the siege.
-const minBlows = 2 * (objectBurst + loopSlack)
+const minBlows = objectBurst + 2*loopSlack
 
 // fight is something outside that does not stop by itself.
 type fight struct {
@@ -55,14 +55,16 @@ func (w *world) siege() {
 		fights = append(fights, fight{w.editClusterPatch, w.exposureSays(contested, resources.ReasonClusterPatchFailed), "the cluster's patch is edited"})
 	}
 
-	deadline := time.Now().Add(harness.Timeout)
+	var deadline time.Time
 
 	for blows := 0; len(fights) > 0; blows++ {
 		for _, f := range fights {
 			f.blow()
 		}
 
-		if blows >= minBlows {
+		if blows < minBlows {
+			deadline = time.Now().Add(convergeTimeout)
+		} else {
 			fights = slices.DeleteFunc(fights, func(f fight) bool { return f.answered() })
 		}
 

@@ -82,9 +82,12 @@ func runRound(t *testing.T, server *kubeserver.Server, seed uint64, faults, chan
 	started := time.Now()
 
 	w.siege()
+
+	besieged := time.Now()
+
 	w.storm()
 
-	stormy := time.Since(started)
+	calmed := time.Now()
 
 	w.calm()
 	w.converge()
@@ -93,7 +96,8 @@ func runRound(t *testing.T, server *kubeserver.Server, seed uint64, faults, chan
 	w.check.validatePatches(t)
 	w.failOnViolation()
 
-	t.Logf("%d faults in %s of siege and storm, then %s to rest", w.faults.total(), stormy.Round(time.Second), (time.Since(started) - stormy).Round(time.Second))
+	t.Logf("%s of siege, %d faults in %s of storm, then %s to rest",
+		besieged.Sub(started).Round(time.Second), w.faults.total(), calmed.Sub(besieged).Round(time.Second), time.Since(calmed).Round(time.Second))
 }
 
 // tally counts by kind, from any goroutine.
