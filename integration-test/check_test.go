@@ -83,8 +83,8 @@ func TestCheckPassesAndWritesNothing(t *testing.T) {
 	checkSays(t, out, "ok", "machines", "2 of the provider's 2 machines")
 	checkSays(t, out, "ok", "pools", "8 of the ports 52000-52009")
 	checkSays(t, out, "ok", "backends", "2 machines")
-	checkSays(t, out, "skip", "subnets", "no machine config yet")
-	assert.Contains(t, out, "0 warned, 0 failed")
+	checkSays(t, out, "warn", "subnets", "no machine config yet", "SubnetOverlap", "the host's cluster IPs lie in the guest's service subnet 10.96.0.0/12")
+	assert.Contains(t, out, "1 warned, 0 failed")
 	assert.Zero(t, env.Writes())
 
 	checkSays(t, checkRun(t, env, "", "--expose", "dev-*"), "warn", "machines", "prod-control-planes")
@@ -344,4 +344,13 @@ func TestCheckSubnetOverlap(t *testing.T) {
 	require.NoError(t, env.State.Create(t.Context(), cleanupPatch(t, "200-subnets", "prod", cure.String())))
 	require.NoError(t, cluster.Set(t.Context(), machine))
 	checkSays(t, checkRun(t, env, tenPorts, operator), "ok", "subnets", "1 machine set")
+
+	require.NoError(t, env.State.Create(t.Context(), cleanupPatch(t, "300-closed", "prod",
+		"cluster: {discovery: {enabled: false}}\n---\napiVersion: v1alpha1\nkind: NetworkDefaultActionConfig\ningress: block\n")))
+	require.NoError(t, cluster.Set(t.Context(), machine))
+
+	out = checkRun(t, env, tenPorts, operator)
+	checkSays(t, out, "warn", "talos", "DiscoveryDisabled")
+	checkSays(t, out, "warn", "talos", "FirewallClosed")
+	assert.Contains(t, out, "kind: NetworkRuleConfig")
 }

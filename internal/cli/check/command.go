@@ -36,7 +36,8 @@ orphaned Services, the machines' provider data, the pools' capacity, the pod sel
 It writes nothing. Each line starts with ok, warn, FAIL or skip, and the exit code is 1 if any check fails.
 Selectors are matched against the pods where the credentials may list them, and else judged by their Services.
 The VMs' addresses and the host's cluster IPs must lie outside a cluster's subnets. Those can be seen only with the
-operator key; without it, Talos's defaults are compared.`,
+operator key; without it, Talos's defaults are compared. With it, check also warns if discovery is off or Talos's
+ingress firewall is closed to KubeSpan.`,
 		Example: `  omni-kubespan check --omni-service-account-key-file provider.key --omni-operator-key-file operator.key \
     --kubeconfig-file host.kubeconfig --namespace vms --config config.yaml`,
 		Args: cobra.NoArgs,

@@ -23,6 +23,7 @@ import (
 const subnetsCheck = "subnets"
 
 // checkSubnets compares the VMs' addresses with their clusters' subnets, and with Talos's defaults where it cannot see those.
+// It also tells what else in the configs that it reads stands in KubeSpan's way.
 func (c *checker) checkSubnets(ctx context.Context, reader *omniconn.Conn, hosts hostAddresses) {
 	var (
 		unseen   report.Hosts
@@ -35,7 +36,7 @@ func (c *checker) checkSubnets(ctx context.Context, reader *omniconn.Conn, hosts
 	}
 
 	for _, name := range slices.Sorted(maps.Keys(hosts.sets)) {
-		subnets, seen, err := guestSubnets(ctx, reader, hosts.uuids[name])
+		config, seen, err := guestConfig(ctx, reader, hosts.uuids[name])
 		if err != nil {
 			c.report(failed, subnetsCheck, "failed to read the machine config of %s: %v. Check again, with a longer --timeout if time ran out.", name, err)
 
@@ -53,13 +54,17 @@ func (c *checker) checkSubnets(ctx context.Context, reader *omniconn.Conn, hosts
 			continue
 		}
 
-		warning, overlap := report.SubnetOverlap(own, subnets)
+		for _, warning := range report.NetworkWarnings(config) {
+			c.reportWarning(warned, "talos", name, warning)
+		}
+
+		warning, overlap := report.SubnetOverlap(own, config.Subnets)
 
 		switch overlaps = overlaps || overlap != report.NoOverlap; overlap {
 		case report.OverlapOfPods:
-			c.reportOverlap(failed, name, warning)
+			c.reportWarning(failed, subnetsCheck, name, warning)
 		case report.OverlapOfClusterIPs:
-			c.reportOverlap(warned, name, warning)
+			c.reportWarning(warned, subnetsCheck, name, warning)
 		case report.NoOverlap:
 		}
 
@@ -79,7 +84,7 @@ func (c *checker) checkSubnets(ctx context.Context, reader *omniconn.Conn, hosts
 
 	switch warning, overlap := report.SubnetOverlap(unseen, talosconfig.DefaultSubnets()); {
 	case overlap != report.NoOverlap:
-		c.reportOverlap(warned, "in any cluster that keeps Talos's default subnets ("+why+")", warning)
+		c.reportWarning(warned, subnetsCheck, "in any cluster that keeps Talos's default subnets ("+why+")", warning)
 	case len(unseen.Pods) > 0:
 		c.report(skipped, subnetsCheck, "Talos's default subnets are clear of the host's pods, but %s", why)
 	case compared == 0 && !overlaps:
@@ -87,22 +92,22 @@ func (c *checker) checkSubnets(ctx context.Context, reader *omniconn.Conn, hosts
 	}
 }
 
-func (c *checker) reportOverlap(v verdict, subject string, warning report.Warning) {
-	if c.reportCondition(v, subnetsCheck, subject, warning.Condition) {
+func (c *checker) reportWarning(v verdict, name, subject string, warning report.Warning) {
+	if c.reportCondition(v, name, subject, warning.Condition) {
 		output.Indent(c.out, 22, warning.Patch)
 	}
 }
 
-// guestSubnets reads the subnets from the first of the machines that has a config.
-func guestSubnets(ctx context.Context, reader *omniconn.Conn, uuids []string) (talosconfig.Subnets, bool, error) {
+// guestConfig reads the config of the first of the machines that has one.
+func guestConfig(ctx context.Context, reader *omniconn.Conn, uuids []string) (talosconfig.Config, bool, error) {
 	if reader == nil {
-		return talosconfig.Subnets{}, false, nil
+		return talosconfig.Config{}, false, nil
 	}
 
 	for _, uuid := range xslices.Filter(uuids, func(uuid string) bool { return uuid != "" }) {
 		config, err := omnistate.Find(ctx, reader.State, omni.NewRedactedClusterMachineConfig(uuid))
 		if err != nil {
-			return talosconfig.Subnets{}, false, err
+			return talosconfig.Config{}, false, err
 		}
 
 		if config == nil {
@@ -111,8 +116,8 @@ func guestSubnets(ctx context.Context, reader *omniconn.Conn, uuids []string) (t
 
 		parsed, err := snapshot.ParseConfig(config.TypedSpec().Value)
 
-		return parsed.Subnets, err == nil, err
+		return parsed, err == nil, err
 	}
 
-	return talosconfig.Subnets{}, false, nil
+	return talosconfig.Config{}, false, nil
 }

@@ -24,6 +24,8 @@ type cluster struct {
 	// off names those whose config leaves KubeSpan off, and on counts those whose config turns it on.
 	off []string
 	on  int
+	// noDiscovery names those for which discovery is off.
+	noDiscovery []string
 	// forms are those in which their configs have KubeSpan.
 	forms talosconfig.Forms
 	// hosts are those of its exposed machines.
@@ -80,8 +82,16 @@ func (q Query) joinClusters(ctx context.Context, from *snapshot.Mirror, all, cho
 }
 
 func (c *cluster) count(member *snapshot.Member) {
+	if member.Status.Metadata().Phase() == resource.PhaseTearingDown {
+		return
+	}
+
+	if lacksDiscovery(member) {
+		c.noDiscovery = append(c.noDiscovery, member.Name())
+	}
+
 	config, ok := member.Runs()
-	if !ok || member.Status.Metadata().Phase() == resource.PhaseTearingDown {
+	if !ok {
 		return
 	}
 
@@ -129,7 +139,8 @@ func notices(machines []*subject) []Notice {
 }
 
 func (s *subject) clusterWarning() (Warning, bool) {
-	if s.exposure.EnabledBy == resources.EnabledByCluster {
+	// Without discovery, a patch that enables KubeSpan may have every config refused.
+	if s.exposure.EnabledBy == resources.EnabledByCluster || s.warnsOf(resources.ReasonDiscoveryDisabled) || (s.cluster != nil && len(s.cluster.noDiscovery) > 0) {
 		return Warning{}, false
 	}
 

@@ -47,6 +47,10 @@ func (r *Reader) addLive(ctx context.Context, from *snapshot.Mirror, all, chosen
 
 	r.addPeers(ctx, applied)
 
+	for _, s := range chosen {
+		s.blameDiscovery()
+	}
+
 	return nil
 }
 
@@ -99,6 +103,13 @@ func (s *subject) judgeConfig() {
 
 	if config.Enable {
 		s.Warnings = slices.DeleteFunc(s.Warnings, func(warning Warning) bool { return warning.Reason == resources.ReasonKubeSpanNotEnabled })
+	}
+
+	for _, warning := range NetworkWarnings(config) {
+		// The controller's names the patch.
+		if !s.warnsOf(warning.Reason) {
+			s.Warnings = append(s.Warnings, warning)
+		}
 	}
 
 	// Its own addresses come first, so that the message names one of them if it can.

@@ -63,6 +63,8 @@ var cures = map[resources.Reason]string{
 	ReasonPeerDown: "Allow first contact a minute or two. Then check the UDP path from that peer to this endpoint: " +
 		"each firewall and sourceRanges, NAT and port forwards, and stale conntrack entries.",
 
+	resources.ReasonDiscoveryDisabled: "Turn discovery on again in the patch that turns it off; Omni's embedded discovery service will do.",
+
 	ReasonNotReached:         "Mend the links before it.",
 	ReasonAccessDenied:       "Run status with a key or an omnictl context that has the Reader role.",
 	ReasonConfigUnreadable:   "Use a newer omni-kubespan, or read the config with `omnictl get redactedclustermachineconfig UUID -o yaml`.",

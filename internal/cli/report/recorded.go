@@ -95,10 +95,22 @@ func exposed(provider resources.Provider, machine *snapshot.Machine) *subject {
 	}
 
 	for _, warning := range spec.Warnings {
-		s.Warnings = append(s.Warnings, Warning{Condition: warning})
+		var patch string
+
+		// From its second line on, a cure is a patch.
+		warning.Cure, patch, _ = strings.Cut(warning.Cure, "\n")
+		s.Warnings = append(s.Warnings, Warning{Condition: warning, Patch: printableLines(patch)})
 	}
 
 	return s
+}
+
+func printableLines(text string) string {
+	return strings.Join(xslices.Map(strings.Split(text, "\n"), output.Printable), "\n")
+}
+
+func (s *subject) warnsOf(reason resources.Reason) bool {
+	return slices.ContainsFunc(s.Warnings, func(warning Warning) bool { return warning.Reason == reason })
 }
 
 // live reports whether the machine has an exposure that is meant to last.
@@ -153,7 +165,7 @@ func apiServerOf(provider resources.Provider, endpoint *resources.APIServerEndpo
 			return Warning{Condition: condition}
 		}
 
-		return Warning{Condition: condition, Patch: strings.Join(xslices.Map(strings.Split(spec.ManualPatch, "\n"), output.Printable), "\n")}
+		return Warning{Condition: condition, Patch: printableLines(spec.ManualPatch)}
 	}
 
 	server := APIServer{
