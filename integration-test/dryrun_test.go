@@ -143,7 +143,7 @@ func TestDryRunWritesNothingAndSaysWhatRunDoes(t *testing.T) {
 
 			// A new machine.
 			dry := startDryRun(t, env, tenPorts, withOperator)
-			dry.would("create", "AllocatedEndpoint", "udp-52000")
+			dry.would("create update", "AllocatedEndpoint", "udp-52000")
 			dry.would("create", "Service", service)
 
 			var clusterPatch dryLine
@@ -161,6 +161,9 @@ func TestDryRunWritesNothingAndSaysWhatRunDoes(t *testing.T) {
 
 			instance := env.Embed(tenPorts, edits...)
 			want := dry.would("create update", "ConfigPatchRequest", patchID).Patch
+
+			// A Service that was never created has no cluster IP.
+			want += fmt.Sprintf("  - %s:52000\n", env.WaitService(id).Spec.ClusterIP)
 
 			env.WaitPatch(id, func(text string) bool { return text == want })
 

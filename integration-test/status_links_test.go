@@ -5,6 +5,7 @@
 package integration_test
 
 import (
+	"fmt"
 	"net/netip"
 	"strings"
 	"testing"
@@ -116,6 +117,7 @@ func TestStatusNamesEachCauseOfMissingPeersAndItsCureWorks(t *testing.T) {
 
 	// The patch is copied from the terminal, as a user would.
 	_, printed, _ := strings.Cut(u.text(), "invalid.\n\n")
+	printed, _, _ = strings.Cut(printed, "\n\n")
 	u.patchCluster("400-kubespan", strings.ReplaceAll("\n"+printed, "\n    ", "\n"))
 
 	writes := u.Settle()
@@ -140,7 +142,7 @@ func TestStatusNamesEachCauseOfMissingPeersAndItsCureWorks(t *testing.T) {
 	behindNAT.Firewalled = false
 	u.set(behindNAT)
 	assert.Zero(t, waiting.Wait())
-	assert.Regexp(t, id+` +public +203.0.113.10:52000 +ready +- +- +2/2`, waiting.Logs())
+	assert.Regexp(t, id+` +public +203.0.113.10:52000 +stable +ready +- +- +2/2`, waiting.Logs())
 	assert.Equal(t, writes, u.Writes(), "a peer that is down has nothing recreated")
 }
 
@@ -171,7 +173,8 @@ func TestStatusQuotesTheLoadBalancer(t *testing.T) {
 		u.WaitTrue("status to quote "+quote, func() bool { return strings.Contains(u.text(ids[i]), quote) })
 		u.seesBroken(ids[i], resources.LinkAddress, resources.ReasonWaitingForAddress)
 		assert.NotContains(t, u.text(ids[i]), "\x1b")
-		assert.False(t, u.HasPatchRequest(ids[i]))
+		u.WaitAnnounced(ids[i], fmt.Sprintf("%s:%d", u.WaitService(ids[i]).Spec.ClusterIP, u.WaitClaim(ids[i]).TypedSpec().Port))
+		assert.Empty(t, u.report(ids[i]).Machines[0].Endpoints, "the cluster IP is no outside endpoint")
 
 		u.SetIngress(ids[i], "203.0.113.10")
 		u.seesHold(ids[i], resources.LinkAddress)
