@@ -230,3 +230,18 @@ func TestStatusReportsASubnetOverlapWithThePatchThatCuresIt(t *testing.T) {
 	u.patchCluster("400-subnets", warnings[0].Patch)
 	u.WaitTrue("the warning to go", func() bool { return len(u.seesHold(id, resources.LinkPatchApplied).Warnings) == 0 })
 }
+
+func TestStatusTellsOutsideClusterAndRetiredEndpointsApart(t *testing.T) {
+	t.Parallel()
+
+	u := newStatusUser(t, harness.New(t))
+	id := u.hosted("10.42.0.7")
+	inside := u.SetIngress(id, "203.0.113.11").Spec.ClusterIP + ":52000"
+
+	u.WaitExposure(id, func(spec *resources.KubeSpanExposureSpec) bool { return len(spec.Retired) > 0 })
+	u.Settle()
+
+	m := u.report(id).Machines[0]
+	assert.Equal(t, "stable [203.0.113.11:52000] ["+inside+"] [203.0.113.10:52000]", fmt.Sprintf("%s %v %v %v", m.Mode, m.Endpoints, m.ClusterEndpoints, m.RetiredEndpoints))
+	assert.Regexp(t, `Mode: +stable\nInside: +`+inside+`.*\nRetired: +203.0.113.10:52000`, u.text(id))
+}

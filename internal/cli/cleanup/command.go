@@ -39,7 +39,7 @@ func Command() *cobra.Command {
 
 	cmd := &cobra.Command{
 		Use:   "cleanup",
-		Short: "List what omni-kubespan has made, and remove it with --yes",
+		Short: "List what omni-kubespan has made and what its removal costs live machines, and remove it with --yes",
 		Long: `List what omni-kubespan has made for one provider, and remove it with --yes. Machines that are alive lose their endpoints,
 and about half an hour later each drops out of the mesh for up to 15 minutes.
 

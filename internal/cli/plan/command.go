@@ -37,7 +37,7 @@ func Command() *cobra.Command {
 
 	cmd := &cobra.Command{
 		Use:   "plan --machine-set NAME",
-		Short: "Print the endpoints, firewall rules, Services and patches that a machine set would get",
+		Short: "Print what a machine set would announce, its Services and patches, and the firewall rules and NetworkPolicy that it needs",
 		Long: `Print the endpoints, firewall rules, Services and patches that a machine set would get, and what cannot be known yet.
 It tells whether the machines would hide their own addresses (stable) or announce them (all), and why. It also prints the
 rule for Talos's ingress firewall and the NetworkPolicy that they need, if those are in use.

@@ -61,7 +61,8 @@ Nothing is exposed unless --expose, a rule in the config file or a MachineClass'
 	c.log.Register(set)
 	set.StringVar(&c.metricsAddress, "metrics-address", "", "serve /metrics, /healthz and /readyz on this `host:port`")
 	set.BoolVar(&c.leaderElect, "leader-elect", false, "run the controllers only while holding a Lease in --namespace")
-	set.BoolVar(&c.dryRun, "dry-run", false, "log each write in place of making it; read-only credentials will do")
+	set.BoolVar(&c.dryRun, "dry-run", false,
+		"log each write in place of making it; read-only credentials will do. A new Service gets no cluster IP, so ask plan what its machine would announce")
 
 	// For tests, which would otherwise wait out real leases.
 	set.Uint16Var(&c.leaseSeconds, "lease-seconds", 0, "")

@@ -38,7 +38,7 @@ func Command() *cobra.Command {
 
 	cmd := &cobra.Command{
 		Use:   "status [MACHINE]",
-		Short: "Show how far each machine has come, and why it is no further",
+		Short: "Show what each machine announces, how far it has come, and why it is no further",
 		Long: `Show one row for each machine. For one MACHINE, a machine request's ID or a UUID, show all that it announces and each link of its chain:
 
   Selected, PortClaimed, Service, Address, Backend, PatchWritten, PatchApplied, PeersUp
