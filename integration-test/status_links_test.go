@@ -242,6 +242,7 @@ func TestStatusTellsOutsideClusterAndRetiredEndpointsApart(t *testing.T) {
 	u.Settle()
 
 	m := u.report(id).Machines[0]
-	assert.Equal(t, "stable [203.0.113.11:52000] ["+inside+"] [203.0.113.10:52000]", fmt.Sprintf("%s %v %v %v", m.Mode, m.Endpoints, m.ClusterEndpoints, m.RetiredEndpoints))
+	assert.Equal(t, "stable [203.0.113.11:52000] ["+inside+"] [203.0.113.10:52000]",
+		fmt.Sprintf("%s %v %v %v", m.Mode, m.Endpoints, m.ClusterEndpoints, m.RetiredEndpoints))
 	assert.Regexp(t, `Mode: +stable\nInside: +`+inside+`.*\nRetired: +203.0.113.10:52000`, u.text(id))
 }

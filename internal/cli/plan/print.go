@@ -118,14 +118,14 @@ func (p *Plan) behaviour(machine Machine) string {
 	if p.KeepRetired {
 		lines = append(lines, "Goes on announcing an endpoint that is replaced. `status` shows those as retired.")
 	} else {
-		lines = append(lines, "Withdraws an endpoint that is replaced, as kubespan.keepRetired is false. Its expiry may take the machine out of the mesh for minutes.")
+		lines = append(lines, "Withdraws an endpoint that is replaced, as kubespan.keepRetired is false. Its expiry may take the machine out of the mesh.")
 	}
 
 	if len(machine.DirectNetworks) > 0 {
 		lines = append(lines, "Gets routing rules that send traffic to "+strings.Join(xslices.Map(machine.DirectNetworks, netip.Prefix.String), " and ")+
 			" past the tunnel, unencrypted. Talos's ingress firewall then applies to that traffic.")
 	} else if machine.Mode == resources.EndpointsStable {
-		lines = append(lines, "Is reached by its neighbours at what it announces, so losing its address cuts etcd off for minutes. kubespan.directNetworks avoids that.")
+		lines = append(lines, "Depends on its Service for its neighbours too, so losing the address cuts etcd off for minutes. kubespan.directNetworks avoids that.")
 	}
 
 	return strings.Join(lines, "\n")

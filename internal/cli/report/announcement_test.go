@@ -26,7 +26,8 @@ import (
 
 func podClaim(chosen resources.Announcement) allocator.Claim {
 	return allocator.Claim{
-		Announcement: chosen, Frozen: resources.FrozenSettings{Type: resources.PoolLoadBalancer}, Settings: resources.Settings{Selector: map[string]string{"vm": "a"}},
+		Announcement: chosen, Frozen: resources.FrozenSettings{Type: resources.PoolLoadBalancer},
+		Settings: resources.Settings{Selector: map[string]string{"vm": "a"}},
 	}
 }
 
@@ -42,11 +43,14 @@ func (f *fixture) announce(id string, claim allocator.Claim, hides bool) {
 	claim.MachineRequest, claim.MachineSet, claim.Pool, claim.Port = id, spec.MachineSet, spec.Pool, spec.Endpoints[0].Port()
 
 	data, err := talosconfig.Patch{
-		Form: resources.FormLegacy, Enable: true, HideLocalEndpoints: hides, Endpoints: slices.Concat(spec.Endpoints, claim.Announcement.ClusterEndpoints, spec.Retired),
+		Form: resources.FormLegacy, Enable: true, HideLocalEndpoints: hides,
+		Endpoints: slices.Concat(spec.Endpoints, claim.Announcement.ClusterEndpoints, spec.Retired),
 	}.Encode(talosconfig.FirstWithDocument())
 	require.NoError(f.t, err)
 
-	require.NoError(f.t, safe.StateModify(f.t.Context(), f.State, infra.NewConfigPatchRequest(f.Provider.PatchID(id)), func(request *infra.ConfigPatchRequest) error {
+	patchID := f.Provider.PatchID(id)
+
+	require.NoError(f.t, safe.StateModify(f.t.Context(), f.State, infra.NewConfigPatchRequest(patchID), func(request *infra.ConfigPatchRequest) error {
 		request.Metadata().Labels().Set(omni.LabelInfraProviderID, string(f.Provider))
 		request.Metadata().Labels().Set(resources.LabelMachineRequest, id)
 		request.Metadata().Annotations().Set(resources.AnnotationClaim, allocator.EncodeClaim(claim))
@@ -54,7 +58,7 @@ func (f *fixture) announce(id string, claim allocator.Claim, hides bool) {
 		return request.TypedSpec().Value.SetUncompressedData(data)
 	}, state.WithUpdateOwner(f.Provider.PatchRequestOwner())))
 
-	f.patch(f.Provider.PatchID(id), string(data))
+	f.patch(patchID, string(data))
 }
 
 func advice(got report.Report) []report.Notice {
