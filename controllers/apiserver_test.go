@@ -10,6 +10,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/cosi-project/runtime/pkg/resource"
 	"github.com/cosi-project/runtime/pkg/safe"
 	"github.com/cosi-project/runtime/pkg/state"
 	"github.com/siderolabs/omni/client/pkg/omni/resources/infra"
@@ -424,4 +425,48 @@ func TestAPIServerPatchIsLeftToAPersonFromTalos114(t *testing.T) {
 	env.Settle()
 	assert.False(t, env.has(infra.NewConfigPatchRequest(env.Provider.APIServerPatchID(machine))))
 	assert.Contains(t, env.wait(func(*resources.APIServerEndpointSpec) bool { return true }).ManualPatch, "certExtraSANs:\n  - 203.0.113.11\n  - api.example.net\n")
+}
+
+func TestNewControlPlanesOfAnUpgradedClusterGetTheirCertificateNames(t *testing.T) {
+	t.Parallel()
+
+	env := apiEnv{harness.NewStandIn(t), t}
+	names := talosconfig.CertSANs{"203.0.113.11", "api.example.net"}
+
+	cluster, initial, set := omni.NewCluster("prod"), omni.NewClusterConfigVersion("prod"), omni.NewMachineSet(apiSet)
+	cluster.TypedSpec().Value.TalosVersion, cluster.TypedSpec().Value.KubernetesVersion = "1.14.0", "1.34.1"
+	initial.TypedSpec().Value.Version = "v1.13.3"
+
+	set.Metadata().Labels().Set(omni.LabelCluster, "prod")
+	set.Metadata().Labels().Set(omni.LabelControlPlaneRole, "")
+
+	for _, res := range []resource.Resource{cluster, initial, set} {
+		require.NoError(t, env.State.Create(t.Context(), res))
+	}
+
+	instance := env.Embed(apiDeclaredConfig, env.WithOperatorKey)
+	machine := env.RequestMachines(apiSet, 1, harness.TalosVersion("1.14.0"))[0]
+
+	env.waitNames(machine, names...)
+	instance.Stop()
+
+	// Without the key the patch is kept up to date, and only a new machine is left to a person.
+	instance = env.Embed(strings.Replace(apiDeclaredConfig, "API.example.net", "API.example.net, b.example.net", 1))
+	added, _ := env.Scale(apiSet, 2)
+
+	env.waitNames(machine, append(names, "b.example.net")...)
+	assert.NotContains(t, env.waitReason(resources.ReasonCertificateNotPatched).Message, machine)
+	instance.Stop()
+
+	env.Embed(apiDeclaredConfig, env.WithOperatorKey)
+	env.waitNames(added[0], append(names, "b.example.net")...)
+
+	// As a provider's, since the stand-in refuses a user's patch with a document of Talos 1.14.
+	moved := infra.NewConfigPatchRequest("moved")
+	moved.Metadata().Labels().Set(omni.LabelMachineRequest, machine)
+	require.NoError(t, moved.TypedSpec().Value.SetUncompressedData([]byte(names.Document())))
+	require.NoError(t, env.ProviderState().Create(t.Context(), moved))
+
+	env.WaitGone(env.patch(machine).Metadata())
+	env.wait(func(spec *resources.APIServerEndpointSpec) bool { return spec.ManualPatch == names.Document() })
 }

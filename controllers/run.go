@@ -107,6 +107,7 @@ func Run(ctx context.Context, opts Options) error {
 				sets.Waker.Wake(set)
 			}
 		})
+		sets.Chooser = machines.Chooser
 	}
 
 	env.keepRunning(ctx, sourceOmni, func(ctx context.Context) error { return env.runWithProviderKey(ctx, machines, sets) })

@@ -91,7 +91,11 @@ func certificateNames(lists ...[]string) talosconfig.CertSANs {
 func CanPatchCertificate(machineSet, talosVersion string) bool {
 	version, err := talosconfig.ParseVersion(talosVersion)
 
-	return err == nil && version.HasLegacyAPIServer() && strings.HasSuffix(machineSet, "-"+omni.ControlPlanesIDSuffix)
+	return err == nil && version.HasLegacyAPIServer() && isControlPlanes(machineSet)
+}
+
+func isControlPlanes(machineSet string) bool {
+	return strings.HasSuffix(machineSet, "-"+omni.ControlPlanesIDSuffix)
 }
 
 // ManualCertificatePatch returns what a person has to add where CanPatchCertificate says no. The other form is in it as a comment.

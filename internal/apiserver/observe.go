@@ -52,6 +52,8 @@ type member struct {
 
 	// patch is nil if there is none, and may be somebody else's.
 	patch *infra.ConfigPatchRequest
+	// form is that of the API server's settings in its config, where the operator key shows it.
+	form resources.Form
 	// exposure is empty until the machine has one.
 	exposure resources.KubeSpanExposureSpec
 }
@@ -116,6 +118,7 @@ func (r *Reconciler) observeMember(ctx context.Context, caches, source omnistate
 	}
 
 	machine := &member{Machine: allocator.MachineOf(request, requestStatus)}
+	machine.form = r.Chooser.APIServerForm(machine.Machine.Machine)
 
 	if exposure != nil {
 		machine.exposure = *exposure.TypedSpec()

@@ -8,6 +8,8 @@ import (
 	"context"
 	"strings"
 
+	"github.com/cosi-project/runtime/pkg/resource"
+
 	"github.com/omni-kubespan/omni-kubespan/config"
 	"github.com/omni-kubespan/omni-kubespan/internal/patchrequest"
 	"github.com/omni-kubespan/omni-kubespan/internal/step"
@@ -33,6 +35,7 @@ func patchCertificates(
 	var (
 		done            certificates
 		manual, pending []string
+		cause           string
 	)
 
 	if len(found.Names) == 0 {
@@ -53,23 +56,32 @@ func patchCertificates(
 			}
 		}
 
-		switch {
-		case CanPatchCertificate(seen.set, machine.TalosVersion):
+		if getsPatch(seen, machine) {
 			names := namesToPatch(patchedNames(seen, machine), found, done.retired, cfg.KeepsRetired())
 			_, result := patches.Keep(ctx, machine.patch, desiredPatch(seen, machine, names))
 
 			if done.results = append(done.results, result); refused && result.OK() {
 				pending = append(pending, machine.RequestID)
 			}
-		case !certified:
+
+			continue
+		}
+
+		// Beside a KubeAPIServerConfig, ours makes the whole config invalid.
+		if patchrequest.Owns(seen.provider, machine.patch) {
+			_, result := patches.Keep(ctx, machine.patch, desiredPatch(seen, machine, nil))
+			done.results = append(done.results, result)
+		}
+
+		if !certified {
 			manual = append(manual, machine.RequestID)
-			done.manualPatch = ManualCertificatePatch(found.Names, machine.TalosVersion)
+			done.manualPatch, cause = manualPatch(machine, found.Names)
 		}
 	}
 
 	if len(manual) > 0 {
-		done.warnings = append(done.warnings, resources.ReasonCertificateNotPatched.Because("no patch adds %v to the certificate of %s: its form depends on "+
-			"the Talos version that the cluster was created with, which is not known to be below 1.14", found.Names, strings.Join(manual, ", ")))
+		done.warnings = append(done.warnings, resources.ReasonCertificateNotPatched.Because(
+			"no patch adds %v to the certificate of %s: %s", found.Names, strings.Join(manual, ", "), cause))
 	}
 
 	if len(pending) > 0 {
@@ -80,15 +92,36 @@ func patchCertificates(
 	return done
 }
 
-func desiredPatch(seen observed, machine member, names talosconfig.CertSANs) patchrequest.Desired {
-	version, _ := talosconfig.ParseVersion(machine.TalosVersion) //nolint:errcheck // Encode refuses the zero version
+// getsPatch reports whether a machine is to have our patch. Losing the operator key must not change that, or the API servers would restart.
+// So the key overrules nothing that the request's version decides, and a patch that it has allowed stands.
+func getsPatch(seen observed, machine member) bool {
+	switch {
+	case CanPatchCertificate(seen.set, machine.TalosVersion):
+		return true
+	case machine.form == resources.FormUnknown:
+		return patchrequest.Owns(seen.provider, machine.patch) && machine.patch.Metadata().Phase() == resource.PhaseRunning
+	default:
+		return machine.form == resources.FormLegacy && isControlPlanes(seen.set)
+	}
+}
 
+// manualPatch returns what a person has to add for a machine that gets no patch, and why.
+func manualPatch(machine member, names talosconfig.CertSANs) (patch, cause string) {
+	if machine.form == resources.FormDocument {
+		return names.Document(), "its config has a KubeAPIServerConfig, which we do not write"
+	}
+
+	return ManualCertificatePatch(names, machine.TalosVersion),
+		"its form depends on the Talos version that the cluster was created with, which is not known to be below 1.14"
+}
+
+func desiredPatch(seen observed, machine member, names talosconfig.CertSANs) patchrequest.Desired {
 	return patchrequest.Desired{
 		ID:             seen.provider.APIServerPatchID(machine.RequestID),
 		MachineRequest: machine.RequestID,
 		Labels:         map[string]string{resources.LabelAPIServer: seen.set},
 		Content:        names,
-		Talos:          version,
+		Talos:          talosconfig.LastWithLegacyAPIServer(),
 		// Omni fails on a patch request until it knows the machine. The machine's exposure says that it has not joined.
 		OnlyUpdate: machine.exposure.MachineID == "",
 	}

@@ -24,6 +24,7 @@ import (
 	"github.com/omni-kubespan/omni-kubespan/internal/apiserver/probe"
 	"github.com/omni-kubespan/omni-kubespan/internal/dns"
 	"github.com/omni-kubespan/omni-kubespan/internal/kube"
+	"github.com/omni-kubespan/omni-kubespan/internal/kubespan"
 	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
 	"github.com/omni-kubespan/omni-kubespan/internal/patchrequest"
 	"github.com/omni-kubespan/omni-kubespan/internal/service"
@@ -46,6 +47,8 @@ type Reconciler struct {
 
 	// Waker wakes machine sets.
 	Waker *wake.Waker
+	// Chooser tells what the operator key shows. It must be set before the first pass, if at all.
+	Chooser kubespan.Chooser
 
 	// cache is nil without a cluster. It runs only once a set needs it, so that others pay for no watches.
 	cache        *kube.Cache

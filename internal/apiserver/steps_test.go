@@ -183,3 +183,38 @@ func TestACertificateIsPatchedOrLeftToAPerson(t *testing.T) {
 		assert.Equal(t, patch == nil, done.manualPatch != "", version)
 	}
 }
+
+func TestWhatTheOperatorKeyShowsDecidesFromTalos114(t *testing.T) {
+	t.Parallel()
+
+	const unknown, legacy, document = resources.FormUnknown, resources.FormLegacy, resources.FormDocument
+
+	found := Addresses{Hosts: []string{"203.0.113.1"}, Names: talosconfig.CertSANs{"203.0.113.1"}}
+	forms := []resources.Form{unknown, legacy, unknown, document, unknown, legacy}
+
+	for _, test := range []struct {
+		set, requested string
+		patched        []bool
+	}{
+		{"prod-control-planes", "v1.14.0", []bool{false, true, true, false, false, true}},
+		{"prod-control-planes", "v1.13.3", []bool{true, true, true, true, true, true}},
+		{"prod-workers", "v1.14.0", make([]bool, len(forms))},
+	} {
+		st := state.WrapCore(namespaced.NewState(inmem.Build))
+		seen := observedSet(test.set, test.requested)
+		machine := &seen.members[0]
+
+		for i, form := range forms {
+			machine.form = form
+			done := patchCertificates(t.Context(), config.KubeSpan{}, seen, patchrequest.NewKeeper(st, provider), found, nil)
+
+			var err error
+
+			machine.patch, err = omnistate.Find(t.Context(), st, infra.NewConfigPatchRequest(provider.APIServerPatchID("a")))
+			require.NoError(t, err)
+
+			assert.Equal(t, test.patched[i], machine.patch != nil, "%v, pass %d", test, i)
+			assert.Equal(t, test.patched[i], done.manualPatch == "", "%v, pass %d", test, i)
+		}
+	}
+}

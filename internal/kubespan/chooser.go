@@ -9,8 +9,6 @@ import (
 	"slices"
 	"sync/atomic"
 
-	"github.com/cosi-project/runtime/pkg/resource"
-
 	"github.com/omni-kubespan/omni-kubespan/config"
 	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
 	"github.com/omni-kubespan/omni-kubespan/internal/talosconfig"
@@ -108,20 +106,6 @@ func (c Chooser) Guest(m Machine) Guest {
 	around := index.stateFor(m)
 
 	return Guest{Talos: around.Talos, Subnets: around.Applying.Network.Subnets(), FiltersEndpoints: around.Applying.Network.FiltersEndpoints}
-}
-
-// InitialTalos returns the version that a machine set's cluster was created with, which its generated configs follow for life.
-// It is zero while that is not known: also for a moment at start, and while the operator key fails.
-func (c Chooser) InitialTalos(machineSet resource.ID) talosconfig.Version {
-	index := c.connected()
-	if index == nil {
-		return talosconfig.Version{}
-	}
-
-	index.mu.Lock()
-	defer index.mu.Unlock()
-
-	return index.initial[index.clusterOf.parent[machineSet]]
 }
 
 // connected returns nil without an operator key that shows something now.

@@ -86,7 +86,7 @@ type formUse struct {
 }
 
 // NewIndex returns an empty index. It calls wakeMachine, which must not block, for a request whose setup should be chosen anew.
-// It calls wakeSet likewise for a machine set whose InitialTalos may have changed.
+// It calls wakeSet likewise for a machine set in which an APIServerForm may have changed.
 func NewIndex(provider resources.Provider, enable config.Enable, wakeMachine, wakeSet func(resource.ID)) *Index {
 	return &Index{
 		provider:    provider,
@@ -320,6 +320,10 @@ func (x *Index) putPatch(md *resource.Metadata, says talosconfig.Summary, scopes
 
 		if p.author != byUs {
 			x.wake(p.at)
+		}
+
+		if p.APIServerInDocument && x.listed {
+			x.wakeAllSets()
 		}
 	}
 }

@@ -203,27 +203,6 @@ func TestTheTextOfAUsersPatchIsNotKept(t *testing.T) {
 	assert.Equal(t, "enabling", f.published("prod").Everywhere.EnabledBy)
 }
 
-func TestTheInitialTalosOfAnUpgradedCluster(t *testing.T) {
-	t.Parallel()
-
-	f, chooser := newFixture(newCluster()...), WithOperator(auto)
-	chooser.Connect(f.Index)
-	assert.Zero(t, chooser.InitialTalos("hosted"), "the cluster's current version is no stand-in")
-
-	initial := omni.NewClusterConfigVersion("prod")
-	initial.TypedSpec().Value.Version = "v1.12.4"
-
-	f.wokenSets = nil
-	f.send(state.Created, initial)
-	assert.ElementsMatch(t, []resource.ID{"hosted", "workers"}, f.wokenSets)
-	assert.Equal(t, talosconfig.Version{Major: 1, Minor: 12}, chooser.InitialTalos("hosted"))
-	assert.Zero(t, chooser.InitialTalos("in-no-cluster"))
-
-	chooser.Disconnect()
-	assert.Zero(t, chooser.InitialTalos("hosted"))
-	assert.Zero(t, WithoutOperator(auto).InitialTalos("hosted"))
-}
-
 func TestAPendingRequestsVersionCounts(t *testing.T) {
 	t.Parallel()
 

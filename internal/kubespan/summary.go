@@ -284,9 +284,7 @@ func (x *Index) start() {
 		x.wake(requestScope(request))
 	}
 
-	for set := range x.clusterOf.parent {
-		x.wakeSet(set)
-	}
+	x.wakeAllSets()
 }
 
 // stateFor returns what the operator key shows around a machine. The caller's watches may be ahead of ours, so it starts from what the caller knows.

@@ -20,8 +20,15 @@ type CertSANs []string
 // From 1.14 on it has a KubeAPIServerConfig document instead, and a config with both is invalid.
 // An upgrade changes nothing: Omni goes on generating a cluster's configs for the version that it was created with.
 func (v Version) HasLegacyAPIServer() bool {
-	return v.CanAnnounce() && v.Before(Version{Major: 1, Minor: 14})
+	return v.CanAnnounce() && !LastWithLegacyAPIServer().Before(v)
 }
+
+// LastWithLegacyAPIServer returns the last version whose generated configs have cluster.apiServer.
+func LastWithLegacyAPIServer() Version {
+	return Version{Major: 1, Minor: 13}
+}
+
+const apiServerKind = "KubeAPIServerConfig"
 
 type legacyAPIServer struct {
 	CertSANs CertSANs `yaml:"certSANs"`
@@ -67,7 +74,7 @@ func (names CertSANs) Document() string {
 		APIVersion string   `yaml:"apiVersion"`
 		Kind       string   `yaml:"kind"`
 		Names      CertSANs `yaml:"certExtraSANs"`
-	}{"v1alpha1", "KubeAPIServerConfig", names}))
+	}{"v1alpha1", apiServerKind, names}))
 }
 
 // Matches reports whether stored data says exactly what Encode would, in any layout.

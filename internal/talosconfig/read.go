@@ -60,6 +60,8 @@ type contents struct {
 	certSANs  CertSANs
 	discovery Discovery
 	firewall  Firewall
+
+	apiServerInDocument bool
 }
 
 // deleteDirective is the value of `$patch` that removes a block or a document.
@@ -139,6 +141,8 @@ func (c *contents) addDocument(document *yaml.Node) error {
 		c.subnets.InDocument = true
 
 		return document.Decode(&c.subnets)
+	case apiServerKind:
+		c.apiServerInDocument = !deleted
 	case discoveryKind:
 		c.discovery.addService(head.Name.Value, deleted)
 	case network.DefaultActionConfig:

@@ -120,13 +120,18 @@ type Summary struct {
 	Deletes Forms
 	Enabled Switch
 	Network Network
+	// APIServerInDocument means that it has a KubeAPIServerConfig, beside which cluster.apiServer is invalid.
+	APIServerInDocument bool
 }
 
 // Summarize tells what any patch says about KubeSpan.
 func Summarize(data []byte) Summary {
 	found, _ := read(data) //nolint:errcheck // what cannot be read says nothing: Talos could not read it either
 
-	summary := Summary{Network: Network{Discovery: found.discovery, Firewall: found.firewall, subnetsInDocument: found.subnets.InDocument}}
+	summary := Summary{
+		Network:             Network{Discovery: found.discovery, Firewall: found.firewall, subnetsInDocument: found.subnets.InDocument},
+		APIServerInDocument: found.apiServerInDocument,
+	}
 	copy(summary.Network.pods[:], found.subnets.Pods)
 	copy(summary.Network.services[:], found.subnets.Services)
 
