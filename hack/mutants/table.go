@@ -35,7 +35,7 @@ var faultMutants = []mutant{
 	},
 	{
 		name: "faults/newest-retired-endpoint-withdrawn", pkg: faultSuite, test: faultTest, says: "lost its endpoint without cause",
-		edits: []edit{{"internal/exposure/retire.go", "return retired[:keptRetired],", "return retired[len(retired)-keptRetired:],"}},
+		edits: []edit{{"internal/exposure/retire.go", "return retired[:step.KeptRetired],", "return retired[len(retired)-step.KeptRetired:],"}},
 	},
 	{
 		name: "faults/a-whole-set-withdraws-at-once", pkg: faultSuite, test: faultTest, says: "in the same hour as another machine",

@@ -11,10 +11,9 @@ import (
 
 	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
 	"github.com/omni-kubespan/omni-kubespan/internal/patchrequest"
+	"github.com/omni-kubespan/omni-kubespan/internal/step"
 	"github.com/omni-kubespan/omni-kubespan/internal/talosconfig"
 )
-
-const maxRetiredNames = 4
 
 // retiredNames returns the names that the set's patches have had beside the needed ones, the newest first.
 // Each change of a patch restarts an API server, so the oldest go only when a name has to be added anyway.
@@ -26,21 +25,21 @@ func retiredNames(seen observed, needed []string) []string {
 
 	for _, machine := range seen.members {
 		if names := patchedNames(seen, machine); len(names) > 0 {
-			patched, adding = append(patched, names...), adding || len(without(needed, names)) > 0
+			patched, adding = append(patched, names...), adding || len(step.Without(needed, names)) > 0
 		}
 	}
 
 	before := seen.status()
 	if len(patched) == 0 {
-		return without(before.RetiredNames, needed)
+		return step.Without(before.RetiredNames, needed)
 	}
 
 	// The patches say which names there are, as the status may be lost or behind. But only the status has seen a name come back and go again.
 	byAge := xslices.Deduplicate(slices.Concat(before.CertificateNames, before.RetiredNames, patched), func(name string) string { return name })
-	retired := xslices.Filter(without(byAge, needed), func(name string) bool { return slices.Contains(patched, name) })
+	retired := xslices.Filter(step.Without(byAge, needed), func(name string) bool { return slices.Contains(patched, name) })
 
 	if adding {
-		return retired[:min(len(retired), maxRetiredNames)]
+		return retired[:min(len(retired), step.KeptRetired)]
 	}
 
 	return retired
@@ -50,12 +49,12 @@ func retiredNames(seen observed, needed []string) []string {
 func namesToPatch(stored talosconfig.CertSANs, found Addresses, retired []string, keepsRetired bool) talosconfig.CertSANs {
 	// With no address known, the patch may be all that is left of the last one.
 	if !keepsRetired && len(found.Hosts) == 0 {
-		retired = without(stored, found.Names)
+		retired = step.Without(stored, found.Names)
 	}
 
 	wanted := slices.Concat(found.Names, retired)
 
-	if len(without(found.Names, stored)) == 0 && (keepsRetired || len(without(stored, wanted)) == 0) {
+	if len(step.Without(found.Names, stored)) == 0 && (keepsRetired || len(step.Without(stored, wanted)) == 0) {
 		return stored
 	}
 
@@ -69,8 +68,4 @@ func patchedNames(seen observed, machine member) talosconfig.CertSANs {
 	}
 
 	return xslices.Filter(talosconfig.DecodeCertSANs(omnistate.PatchData(machine.patch)), talosconfig.IsCertSAN)
-}
-
-func without(names, others []string) []string {
-	return xslices.Filter(names, func(name string) bool { return !slices.Contains(others, name) })
 }

@@ -172,7 +172,7 @@ func (o observed) announced() []netip.AddrPort {
 
 // outside returns those of them that are neither retired nor cluster endpoints.
 func (o observed) outside() []netip.AddrPort {
-	return without(o.announced(), slices.Concat(o.status().Retired, o.patchAnnouncement().ClusterEndpoints))
+	return step.Without(o.announced(), slices.Concat(o.status().Retired, o.patchAnnouncement().ClusterEndpoints))
 }
 
 // patchAnnouncement is that in the patch request's copy of the claim.

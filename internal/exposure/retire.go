@@ -22,8 +22,6 @@ import (
 )
 
 const (
-	// keptRetired is how many retired endpoints stay for good. Each costs a new peer about 30 s.
-	keptRetired = 4
 	// maxRetired holds whoever's turn it is. Discovery takes 64 endpoints, and counts those that have yet to expire.
 	maxRetired = 24
 	// withdrawalInterval keeps the outages of a set's machines apart. Each starts within half an hour, and lasts up to a quarter.
@@ -41,7 +39,7 @@ func retire(
 		return nil, step.Result{}
 	}
 
-	retired := xslices.Filter(without(seen.announced(), current), func(endpoint netip.AddrPort) bool {
+	retired := xslices.Filter(step.Without(seen.announced(), current), func(endpoint netip.AddrPort) bool {
 		return talosconfig.CanReach(endpoint.Addr()) && endpoint.Port() != 0 && !isOthersClusterEndpoint(around, claim, endpoint)
 	})
 
@@ -52,7 +50,7 @@ func retire(
 	retired, conflicts := withoutConflicts(ctx, seen, around, claim, retired, true)
 	result := step.Result{Err: conflicts.Err}
 
-	if len(retired) <= keptRetired {
+	if len(retired) <= step.KeptRetired {
 		return retired, result
 	}
 
@@ -67,7 +65,7 @@ func retire(
 	status := exposure.Spec()
 	status.WithdrawnAt = turn.start
 
-	return retired[:keptRetired], result.And(step.FromOmni(exposure.Save(ctx, status, status.MachineSet, status.Pool)))
+	return retired[:step.KeptRetired], result.And(step.FromOmni(exposure.Save(ctx, status, status.MachineSet, status.Pool)))
 }
 
 // isOthersClusterEndpoint reports whether the cluster IP of a deleted Service has gone to that of another machine.
@@ -85,11 +83,7 @@ func isOthersClusterEndpoint(around view, claim allocator.Claim, endpoint netip.
 
 // isReturn reports whether a machine's endpoints go back to retired ones, with nothing new to announce.
 func isReturn(status resources.KubeSpanExposureSpec, endpoints []netip.AddrPort) bool {
-	added := without(endpoints, status.Endpoints)
+	added := step.Without(endpoints, status.Endpoints)
 
-	return len(added) > 0 && len(without(added, status.Retired)) == 0
-}
-
-func without(endpoints, others []netip.AddrPort) []netip.AddrPort {
-	return xslices.Filter(endpoints, func(endpoint netip.AddrPort) bool { return !slices.Contains(others, endpoint) })
+	return len(added) > 0 && len(step.Without(added, status.Retired)) == 0
 }
