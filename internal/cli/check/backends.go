@@ -102,7 +102,10 @@ func (c *checker) checkBackends(ctx context.Context, cluster *kube.Client, taken
 		svc, endpointSlices := s.Service, s.Slices
 
 		if err == nil {
-			svc = &corev1.Service{ObjectMeta: metav1.ObjectMeta{Namespace: cluster.Namespace}, Spec: corev1.ServiceSpec{Selector: s.claim.Settings.Selector}}
+			svc = &corev1.Service{
+				ObjectMeta: metav1.ObjectMeta{Namespace: cluster.Namespace, Labels: map[string]string{resources.LabelMachineRequest: s.ID}},
+				Spec:       corev1.ServiceSpec{Selector: s.claim.Settings.Selector},
+			}
 			endpointSlices = slicesOf(running, s.claim.Settings.Selector)
 		} else if svc == nil || !maps.Equal(svc.Spec.Selector, s.claim.Settings.Selector) {
 			unseen++
@@ -171,8 +174,8 @@ func slicesOf(pods []*corev1.Pod, selector map[string]string) []*discoveryv1.End
 			endpoint.Addresses = append(endpoint.Addresses, ip.IP)
 		}
 
-		// Two are enough to tell that there are several.
-		if slice.Endpoints = append(slice.Endpoints, endpoint); len(slice.Endpoints) == 2 {
+		// A VM that migrates has more than one, but these are enough to tell that there are several VMs.
+		if slice.Endpoints = append(slice.Endpoints, endpoint); len(slice.Endpoints) == 10 {
 			break
 		}
 	}
