@@ -34,6 +34,8 @@ const (
 	opDocumentOff = "apiVersion: v1alpha1\nkind: KubeSpanConfig\nenabled: false\n"
 	opDocumentMTU = "apiVersion: v1alpha1\nkind: KubeSpanConfig\nmtu: 1300\n"
 
+	opDiscoveryOff = "cluster:\n  discovery:\n    enabled: false\n"
+
 	opOldTalos = "1.12.4"
 	opNewTalos = "1.13.3"
 )
@@ -46,6 +48,11 @@ pools:
 expose:
   - machineSet: "*-control-planes"
 kubespan: {mtu: 1320, hideLocalEndpoints: true, enable: ` + enable + "}\n"
+}
+
+// opConfigAll has the machines announce their own addresses, so that their patches have no form after the handover.
+func opConfigAll(enable string) string {
+	return strings.Replace(opConfig(enable), "hideLocalEndpoints: true", "endpoints: all", 1)
 }
 
 // opCluster is a cluster with hosted control planes, and workers elsewhere.
@@ -161,6 +168,11 @@ type opShape struct {
 
 func opHandedOver(form resources.Form) opShape {
 	return opShape{cluster: string(form) + " on mtu", machine: string(form) + " hide"}
+}
+
+// opUnhidden is what is left once the machines' patches had to do without a form, while the cluster's changed.
+func opUnhidden(form resources.Form) opShape {
+	return opShape{cluster: string(form) + " on mtu", warning: resources.ReasonSettingNotApplied}
 }
 
 func (c *opCluster) describe(id resource.ID) (string, error) {

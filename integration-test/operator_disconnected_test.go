@@ -82,11 +82,11 @@ func TestNoFormIsGuessedWhileTheOperatorKeyShowsNothing(t *testing.T) {
 			open := make(chan struct{})
 			operator := state.WrapCore(opShutState{CoreState: c.StateAs(c.OperatorKey), open: open, hangs: test.hangs})
 
-			opLive(t, c.Provider, c.StateAs(c.ProviderKey), operator, opConfig(test.enable), false)
+			opLive(t, c.Provider, c.StateAs(c.ProviderKey), operator, opConfigAll(test.enable), false)
 			c.waitShape(opOnlyAnnounces)
 
 			close(open)
-			c.waitShape(opHandedOver(test.want))
+			c.waitShape(opShape{cluster: opHandedOver(test.want).cluster})
 			assert.True(t, talos.guest(c.uuid(0)).kubeSpan)
 		})
 	}

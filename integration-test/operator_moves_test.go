@@ -20,6 +20,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/omni-kubespan/omni-kubespan/integration-test/harness"
+	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
 	"github.com/omni-kubespan/omni-kubespan/internal/testing/sandbox"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
@@ -34,7 +35,8 @@ type opStep struct {
 	want   opShape
 	// invalid and off are the machines whose config, by the user's doing, ends up invalid or with KubeSpan off: "worker" or "hosted".
 	invalid, off string
-	keyless      bool
+	// all means opConfigAll.
+	keyless, all bool
 }
 
 func opSet(name, text string, scope func(*opCluster) []string) func(*opCluster, *opTalos) {
@@ -46,6 +48,7 @@ func opOnWorkers(c *opCluster) []string  { return []string{omni.LabelMachineSet,
 func opOnHosted(c *opCluster) []string   { return []string{omni.LabelMachineSet, c.controlPlanes} }
 func opOnMember(c *opCluster) []string   { return []string{omni.LabelClusterMachine, c.uuid(0)} }
 func opOnWorkerNode(*opCluster) []string { return []string{omni.LabelMachine, opWorker} }
+func opDisabled(*opCluster) []string     { return []string{omnistate.LabelDisabled, ""} }
 func opDelete(name string) func(*opCluster, *opTalos) {
 	return func(c *opCluster, _ *opTalos) { c.deletePatch(name) }
 }
@@ -82,23 +85,51 @@ type opStory struct {
 func opStories() map[string]opStory {
 	legacy, document := opHandedOver(resources.FormLegacy), opHandedOver(resources.FormDocument)
 	keylessLegacy := opShape{machine: "legacy on mtu hide"}
+	undiscovered := opShape{machine: "legacy mtu hide", warning: resources.ReasonDiscoveryDisabled}
+	warning := func(shape opShape, reason resources.Reason) opShape {
+		return opShape{shape.cluster, shape.machine, reason}
+	}
 
 	return map[string]opStory{
 		"the config moves the form": {opNewTalos, []opStep{
+			{all: true, want: opShape{cluster: document.cluster}},
+			{all: true, enable: "legacy", want: opShape{cluster: legacy.cluster}},
+			{all: true, enable: "auto", want: opShape{cluster: legacy.cluster}},
+			{all: true, enable: "document", want: opShape{cluster: document.cluster}},
+		}},
+		"the config moves no form in which machines hide": {opNewTalos, []opStep{
 			{want: document},
-			{enable: "legacy", want: legacy},
-			{enable: "auto", want: legacy},
-			{enable: "document", want: document},
-			{enable: "never", want: opShape{document.cluster, document.machine, resources.ReasonKubeSpanKept}},
-			{do: opSet("500", opLegacyMTU, opEverywhere), want: opShape{legacy.cluster, legacy.machine, resources.ReasonKubeSpanKept}},
+			{enable: "legacy", want: warning(document, resources.ReasonKubeSpanKept)},
+			{do: opSet("500", opLegacyOn, opEverywhere), want: legacy},
+			{do: opDelete("500"), enable: "never", want: warning(legacy, resources.ReasonKubeSpanKept)},
+			{do: opSet("500", opDocumentMTU, opEverywhere), want: warning(document, resources.ReasonKubeSpanKept)},
 		}},
 		"a user moves the form, in each scope": {opNewTalos, []opStep{
 			{do: opSet("500", opLegacyOn, opEverywhere), enable: "document", want: legacy},
 			{do: opSet("500", opDocumentMTU, opEverywhere), enable: "auto", want: document},
-			{do: opAll(opDelete("500"), opSet("400", opLegacyMTU, opOnWorkers)), want: legacy},
-			{do: opAll(opDelete("400"), opSet("401", opDocumentMTU, opOnMember)), want: document},
-			{do: opAll(opDelete("401"), opSet("402", opLegacyMTU, opOnWorkerNode)), want: legacy},
-			{do: opDelete("402"), want: legacy},
+			{do: opAll(opDelete("500"), opSet("400", opLegacyMTU, opOnWorkers)), want: opUnhidden(resources.FormLegacy)},
+			{do: opAll(opDelete("400"), opSet("401", opDocumentMTU, opOnMember)), want: opUnhidden(resources.FormDocument)},
+			{do: opAll(opDelete("401"), opSet("402", opLegacyMTU, opOnWorkerNode)), want: opUnhidden(resources.FormLegacy)},
+			{do: opDelete("402"), want: opUnhidden(resources.FormLegacy)},
+		}},
+		"a user's patch is disabled": {opNewTalos, []opStep{
+			{do: opSet("500", opLegacyOn, opEverywhere), want: legacy},
+			{do: opAll(opSet("500", opLegacyOn, opDisabled), opSet("501", opDocumentMTU, opEverywhere)), want: document},
+		}},
+		"discovery is off": {opOldTalos, []opStep{
+			{do: opSet("300", opDiscoveryOff, opEverywhere), want: undiscovered, off: "hosted worker"},
+			{do: opDelete("300"), want: legacy},
+			{do: opSet("300", opDiscoveryOff, opEverywhere), want: undiscovered, off: "hosted worker"},
+		}},
+		"discovery is off, and the key comes": {opOldTalos, []opStep{
+			{do: opSet("300", opDiscoveryOff, opEverywhere), keyless: true, want: keylessLegacy, invalid: "hosted", off: "hosted worker"},
+			{want: undiscovered, off: "hosted worker"},
+		}},
+		"discovery is turned off for some": {opOldTalos, []opStep{
+			{want: legacy},
+			{do: opSet("300", opDiscoveryOff, opOnHosted), want: opShape{legacy.cluster, undiscovered.machine, undiscovered.warning}, invalid: "hosted"},
+			{do: opDelete("300"), want: legacy},
+			{do: opSet("301", opDiscoveryOff, opOnWorkers), want: warning(keylessLegacy, undiscovered.warning), off: "worker"},
 		}},
 		"the key comes to a cluster that has the document": {opNewTalos, []opStep{
 			{do: opSet("400", opDocumentOn, opOnWorkers), enable: "legacy", keyless: true, want: keylessLegacy},
@@ -112,7 +143,7 @@ func opStories() map[string]opStory {
 		}},
 		"an older machine joins": {opNewTalos, []opStep{
 			{enable: "document", want: document},
-			{do: opOlderJoins, want: legacy},
+			{do: opOlderJoins, want: opUnhidden(resources.FormLegacy)},
 		}},
 		"users have both forms": {opNewTalos, []opStep{
 			{want: document},
@@ -190,10 +221,15 @@ func opTell(t *testing.T, story opStory, crashing bool) {
 
 		enable = cmp.Or(step.enable, enable)
 
+		text := opConfig(enable)
+		if step.all {
+			text = opConfigAll(enable)
+		}
+
 		if crashing {
-			opCrashUntilDone(c, provider, key, opConfig(enable), step.want)
+			opCrashUntilDone(c, provider, key, text, step.want)
 		} else if restart {
-			life = opLive(t, c.Provider, provider, key, opConfig(enable), false)
+			life = opLive(t, c.Provider, provider, key, text, false)
 		}
 
 		c.waitShape(step.want)
@@ -263,11 +299,11 @@ func TestTwoProvidersShareOneClusterPatch(t *testing.T) {
 	first := opLive(t, c.Provider, c.StateAs(c.ProviderKey), operator, opConfig("legacy"), false)
 	c.waitShape(opHandedOver(resources.FormLegacy))
 
-	second := opLive(t, "second", c.StateAs(key), operator, strings.ReplaceAll(opConfig("document"), "control-planes", "workers"), false)
+	second := opLive(t, "second", c.StateAs(key), operator, strings.ReplaceAll(opConfigAll("document"), "control-planes", "workers"), false)
 
 	agree := func(form resources.Form) {
 		c.Wait("the second provider's patch", func() error {
-			if got, describeErr := c.describe(resources.Provider("second").PatchID("guest")); got != string(form)+" mtu hide" {
+			if got, describeErr := c.describe(resources.Provider("second").PatchID("guest")); got != string(form)+" mtu" {
 				return errors.Join(describeErr, fmt.Errorf("it is %q", got))
 			}
 

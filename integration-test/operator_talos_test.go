@@ -22,6 +22,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/omni-kubespan/omni-kubespan/integration-test/harness"
+	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
 	"github.com/omni-kubespan/omni-kubespan/internal/testing/sandbox"
 )
 
@@ -47,6 +48,7 @@ type opGuest struct {
 	set, talos string
 	patches    []string
 	kubeSpan   bool
+	hides      bool
 	mtu        uint32
 }
 
@@ -85,14 +87,14 @@ func (g *opGuest) apply(texts []string) error {
 
 	kubeSpan := merged.NetworkKubeSpanConfig()
 	if g.kubeSpan = kubeSpan != nil && kubeSpan.Enabled(); g.kubeSpan {
-		g.mtu = kubeSpan.MTU()
+		g.mtu, g.hides = kubeSpan.MTU(), kubeSpan.Filters() != nil && len(kubeSpan.Filters().Endpoints()) > 0
 	}
 
 	return nil
 }
 
 // opTalos merges and validates each machine's config after every write of a patch.
-// It fails the test if a write of ours makes a valid config invalid, or turns KubeSpan off.
+// It fails the test if a write of ours makes a valid config invalid, turns KubeSpan off, or hides addresses that were announced beside ours.
 type opTalos struct {
 	cluster *opCluster
 	patches map[resource.ID]*omni.ConfigPatch
@@ -144,7 +146,7 @@ func (w *opTalos) observe(change sandbox.Change) {
 		return
 	}
 
-	if w.patches[patch.Metadata().ID()] = patch; change.New == nil || patch.Metadata().Phase() != resource.PhaseRunning {
+	if w.patches[patch.Metadata().ID()] = patch; change.New == nil || omnistate.IsVoid(patch.Metadata()) {
 		delete(w.patches, patch.Metadata().ID())
 	}
 
@@ -165,10 +167,13 @@ func (w *opTalos) configure(cause *resource.Metadata) {
 		}
 
 		what := fmt.Sprintf("after the write of %s, %s has:\n%s", cause.ID(), uuid, strings.Join(texts, "=====\n"))
-		usersWish := slices.Contains(texts, opLegacyOff) || slices.Contains(texts, opDocumentOff)
+		usersWish := slices.Contains(texts, opLegacyOff) || slices.Contains(texts, opDocumentOff) || slices.Contains(texts, opDiscoveryOff)
 
 		assert.False(w.cluster.t, before.refusal == nil && guest.refusal != nil, "%v %s", guest.refusal, what)
 		assert.False(w.cluster.t, before.kubeSpan && !guest.kubeSpan && !usersWish, "KubeSpan is off %s", what)
+
+		announced := slices.ContainsFunc(before.patches, func(text string) bool { return strings.Contains(text, "KubeSpanEndpoints") })
+		assert.False(w.cluster.t, announced && before.kubeSpan && !before.hides && guest.hides, "it hides its addresses %s", what)
 	}
 }
 

@@ -199,6 +199,44 @@ func TestTalosThatCannotAnnounceGetsNoClusterPatch(t *testing.T) {
 	assert.NotContains(t, life.rest(c.Omni), omni.ConfigPatchType)
 }
 
+func TestAFullPoolEnablesKubeSpanInNoCluster(t *testing.T) {
+	t.Parallel()
+
+	c := opClusterOf(t, harness.NewStandInOmni(t))
+	life := opLive(t, c.Provider, c.StateAs(c.ProviderKey), c.StateAs(c.OperatorKey), strings.Replace(opConfig("auto"), "52000-52009", "52000", 1), false)
+
+	c.WaitEndpoints(c.RequestMachines("other-control-planes", 1)[0])
+
+	c = opNewCluster(t, c.Omni, opNewTalos, 1)
+	c.WaitExposure(c.machines[0], harness.HasReason(resources.ReasonPoolFull), func(spec *resources.KubeSpanExposureSpec) bool { return spec.Cluster == c.id })
+	assert.NotContains(t, life.rest(c.Omni), omni.ConfigPatchType)
+
+	c.DeleteSet("other-control-planes")
+	c.WaitEndpoints(c.machines[0])
+	harness.WaitResource(c.Omni, c.clusterPatch())
+}
+
+func TestTalos114IsNotEnabledByItsOwnPatchInMaintenanceMode(t *testing.T) {
+	t.Parallel()
+
+	c := opNewCluster(t, harness.NewStandInOmni(t), "1.14.0", 1)
+
+	// With its ID taken, there is no cluster patch to hand over to.
+	taken := c.clusterPatch()
+	taken.Metadata().Labels().Set(omni.LabelCluster, c.id)
+	require.NoError(t, taken.TypedSpec().Value.SetUncompressedData([]byte(opDocumentMTU)))
+	c.create(taken)
+
+	opLive(t, c.Provider, c.StateAs(c.ProviderKey), c.StateAs(c.OperatorKey), opConfig("auto"), false)
+	c.waitShape(opShape{machine: "document mtu hide", warning: resources.ReasonClusterPatchFailed})
+
+	request := harness.WaitResource(c.Omni, infra.NewConfigPatchRequest(c.Provider.PatchID(c.machines[0])))
+	assert.Equal(t, "1", request.Metadata().Version().String(), "that was its first patch")
+
+	c.setTalos(c.uuid(0), "1.14.0")
+	c.waitShape(opShape{machine: "document on mtu hide", warning: resources.ReasonClusterPatchFailed})
+}
+
 // Together they are more than one message of Omni's can hold.
 func TestLargePatchesOfOthersBreakNoWatchAndNoCommand(t *testing.T) {
 	t.Parallel()
