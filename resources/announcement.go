@@ -36,6 +36,7 @@ const (
 	ObstacleExternalService Obstacle = "ExternalService"
 	ObstacleOwnFilter       Obstacle = "OwnFilter"
 	ObstacleFormUnknown     Obstacle = "FormUnknown"
+	ObstacleFormChanged     Obstacle = "FormChanged"
 	ObstacleNoPath          Obstacle = "NoPathToNeighbours"
 	ObstacleJoinedEarlier   Obstacle = "JoinedEarlier"
 )

@@ -86,7 +86,7 @@ func (m Announcer) firstObstacle(asked bool) resources.Obstacle {
 func (m Announcer) laterObstacle() resources.Obstacle {
 	switch {
 	case m.Setup.Form == resources.FormUnknown:
-		return resources.ObstacleFormUnknown
+		return resources.ObstacleFormChanged
 	case len(m.Claim.Announcement.ClusterEndpoints) > 0:
 		return ""
 	case len(m.Claim.Endpoints) == 0, !m.Claim.Settings.Hairpin && mayBlockNeighbours(m.Claim.Settings):
@@ -112,6 +112,8 @@ func WhyAll(chosen resources.Announcement) (cause, cure string) {
 	case resources.ObstacleFormUnknown:
 		return "no form of KubeSpan's configuration was known to be safe",
 			"Give --omni-operator-key-file, or set `kubespan.enable` to the form that the cluster uses, and replace the machine."
+	case resources.ObstacleFormChanged:
+		return "its patch had to do without a form while the cluster's changed, and hiding them again causes an outage", "Replace the machine."
 	case resources.ObstacleNoPath:
 		return "its neighbours might have reached neither its outside endpoint nor a cluster IP outside the guest's subnets",
 			"Set `hairpin: true` on the pool if they reach the outside endpoints, or give the operator key and the guest other subnets than the host's; then replace the machine."

@@ -86,6 +86,7 @@ func TestChooseAnnouncement(t *testing.T) {
 		"the user's filter":                 {machine: newVM(ownFilter), want: allFor(resources.ObstacleOwnFilter)},
 		"no form":                           {machine: newVM(formUnknown), asked: resources.EndpointsStable, want: allFor(resources.ObstacleFormUnknown)},
 		"the form comes in time":            {machine: newVM(having(allFor(resources.ObstacleFormUnknown))), want: stable},
+		"it never hides again":              {machine: newVM(having(allFor(resources.ObstacleFormChanged))), want: allFor(resources.ObstacleFormChanged)},
 		"the form comes late":               {machine: newVM(having(allFor(resources.ObstacleFormUnknown)), configured), want: allFor(resources.ObstacleFormUnknown)},
 		"it runs already":                   {machine: newVM(configured), asked: resources.EndpointsStable, want: allFor(resources.ObstacleJoinedEarlier)},
 		"of an earlier release":             {machine: newVM(having(resources.Announcement{})), asked: resources.EndpointsStable},
@@ -97,7 +98,7 @@ func TestChooseAnnouncement(t *testing.T) {
 		"it has nothing else to announce":   {machine: newVM(having(stableAlone), noPod, noEndpoint), want: allFor(resources.ObstacleNoPath)},
 		"it can hide no more, and withdraws nothing": {
 			machine: newVM(having(stable), formUnknown),
-			want:    resources.Announcement{Mode: resources.EndpointsAll, Obstacle: resources.ObstacleFormUnknown, ClusterEndpoints: clusterEndpoints},
+			want:    resources.Announcement{Mode: resources.EndpointsAll, Obstacle: resources.ObstacleFormChanged, ClusterEndpoints: clusterEndpoints},
 		},
 	} {
 		cfg := config.KubeSpan{Endpoints: test.asked}

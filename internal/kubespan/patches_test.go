@@ -26,7 +26,7 @@ const (
 	discoveryOff = "cluster: {discovery: {enabled: false}}"
 	discoveryOn  = "cluster: {discovery: {enabled: true}}"
 	blockIngress = "apiVersion: v1alpha1\nkind: NetworkDefaultActionConfig\ningress: block\n"
-	ownFilter    = "machine: {network: {kubespan: {filters: {endpoints: ['!10.0.0.0/8']}}}}"
+	usersFilter  = "machine: {network: {kubespan: {filters: {endpoints: ['!10.0.0.0/8']}}}}"
 )
 
 // exposedWith returns a cluster in which the machine a has an endpoint.
@@ -76,7 +76,7 @@ func TestNothingIsEnabledWhereDiscoveryIsOff(t *testing.T) {
 func TestADisabledPatchSaysNothing(t *testing.T) {
 	t.Parallel()
 
-	patch := usersConfigPatch(t, "500", strings.Join([]string{ownFilter, discoveryOff, blockIngress}, "\n---\n"), omnistate.LabelDisabled, "false")
+	patch := usersConfigPatch(t, "500", strings.Join([]string{usersFilter, discoveryOff, blockIngress}, "\n---\n"), omnistate.LabelDisabled, "false")
 	f := exposedWith(patch)
 
 	assert.Zero(t, f.stateFor(hosted("a")).Applying)
@@ -140,14 +140,14 @@ func TestAGuestIsWhatTheUsersPatchesMakeOfIt(t *testing.T) {
 		omni.LabelInfraProviderID, string(provider), omni.LabelMachineRequest, "a", resources.LabelMachineRequest, "a")
 	require.NoError(t, ours.Metadata().SetOwner(provider.PatchRequestOwner()))
 
-	f := exposedWith(withText(t, ours, ownFilter), usersConfigPatch(t, "100", ownFilter, omni.LabelMachineSet, "workers"))
+	f := exposedWith(withText(t, ours, usersFilter), usersConfigPatch(t, "100", usersFilter, omni.LabelMachineSet, "workers"))
 	assert.Equal(t, Guest{Talos: newTalos, Subnets: talosconfig.DefaultSubnets()}, f.chooser().Guest(hosted("a")))
 	assert.Equal(t, talosconfig.FormsOf(legacy), f.published("prod").Hiding)
 
 	f.send(state.Created,
 		usersConfigPatch(t, "900", "cluster: {network: {podSubnets: [10.1.0.0/16], serviceSubnets: [10.2.0.0/16]}}"),
 		usersConfigPatch(t, "200", "cluster: {network: {serviceSubnets: [10.3.0.0/16]}}", omni.LabelMachineSet, "hosted"),
-		usersConfigPatch(t, "300", ownFilter, omni.LabelMachine, "uuid-a"))
+		usersConfigPatch(t, "300", usersFilter, omni.LabelMachine, "uuid-a"))
 
 	subnets := talosconfig.Subnets{Pods: []netip.Prefix{netip.MustParsePrefix("10.1.0.0/16")}, Services: []netip.Prefix{netip.MustParsePrefix("10.3.0.0/16")}}
 	assert.Equal(t, Guest{Talos: newTalos, Subnets: subnets, FiltersEndpoints: true}, f.chooser().Guest(hosted("a")))
