@@ -122,7 +122,8 @@ func opStories() map[string]opStory {
 			{do: opSet("300", opDiscoveryOff, opEverywhere), want: undiscovered, off: "hosted worker"},
 		}},
 		"discovery is off, and the key comes": {opOldTalos, []opStep{
-			{do: opSet("300", opDiscoveryOff, opEverywhere), keyless: true, want: keylessLegacy, invalid: "hosted", off: "hosted worker"},
+			{keyless: true, want: keylessLegacy, off: "worker"},
+			{do: opSet("300", opDiscoveryOff, opEverywhere), keyless: true, want: keylessLegacy, invalid: "hosted", off: "worker"},
 			{want: undiscovered, off: "hosted worker"},
 		}},
 		"discovery is turned off for some": {opOldTalos, []opStep{
@@ -219,6 +220,8 @@ func opTell(t *testing.T, story opStory, crashing bool) {
 			step.do(c, talos)
 		}
 
+		c.rejoin()
+
 		enable = cmp.Or(step.enable, enable)
 
 		text := opConfig(enable)
@@ -250,6 +253,8 @@ func opTell(t *testing.T, story opStory, crashing bool) {
 // opCrashUntilDone lets each life make one write. After each crash comes a life without the operator key, which must change no patch.
 func opCrashUntilDone(c *opCluster, provider, operator state.State, text string, want opShape) {
 	for range 50 {
+		c.rejoin()
+
 		life := opLive(c.t, c.Provider, provider, operator, text, true)
 
 		c.Wait(fmt.Sprintf("a write, or the shape %+v", want), func() error {
@@ -293,6 +298,8 @@ func TestTwoProvidersShareOneClusterPatch(t *testing.T) {
 
 	talos.boot(opWorker, c.workers, opNewTalos)
 	talos.boot(c.uuid(0), c.controlPlanes, opNewTalos)
+
+	c.rejoin()
 
 	// Their configs name different forms.
 	operator := c.StateAs(c.OperatorKey)

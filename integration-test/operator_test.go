@@ -10,6 +10,7 @@ import (
 	"maps"
 	"os"
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 
@@ -39,10 +40,12 @@ func TestClusterPatchFromFirstMachineToDeletion(t *testing.T) {
 	t.Parallel()
 
 	env := harness.New(t, opClusterDeletion)
-	c := opNewCluster(t, env.Omni, opNewTalos, 2)
+	c := opNewCluster(t, env.Omni, opNewTalos, 0)
 	c.setPatch("500", "machine:\n  env:\n    TOKEN: top-secret\n  network:\n    kubespan: {}\n")
 
 	running := env.RunWithOperator(opConfig("auto"), "--log-level", "debug")
+	running.WaitLog(opWatchingOmni)
+	c.scale(2)
 	c.waitShape(opHandedOver(resources.FormLegacy))
 
 	c.setPatch("500", opDocumentMTU)
@@ -65,8 +68,7 @@ func TestClusterPatchFromFirstMachineToDeletion(t *testing.T) {
 	instance = env.Embed(opConfig("legacy"))
 	assert.Equal(t, writes, env.Settle(), "nor does one without")
 
-	added, _ := env.Scale(c.controlPlanes, 3)
-	c.machines = append(c.machines, added...)
+	c.scale(3)
 	c.waitShape(opHandedOver(resources.FormDocument))
 	instance.Stop()
 
@@ -227,11 +229,11 @@ func TestTalos114IsNotEnabledByItsOwnPatchInMaintenanceMode(t *testing.T) {
 	require.NoError(t, taken.TypedSpec().Value.SetUncompressedData([]byte(opDocumentMTU)))
 	c.create(taken)
 
-	opLive(t, c.Provider, c.StateAs(c.ProviderKey), c.StateAs(c.OperatorKey), opConfig("auto"), false)
+	life := opLive(t, c.Provider, c.StateAs(c.ProviderKey), c.StateAs(c.OperatorKey), opConfig("auto"), false)
 	c.waitShape(opShape{machine: "document mtu hide", warning: resources.ReasonClusterPatchFailed})
 
-	request := harness.WaitResource(c.Omni, infra.NewConfigPatchRequest(c.Provider.PatchID(c.machines[0])))
-	assert.Equal(t, "1", request.Metadata().Version().String(), "that was its first patch")
+	isOther := func(written resource.Type) bool { return written != infra.ConfigPatchRequestType }
+	assert.Len(t, slices.DeleteFunc(life.rest(c.Omni), isOther), 1, "that was its first patch")
 
 	c.setTalos(c.uuid(0), "1.14.0")
 	c.waitShape(opShape{machine: "document on mtu hide", warning: resources.ReasonClusterPatchFailed})
@@ -242,7 +244,7 @@ func TestLargePatchesOfOthersBreakNoWatchAndNoCommand(t *testing.T) {
 	t.Parallel()
 
 	env := harness.NewStandIn(t)
-	c := opNewCluster(t, env.Omni, opNewTalos, 1)
+	c := opNewCluster(t, env.Omni, opNewTalos, 0)
 
 	for i := range 42 {
 		patch := omni.NewConfigPatch(fmt.Sprint("large-", i))
@@ -252,6 +254,9 @@ func TestLargePatchesOfOthersBreakNoWatchAndNoCommand(t *testing.T) {
 	}
 
 	running := env.RunWithOperator(opConfig("auto"))
+	running.WaitLog(opWatchingOmni)
+	running.WaitLog(opWatchingOperator)
+	c.scale(1)
 	c.waitShape(opHandedOver(resources.FormDocument))
 	running.Stop()
 
@@ -269,10 +274,12 @@ func TestBadOperatorKeyHoldsUpNoEndpoint(t *testing.T) {
 	t.Parallel()
 
 	env := harness.NewStandIn(t)
-	c := opNewCluster(t, env.Omni, opOldTalos, 1)
+	c := opNewCluster(t, env.Omni, opOldTalos, 0)
 	keyFile := env.WriteFile("second.key", env.NewKey(sandbox.RoleReader, 0).Encoded)
 
 	running := env.Run(opConfig("auto"), "--omni-operator-key-file", keyFile)
+	running.WaitLog(opWatchingOmni)
+	c.scale(1)
 	c.waitShape(opShape{machine: "legacy on mtu hide", warning: resources.ReasonClusterPatchFailed})
 
 	env.WriteFile("second.key", env.OperatorKey.Encoded)
@@ -286,8 +293,7 @@ func TestBadOperatorKeyHoldsUpNoEndpoint(t *testing.T) {
 	running.WaitLog("the operator key cannot read")
 	env.WaitTrue("the provider's new watches", func() bool { return strings.Count(running.Logs(), opWatchingOmni) > 1 })
 
-	added, _ := env.Scale(c.controlPlanes, 2)
-	c.machines = append(c.machines, added...)
+	c.scale(2)
 	c.waitShape(opHandedOver(resources.FormLegacy))
 	assert.Equal(t, request.Metadata().Version(), harness.WaitResource(env.Omni, request).Metadata().Version())
 
