@@ -51,7 +51,7 @@ var faultMutants = []mutant{
 	},
 	{
 		name: "faults/certificate-loses-its-old-names", pkg: faultSuite, test: faultTest, says: "lost the names",
-		edits: []edit{{"internal/apiserver/retired.go", "const maxRetiredNames = 4", "const maxRetiredNames = 0"}},
+		edits: []edit{{"internal/apiserver/retired.go", "return retired[:min(len(retired), step.KeptRetired)]", "return nil"}},
 	},
 	{
 		name: "faults/cluster-patch-never-backs-off", pkg: faultSuite, test: faultTest, says: "does not back off",

@@ -195,6 +195,7 @@ func (c *checker) observePatch(request *infra.ConfigPatchRequest, gone bool) {
 	if m.live {
 		c.checkEndpoints(id, m, patch.endpoints)
 		c.checkWithdrawals(id, m, announced)
+		c.checkEnabling(id, m, patch)
 	} else if len(m.endpoints) == 0 {
 		m.latePatch = true
 	}
@@ -203,7 +204,6 @@ func (c *checker) observePatch(request *infra.ConfigPatchRequest, gone bool) {
 		if m.live && m.patch.text != "" {
 			c.checkHiding(id, m, patch)
 			c.checkOrder(id, m, patch)
-			c.checkEnabling(id, m, patch)
 		}
 
 		m.patch = patch

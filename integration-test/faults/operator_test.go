@@ -103,9 +103,9 @@ func (c *checker) observeConfigPatch(stored *omni.ConfigPatch, gone bool) {
 	}
 }
 
-// checkEnabling lets a machine's patch stop enabling KubeSpan only once its cluster's does.
+// checkEnabling lets a machine's patch stop enabling KubeSpan, or go, only once its cluster's does.
 func (c *checker) checkEnabling(id string, m *machine, patch talosPatch) {
-	if len(m.endpoints) > 0 && m.patch.enables && !patch.enables && !c.clusterPatches[clusterOf[poolOf(id)]] {
+	if m.patch.enables && !patch.enables && !c.clusterPatches[clusterOf[poolOf(id)]] {
 		c.violateLocked("KubeSpan was turned off on %s", id)
 	}
 }
