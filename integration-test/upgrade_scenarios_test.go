@@ -140,7 +140,8 @@ kubespan: {enable: document, directNetworks: [10.42.0.0/16]}
 				})
 			}
 
-			env.WaitPatch(request("slow"))
+			// It has no address yet, and its version may not be told to enable KubeSpan before its first config.
+			env.WaitPatch(env.RequestMachines("slow", 1, harness.TalosVersion("1.14.0"))[0])
 			env.WaitEndpoints(request("no-path"))
 		},
 	},
