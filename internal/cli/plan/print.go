@@ -125,7 +125,8 @@ func (p *Plan) behaviour(machine Machine) string {
 		lines = append(lines, "Gets routing rules that send traffic to "+strings.Join(xslices.Map(machine.DirectNetworks, netip.Prefix.String), " and ")+
 			" past the tunnel, unencrypted. Talos's ingress firewall then applies to that traffic.")
 	} else if machine.Mode == resources.EndpointsStable {
-		lines = append(lines, "Depends on its Service for its neighbours too, so losing the address cuts etcd off for minutes. kubespan.directNetworks avoids that.")
+		lines = append(lines, "Depends on its Service for its neighbours too, so losing the address cuts etcd off for minutes. "+
+			"kubespan.directNetworks avoids that.")
 	}
 
 	return strings.Join(lines, "\n")
