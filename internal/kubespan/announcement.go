@@ -10,6 +10,7 @@ import (
 
 	"github.com/omni-kubespan/omni-kubespan/config"
 	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
+	"github.com/omni-kubespan/omni-kubespan/internal/talosconfig"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
@@ -57,10 +58,7 @@ func ChooseAnnouncement(cfg config.KubeSpan, m Announcer) resources.Announcement
 
 // firstObstacle returns what keeps a new machine from hiding its addresses. Some things count only if the config has not asked for that.
 func (m Announcer) firstObstacle(asked bool) resources.Obstacle {
-	// Once it runs Kubernetes, a guest may drop what is sent to an address in its own subnets.
-	byClusterIP := len(m.ClusterEndpoints) > 0 && !slices.ContainsFunc(m.ClusterEndpoints, func(endpoint netip.AddrPort) bool {
-		return m.Guest.Subnets.Contain(endpoint.Addr())
-	})
+	byClusterIP := len(m.ClusterEndpoints) > 0 && !m.Guest.mayDrop(m.ClusterEndpoints)
 	// The host routes its pods to a load balancer's own address, but nothing says so of a router's or a node's.
 	byOutside := m.Claim.Settings.Hairpin || (m.Claim.Frozen.Type == resources.PoolLoadBalancer && !mayBlockNeighbours(m.Claim.Settings))
 
@@ -84,16 +82,24 @@ func (m Announcer) firstObstacle(asked bool) resources.Obstacle {
 
 // laterObstacle returns what makes a machine that hides its addresses announce them after all.
 func (m Announcer) laterObstacle() resources.Obstacle {
-	switch {
+	switch settings, inside := m.Claim.Settings, m.Claim.Announcement.ClusterEndpoints; {
 	case m.Setup.Form == resources.FormUnknown:
 		return resources.ObstacleFormChanged
-	case len(m.Claim.Announcement.ClusterEndpoints) > 0:
-		return ""
-	case len(m.Claim.Endpoints) == 0, !m.Claim.Settings.Hairpin && mayBlockNeighbours(m.Claim.Settings):
+	case len(inside) > 0:
+		// An edit of the source ranges closes the retired endpoints too. The guest's subnets are not guessed where the operator key has shown them.
+		knowsSubnets := m.Setup.Cluster == "" || m.Guest.Talos != talosconfig.Version{}
+
+		return onlyIf(len(settings.SourceRanges) > 0 && !settings.Hairpin && knowsSubnets && m.Guest.mayDrop(inside), resources.ObstacleNoPath)
+	case len(m.Claim.Endpoints) == 0, !settings.Hairpin && mayBlockNeighbours(settings):
 		return resources.ObstacleNoPath
 	default:
 		return ""
 	}
+}
+
+// mayDrop reports an endpoint in the guest's own subnets. Once it runs Kubernetes, it may drop what is sent there.
+func (g Guest) mayDrop(endpoints []netip.AddrPort) bool {
+	return slices.ContainsFunc(endpoints, func(endpoint netip.AddrPort) bool { return g.Subnets.Contain(endpoint.Addr()) })
 }
 
 func mayBlockNeighbours(settings resources.Settings) bool {

@@ -63,7 +63,12 @@ func TestChooseAnnouncement(t *testing.T) {
 	var (
 		stableOverlapping = resources.Announcement{Mode: resources.EndpointsStable, ClusterEndpoints: inGuestSubnet}
 		stableAlone       = resources.Announcement{Mode: resources.EndpointsStable}
-		otherSubnet       = func(m *Announcer) { m.Guest.Subnets.Services = []netip.Prefix{netip.MustParsePrefix("10.200.0.0/16")} }
+		shownOverlapping  = resources.Announcement{Mode: resources.EndpointsAll, Obstacle: resources.ObstacleNoPath, ClusterEndpoints: inGuestSubnet}
+		restricted        = func(m *Announcer) {
+			m.Claim.Settings.SourceRanges = []netip.Prefix{netip.MustParsePrefix("192.0.2.0/24")}
+		}
+		operatorKeyFails = func(m *Announcer) { m.Setup = inProd(legacy, resources.EnabledByCluster) }
+		otherSubnet      = func(m *Announcer) { m.Guest.Subnets.Services = []netip.Prefix{netip.MustParsePrefix("10.200.0.0/16")} }
 	)
 
 	for name, test := range map[string]struct {
@@ -94,6 +99,9 @@ func TestChooseAnnouncement(t *testing.T) {
 		"all is for life":                   {machine: newVM(having(allFor(""))), asked: resources.EndpointsStable, want: allFor("")},
 		"the cluster IP outlasts a Service": {machine: newVM(having(stable), serviceIsGone), want: stable},
 		"a new cluster IP":                  {machine: newVM(having(stable), overlapping), want: stableOverlapping},
+		"an edit leaves the cluster IP":     {machine: newVM(having(stable), restricted), want: stable},
+		"an edit leaves neither path":       {machine: newVM(having(stableOverlapping), overlapping, restricted), want: shownOverlapping},
+		"the guest's subnets are not seen":  {machine: newVM(having(stableOverlapping), overlapping, restricted, operatorKeyFails), want: stableOverlapping},
 		"its only path may have closed":     {machine: newVM(having(stableAlone), noPod, behindNAT), want: allFor(resources.ObstacleNoPath)},
 		"it has nothing else to announce":   {machine: newVM(having(stableAlone), noPod, noEndpoint), want: allFor(resources.ObstacleNoPath)},
 		"it can hide no more, and withdraws nothing": {
