@@ -5,13 +5,17 @@
 package controllers_test
 
 import (
+	"fmt"
 	"net"
+	"strings"
 	"testing"
 
 	"github.com/siderolabs/omni/client/pkg/omni/resources/infra"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/omni-kubespan/omni-kubespan/integration-test/harness"
 	"github.com/omni-kubespan/omni-kubespan/internal/testing/kubeserver"
@@ -95,6 +99,32 @@ func TestARestoredServiceGetsItsClusterIPUnlessThatIsTaken(t *testing.T) {
 
 	moved := env.WaitService(id)
 	env.WaitAnnounced(id, "203.0.113.10:52000", moved.Spec.ClusterIP+":52000", old.Spec.ClusterIP+":52000")
+}
+
+func TestAClusterIPIsWithdrawnOnceItLeadsToAnotherMachine(t *testing.T) {
+	t.Parallel()
+
+	env := harness.New(t)
+	env.Embed(poolWith("type: External, hairpin: true") + "kubespan: {endpoints: stable}")
+	env.VMProvider.HoldUUIDs("set")
+
+	ids := env.RequestMachines("set", 2)
+	theirs := env.AddForeignService("theirs", ids[0], 51820, func(service *corev1.Service) { service.Spec.Selector = map[string]string{"vm": "a"} })
+	env.SetServiceIngress(theirs.Name, "203.0.113.1")
+	env.WaitReason(ids[0], resources.ReasonNoBackend)
+	require.NoError(t, env.VMProvider.ReleaseUUIDs(t.Context(), "set"))
+	assert.Contains(t, env.WaitAnnounced(ids[0], "203.0.113.1:51820", theirs.Spec.ClusterIP+":51820"), hidingFilter)
+
+	relabel := fmt.Appendf(nil, `{"metadata": {"labels": {%q: %q}}}`, resources.LabelMachineRequest, ids[1])
+	_, err := env.Kube.CoreV1().Services(env.Namespace).Patch(t.Context(), theirs.Name, types.MergePatchType, relabel, metav1.PatchOptions{})
+	require.NoError(t, err)
+
+	env.WaitEndpoints(ids[1], "203.0.113.1:51820")
+	env.Settle()
+
+	patch := env.WaitPatch(ids[0], func(patch string) bool { return !strings.Contains(patch, "203.0.113.1") })
+	assert.NotContains(t, patch, theirs.Spec.ClusterIP)
+	assert.NotContains(t, patch, hidingFilter)
 }
 
 func TestAFlappingAddressCostsFewWritesAndAWarning(t *testing.T) {

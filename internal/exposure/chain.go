@@ -64,7 +64,7 @@ func locateOwn(
 	if !report.add(resources.LinkPortClaimed, result) {
 		// Two live machines must not announce one port, and the claim says whose it is.
 		if port.lost {
-			patch, result := keepPatch(ctx, cfg.KubeSpan, seen, write.patches, chosen.announcer(seen, port.claim, nil), nil)
+			patch, result := withdraw(ctx, cfg.KubeSpan, seen, write.patches, chosen.announcer(seen, port.claim, nil))
 			report.setPatch(patch)
 			report.add(resources.LinkPatchWritten, result)
 		}

@@ -172,18 +172,20 @@ func (o observed) announced() []netip.AddrPort {
 
 // outside returns those of them that are neither retired nor cluster endpoints.
 func (o observed) outside() []netip.AddrPort {
-	return step.Without(o.announced(), slices.Concat(o.status().Retired, o.patchAnnouncement().ClusterEndpoints))
+	announcement, _ := o.patchAnnouncement()
+
+	return step.Without(o.announced(), slices.Concat(o.status().Retired, announcement.ClusterEndpoints))
 }
 
-// patchAnnouncement is that in the patch request's copy of the claim.
-func (o observed) patchAnnouncement() resources.Announcement {
+// patchAnnouncement is that in the patch request's copy of the claim, if there is one.
+func (o observed) patchAnnouncement() (resources.Announcement, bool) {
 	if !o.ownsPatch() {
-		return resources.Announcement{}
+		return resources.Announcement{}, false
 	}
 
-	claim, _ := allocator.DecodeClaim(o.patch.Metadata().Annotations().Raw())
+	claim, ok := allocator.DecodeClaim(o.patch.Metadata().Annotations().Raw())
 
-	return claim.Announcement
+	return claim.Announcement, ok
 }
 
 // elsewhere reports a Service that is in another namespace than this process serves.

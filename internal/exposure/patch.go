@@ -42,6 +42,13 @@ type announcement struct {
 func announce(
 	ctx context.Context, cfg config.KubeSpan, seen observed, around view, write writers, machine kubespan.Announcer,
 ) (announcement, step.Result) {
+	hadChoice := machine.Claim.Announcement.Mode != ""
+
+	// Without a Service the last cluster endpoints stand, unless they now lead to another machine.
+	if held := &machine.Claim.Announcement; len(machine.ClusterEndpoints) == 0 {
+		held.ClusterEndpoints = xslices.Filter(held.ClusterEndpoints, func(endpoint netip.AddrPort) bool { return !isOthersClusterEndpoint(around, endpoint) })
+	}
+
 	machine.Claim.Announcement = kubespan.ChooseAnnouncement(cfg, machine)
 	current := slices.Concat(machine.Claim.Endpoints, machine.Claim.Announcement.ClusterEndpoints)
 
@@ -51,7 +58,7 @@ func announce(
 	}
 
 	patch, written := keepPatch(ctx, cfg, seen, write.patches, machine, inStoredOrder(slices.Concat(current, retired), machine.Patch.Endpoints))
-	if written.Stop || patch.request == nil {
+	if written.Stop || (patch.request == nil && !hadChoice) {
 		return patch, written.And(result)
 	}
 
@@ -59,6 +66,16 @@ func announce(
 
 	// The patch request's copy came first, as no choice counts before the machine has it.
 	return patch, written.And(result).And(step.FromOmni(write.claims.saveAnnouncement(ctx, machine.Claim.Announcement)))
+}
+
+// withdraw takes a lost port out of the patch. Nothing restores the machine's Service now, so it announces its own addresses.
+func withdraw(ctx context.Context, cfg config.KubeSpan, seen observed, patches patchrequest.Writer, machine kubespan.Announcer) (announcement, step.Result) {
+	chosen := &machine.Claim.Announcement
+	if chosen.Mode == resources.EndpointsStable {
+		chosen.Mode, chosen.Obstacle = resources.EndpointsAll, resources.ObstacleNoPath
+	}
+
+	return keepPatch(ctx, cfg, seen, patches, machine, chosen.ClusterEndpoints)
 }
 
 // keepPatch creates no patch request without an endpoint. One that has lost its last goes on enabling KubeSpan.

@@ -40,7 +40,7 @@ func retire(
 	}
 
 	retired := xslices.Filter(step.Without(seen.announced(), current), func(endpoint netip.AddrPort) bool {
-		return talosconfig.CanReach(endpoint.Addr()) && endpoint.Port() != 0 && !isOthersClusterEndpoint(around, claim, endpoint)
+		return talosconfig.CanReach(endpoint.Addr()) && endpoint.Port() != 0 && !isOthersClusterEndpoint(around, endpoint)
 	})
 
 	// The patch may have an older order, and those that are not recorded yet are the newest.
@@ -68,9 +68,9 @@ func retire(
 	return retired[:step.KeptRetired], result.And(step.FromOmni(exposure.Save(ctx, status, status.MachineSet, status.Pool)))
 }
 
-// isOthersClusterEndpoint reports whether the cluster IP of a deleted Service has gone to that of another machine.
-func isOthersClusterEndpoint(around view, claim allocator.Claim, endpoint netip.AddrPort) bool {
-	if around.cache == nil || len(claim.Announcement.ClusterEndpoints) == 0 {
+// isOthersClusterEndpoint reports whether the Service of another machine has the cluster IP and the port.
+func isOthersClusterEndpoint(around view, endpoint netip.AddrPort) bool {
+	if around.cache == nil {
 		return false
 	}
 

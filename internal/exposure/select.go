@@ -35,7 +35,8 @@ func selectMachine(cfg config.Config, seen observed) selected {
 	chosen := selected{Selection: allocator.Select(cfg, machine), setup: kubespan.RecordedSetup(seen.status())}
 
 	if held, ok := heldClaim(seen); ok {
-		if announcement := seen.patchAnnouncement(); announcement.Mode != "" {
+		// The patch request's copy counts even if it has no choice, as when an earlier release has rewritten it.
+		if announcement, recorded := seen.patchAnnouncement(); recorded {
 			held.Announcement = announcement
 		}
 
