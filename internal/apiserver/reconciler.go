@@ -197,14 +197,16 @@ func (r *Reconciler) viewOf(set resource.ID) view {
 
 // publish writes the status if it has changed, and tells the log and those who look at the Service.
 func (r *Reconciler) publish(ctx context.Context, logger *zap.Logger, seen observed, write writers, report *report) step.Result {
-	flapping := write.endpoint.Flapping()
-	report.warn(flapping.Problem)
+	var flapping step.Result
 
 	if refusal := r.moves.Engaged(seen.set); refusal != nil {
-		flapping = flapping.And(step.Result{Recheck: refusal.Wait})
+		flapping.Recheck = refusal.Wait
 
 		report.warn(resources.ReasonAddressFlapping.Because("the address of the Service %s keeps changing, so the endpoint follows it late", seen.serviceName()))
 	}
+
+	flapping = write.endpoint.Flapping(report.summary()).And(flapping)
+	report.warn(flapping.Problem)
 
 	if result := save(ctx, write.endpoint, report.summary()); result.Stop {
 		return result

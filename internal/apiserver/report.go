@@ -47,10 +47,10 @@ func addConditions(list []resources.Condition, more ...resources.Condition) []re
 	return xslices.Deduplicate(slices.Concat(list, more), func(condition resources.Condition) resources.Reason { return condition.Reason })
 }
 
-// summary returns the status with the phase that follows from it.
+// summary returns the status with the phase and the reason that follow from it.
 func (r *report) summary() resources.APIServerEndpointSpec {
 	status := r.status
-	status.Phase = resources.APIServerPending
+	status.Phase, status.Reason = resources.APIServerPending, headline(status).Reason
 
 	reachable := r.service != nil && len(status.Hosts) > 0 && service.NeedsPods(r.service).Reason == ""
 

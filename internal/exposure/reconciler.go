@@ -220,22 +220,24 @@ func (r *Reconciler) release(ctx context.Context, seen observed, write writers) 
 
 // publish writes the status if it has changed, and tells the log and those who look at the Service.
 func (r *Reconciler) publish(ctx context.Context, seen observed, exposure *exposureWriter, report *report) step.Result {
-	flapping := exposure.Flapping()
-	if !flapping.OK() {
-		report.status.Warnings = append(report.status.Warnings, flapping.Problem)
-	}
+	var flapping step.Result
+
+	report.status.Claims, report.status.WithdrawnAt = exposure.Spec().Claims, exposure.Spec().WithdrawnAt
 
 	if refusal := r.returns.Engaged(seen.id); refusal != nil {
-		flapping = flapping.And(step.Result{Recheck: refusal.Wait})
+		flapping.Recheck = refusal.Wait
 		report.status.Warnings = append(report.status.Warnings,
 			resources.ReasonAddressFlapping.Because("the machine's address keeps going back to an earlier one; the patch announces them all"))
+	}
+
+	if flapping = exposure.Flapping(report.summary()).And(flapping); !flapping.OK() {
+		report.status.Warnings = append(report.status.Warnings, flapping.Problem)
 	}
 
 	if slices.ContainsFunc(seen.status().Warnings, func(warning resources.Condition) bool { return warning.Message == CleanupMark.Message }) {
 		exposure.Limiter = throttle.New(1)
 	}
 
-	report.status.Claims, report.status.WithdrawnAt = exposure.Spec().Claims, exposure.Spec().WithdrawnAt
 	stored, before, now := exposure.Stored, exposure.Spec(), report.summary()
 
 	if err := exposure.Save(ctx, now, now.MachineSet, now.Pool); err != nil {

@@ -96,8 +96,9 @@ func (s *Status[Spec, Extension]) Destroy(ctx context.Context) error {
 }
 
 // Flapping returns the warning that a status gets while its own writes back off, and when to look whether that is over.
-func (s *Status[Spec, Extension]) Flapping() Result {
-	if refusal := s.Limiter.Engaged(omnistate.Describe(s.Empty.Metadata())); refusal != nil {
+// The warning is never the only change to what is stored: another instance would take it off, and each write would prolong the back-off.
+func (s *Status[Spec, Extension]) Flapping(wanted Spec) Result {
+	if refusal := s.Limiter.Engaged(omnistate.Describe(s.Empty.Metadata())); refusal != nil && !Equal(s.Spec(), wanted) {
 		return FromOmni(refusal)
 	}
 

@@ -86,3 +86,22 @@ func TestWhatCountsAsAChangeOfStatus(t *testing.T) {
 		assert.True(t, written(resources.ReasonServiceRejected, "request 3", ""))
 	})
 }
+
+func TestABackOffIsNeverTheOnlyNews(t *testing.T) {
+	t.Parallel()
+
+	synctest.Test(t, func(t *testing.T) {
+		status := step.Status[resources.KubeSpanExposureSpec, resources.KubeSpanExposureExtension]{
+			Empty:   resources.NewKubeSpanExposure("kubevirt", "a"),
+			Writer:  owned.New(state.WrapCore(namespaced.NewState(inmem.Build)), resources.ExposureOwner),
+			Limiter: throttle.New(1),
+		}
+		pending, announced := resources.KubeSpanExposureSpec{Phase: resources.PhasePending}, resources.KubeSpanExposureSpec{Phase: resources.PhaseAnnounced}
+
+		require.NoError(t, status.Save(t.Context(), pending, "set", "pool"))
+		require.ErrorAs(t, status.Save(t.Context(), announced, "set", "pool"), new(*throttle.Error))
+
+		assert.Equal(t, resources.ReasonBackingOff, status.Flapping(announced).Problem.Reason)
+		assert.Zero(t, status.Flapping(pending), "the stored status is as wanted")
+	})
+}
