@@ -81,14 +81,21 @@ func (c *checker) mayHaveTurn(id string) bool {
 	return turns < len(c.started)
 }
 
-// checkHiding requires that a machine goes on hiding its own addresses, or announcing them.
-// Only a patch that has a form can hide them, and a machine goes without one while a user changes its cluster's.
+// checkHiding requires that a machine goes on hiding its own addresses, or announcing them. One that has stopped never hides them again.
 func (c *checker) checkHiding(id string, m *machine, patch talosPatch) {
+	// Only a patch that has a form can hide them. A machine goes without one until it is known, and while a user changes its cluster's.
+	firstForm := m.patch.form == "" && time.Since(m.joined) < firstConfigTime+lateness
+	betweenForms := patch.form == "" && c.usersForms[clusterOf[poolOf(id)]]
+	// Its neighbors may have no other way to it once its cluster IP has gone to another Service.
+	noPath := !slices.ContainsFunc(patch.endpoints, isClusterEndpoint) || slices.ContainsFunc(without(m.endpoints, patch.endpoints), isClusterEndpoint)
+
 	switch {
-	case patch.hides && !m.patch.hides && (m.patch.form != "" || time.Since(m.joined) > firstConfigTime+lateness):
+	case patch.hides && !m.patch.hides && (m.stoppedHiding || !firstForm):
 		c.violateLocked("%s began to hide the addresses that it had announced", id)
-	case !patch.hides && m.patch.hides && (patch.form != "" || !c.usersForms[clusterOf[poolOf(id)]]):
-		c.violateLocked("%s stopped hiding its own addresses", id)
+	case !patch.hides && m.patch.hides:
+		if m.stoppedHiding = true; !betweenForms && !noPath {
+			c.violateLocked("%s stopped hiding its own addresses", id)
+		}
 	}
 }
 

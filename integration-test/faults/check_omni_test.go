@@ -36,9 +36,9 @@ type machine struct {
 	// names are those in the patch for its API server's certificate.
 	names []string
 	// newest has the last of the rising addresses that each type of resource has had.
-	newest          map[resource.Type]netip.Addr
-	port            uint16
-	live, releasing bool
+	newest                         map[resource.Type]netip.Addr
+	port                           uint16
+	live, releasing, stoppedHiding bool
 	// latePatch means that the patch request was written after the machine's death, and hadTurn that it has let old endpoints go.
 	latePatch, hadTurn bool
 }
