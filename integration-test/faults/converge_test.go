@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/siderolabs/gen/xslices"
 	"github.com/stretchr/testify/require"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -93,8 +94,25 @@ func (w *world) cleanUpLateServices() {
 
 // restartQuietly requires new processes to find nothing to do, which also shows that the old ones had left nothing undone.
 func (w *world) restartQuietly() {
+	if w.waitsForAGoneMachine() {
+		w.restart()
+		w.converge()
+	}
+
 	writes := w.check.writeCount()
 
+	w.restart()
+	time.Sleep(restTime)
+
+	if more := w.check.writeCount() - writes; more > 0 {
+		w.check.violate("a restart at rest made %d writes", more)
+	}
+
+	w.failOnViolation()
+	require.NoError(w.t, w.look().difference())
+}
+
+func (w *world) restart() {
 	for _, i := range w.instances {
 		w.stop(i)
 
@@ -106,13 +124,15 @@ func (w *world) restartQuietly() {
 	for _, i := range w.instances {
 		w.WaitTrue("the restart of "+i.name, i.atWork)
 	}
+}
 
-	time.Sleep(restTime)
+// waitsForAGoneMachine reports a machine whose turn to withdraw comes with a restart: the record of the last turn has gone with its machine.
+func (w *world) waitsForAGoneMachine() bool {
+	exposures := xslices.Map(w.Exposures(), (*resources.KubeSpanExposure).TypedSpec)
 
-	if more := w.check.writeCount() - writes; more > 0 {
-		w.check.violate("a restart at rest made %d writes", more)
-	}
-
-	w.failOnViolation()
-	require.NoError(w.t, w.look().difference())
+	return slices.ContainsFunc(exposures, func(waiting *resources.KubeSpanExposureSpec) bool {
+		return len(waiting.Retired) > keptRetired && !slices.ContainsFunc(exposures, func(other *resources.KubeSpanExposureSpec) bool {
+			return other.MachineSet == waiting.MachineSet && other.WithdrawnAt.After(waiting.WithdrawnAt)
+		})
+	})
 }
