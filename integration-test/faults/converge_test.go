@@ -52,10 +52,10 @@ func (w *world) converge() {
 	}
 }
 
-// cleanUpLateServices does what an operator would with `cleanup`, for the one leftover that the design allows: a Service
+// cleanUpLateServices does what an operator would with `cleanup`, for the leftover that the design allows: a Service
 // that an instance created after another had released the machine or the set, and did not live to take back.
 func (w *world) cleanUpLateServices() {
-	var late, lateSets []string
+	var late, lateSets, refilled []string
 
 	w.check.mu.Lock()
 
@@ -68,6 +68,8 @@ func (w *world) cleanUpLateServices() {
 	for pool, set := range w.check.sets {
 		if set.lateCreator != nil && !set.lateCreator.Running() {
 			lateSets = append(lateSets, pool)
+		} else if !set.refilled.IsZero() {
+			refilled = append(refilled, pool)
 		}
 	}
 
@@ -81,6 +83,13 @@ func (w *world) cleanUpLateServices() {
 
 	for _, pool := range lateSets {
 		if endpoint := w.apiServerEndpoint(pool); endpoint == nil || endpoint.Service == "" {
+			remove(apiServiceOf(pool))
+		}
+	}
+
+	// Nor is a set's Service taken back once the set has a new machine. Its endpoint then asks for this.
+	for _, pool := range refilled {
+		if w.setSays(pool, resources.ReasonServiceNameTaken)() {
 			remove(apiServiceOf(pool))
 		}
 	}
