@@ -54,5 +54,6 @@ func (r *report) checkKubeSpan(k KubeSpan) {
 }
 
 func (r *report) contradictsEndpoints(k KubeSpan) {
-	r.add(kubeSpanField.key("hideLocalEndpoints"), "%t contradicts %s, which is %s; remove this", k.HideLocalEndpoints, kubeSpanField.key("endpoints"), k.Endpoints)
+	r.add(kubeSpanField.key("hideLocalEndpoints"),
+		"%t contradicts %s, which is %s; remove this", k.HideLocalEndpoints, kubeSpanField.key("endpoints"), k.Endpoints)
 }

@@ -25,12 +25,14 @@ import (
 const hidingFilter = "!0.0.0.0/0"
 
 // requestWhileRunning returns a machine that joins Omni under the controller's eyes.
-func requestWhileRunning(t *testing.T, env *harness.Env, set string, options ...harness.SetOption) string {
+func requestWhileRunning(t *testing.T, env *harness.Env) string {
 	t.Helper()
+
+	const set = "set"
 
 	env.VMProvider.HoldUUIDs(set)
 
-	id := env.RequestMachines(set, 1, options...)[0]
+	id := env.RequestMachines(set, 1)[0]
 	env.WaitExposure(id)
 	require.NoError(t, env.VMProvider.ReleaseUUIDs(t.Context(), set))
 
@@ -43,7 +45,7 @@ func TestAMachineIsHiddenFromItsFirstPatchThoughTheLoadBalancerIsSlow(t *testing
 	env := harness.New(t)
 	env.Embed(poolWith("ports: 52000-52009, ipFamilies: [IPv4, IPv6]"))
 
-	id := requestWhileRunning(t, env, "set")
+	id := requestWhileRunning(t, env)
 	ips := env.WaitService(id).Spec.ClusterIPs
 	inside := []string{net.JoinHostPort(ips[0], "52000"), net.JoinHostPort(ips[1], "52000")}
 
@@ -66,7 +68,7 @@ func TestAMachineWhoseNeighboursMightNotReachItAnnouncesAll(t *testing.T) {
 	env := harness.New(t)
 	env.Embed(poolWith("ports: 52000-52009, advertise: 198.51.100.7") + "kubespan: {endpoints: stable}")
 
-	id := requestWhileRunning(t, env, "set")
+	id := requestWhileRunning(t, env)
 
 	assert.NotContains(t, env.WaitAnnounced(id, "198.51.100.7:52000"), hidingFilter)
 	assert.Contains(t, env.WaitReason(id, resources.ReasonSettingNotApplied).Cure, "hairpin")
@@ -77,7 +79,7 @@ func TestARestoredServiceGetsItsClusterIPUnlessThatIsTaken(t *testing.T) {
 
 	env := harness.New(t, harness.WithOwnKube(kubeserver.Options{}))
 	instance := env.Embed(tenPorts)
-	id := requestWhileRunning(t, env, "set")
+	id := requestWhileRunning(t, env)
 
 	old := env.WaitService(id)
 	env.WaitAnnounced(id, "203.0.113.10:52000", old.Spec.ClusterIP+":52000")
@@ -133,7 +135,7 @@ func TestAFlappingAddressCostsFewWritesAndAWarning(t *testing.T) {
 	env := harness.NewStandIn(t)
 	env.Embed(poolWith("ports: 52000-52009"))
 
-	id := requestWhileRunning(t, env, "set")
+	id := requestWhileRunning(t, env)
 	addresses := []string{"203.0.113.10", "203.0.113.20"}
 
 	for _, address := range addresses {

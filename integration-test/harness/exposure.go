@@ -162,7 +162,8 @@ func (o *Omni) besideOutside(requestID string) []netip.AddrPort {
 		endpoints = claim.Announcement.ClusterEndpoints
 	}
 
-	if exposure, err := safe.StateGet[*resources.KubeSpanExposure](o.t.Context(), o.State, resources.NewKubeSpanExposure(o.Provider, requestID).Metadata()); err == nil {
+	exposure, err := safe.StateGet[*resources.KubeSpanExposure](o.t.Context(), o.State, resources.NewKubeSpanExposure(o.Provider, requestID).Metadata())
+	if err == nil {
 		endpoints = append(endpoints, exposure.TypedSpec().Retired...)
 	}
 

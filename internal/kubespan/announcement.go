@@ -122,7 +122,8 @@ func WhyAll(chosen resources.Announcement) (cause, cure string) {
 		return "its patch had to do without a form while the cluster's changed, and hiding them again causes an outage", "Replace the machine."
 	case resources.ObstacleNoPath:
 		return "its neighbours might have reached neither its outside endpoint nor a cluster IP outside the guest's subnets",
-			"Set `hairpin: true` on the pool if they reach the outside endpoints, or give the operator key and the guest other subnets than the host's; then replace the machine."
+			"Set `hairpin: true` on the pool if they reach the outside endpoints, " +
+				"or give the guest other subnets than the host's, with --omni-operator-key-file so that they are seen; then replace the machine."
 	case resources.ObstacleJoinedEarlier:
 		return "it had joined Omni before its patch could be written, and hiding them later causes an outage", "Replace the machine while the controller runs."
 	}

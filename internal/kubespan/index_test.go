@@ -108,8 +108,9 @@ func newStatus(uuid, talos string) resource.Resource {
 }
 
 // newExposure is that of a machine whose port and address are known.
-func newExposure(id resource.ID, form resources.Form) *resources.KubeSpanExposure {
-	exposure := resources.NewKubeSpanExposure(provider, id)
+// newExposure returns that of the machine a.
+func newExposure(form resources.Form) *resources.KubeSpanExposure {
+	exposure := resources.NewKubeSpanExposure(provider, "a")
 	*exposure.TypedSpec() = resources.KubeSpanExposureSpec{
 		Form: form, Claims: []resource.ID{"udp-52000"}, Links: []resources.Link{{Name: resources.LinkAddress, State: resources.LinkOK}},
 	}
@@ -238,7 +239,7 @@ func TestProvidersInDifferentFormsAgreeOnLegacy(t *testing.T) {
 		require.NoError(t, peer.Metadata().SetOwner(resources.Provider("second").PatchRequestOwner()))
 
 		f := newFixture(slices.Concat(newCluster(), newRequest("a", "1.13.3"), newRequest("b", "1.13.3"), []resource.Resource{withText(t, peer, theirs)})...)
-		f.send(state.Created, newExposure("a", ours))
+		f.send(state.Created, newExposure(ours))
 
 		assert.Equal(t, resources.FormLegacy, f.ask("a", ours).Plan.Form)
 		assert.Zero(t, f.clusterPatch(), "a machine still has the document")
@@ -251,7 +252,7 @@ func TestAReservedFormHoldsTheClustersPatchBack(t *testing.T) {
 	// The operator key has not seen the request yet.
 	f := newFixture(newCluster()...)
 	f.ask("a", resources.FormLegacy)
-	f.send(state.Created, newExposure("a", resources.FormUnknown), withText(t, labelled(omni.NewConfigPatch("400"), omni.LabelCluster, "prod", omni.LabelMachineSet, "workers"), documentOn))
+	f.send(state.Created, newExposure(resources.FormUnknown), withText(t, labelled(omni.NewConfigPatch("400"), omni.LabelCluster, "prod", omni.LabelMachineSet, "workers"), documentOn))
 	assert.Zero(t, f.clusterPatch(), "the machine may still write the legacy form")
 
 	written := hosted("a")
@@ -317,7 +318,7 @@ func TestAnUpgradeIsNotForgotten(t *testing.T) {
 	t.Parallel()
 
 	upgraded := func() (*fixture, []resource.Resource) {
-		all := append(newRequest("a", "1.12.4"), newStatus("uuid-a", "v1.13.3"), newExposure("a", document))
+		all := append(newRequest("a", "1.12.4"), newStatus("uuid-a", "v1.13.3"), newExposure(document))
 
 		return newFixture(slices.Concat(newCluster(), all, []resource.Resource{ourClusterPatch(t, documentOn)})...), all
 	}
@@ -353,7 +354,7 @@ func TestOnlyAMachineWithAnEndpointEnablesKubeSpanInItsCluster(t *testing.T) {
 		"no address":                 {spec: resources.KubeSpanExposureSpec{Claims: []resource.ID{"udp-52000"}, Links: address(resources.LinkBroken)}},
 		"another's endpoint":         {spec: resources.KubeSpanExposureSpec{Links: address(resources.LinkOK)}},
 		"being released":             {spec: resources.KubeSpanExposureSpec{Endpoints: endpoints, Phase: resources.PhaseReleasing}},
-		"not joined yet":             {spec: *newExposure("a", none).TypedSpec(), enables: true},
+		"not joined yet":             {spec: *newExposure(none).TypedSpec(), enables: true},
 		"its last address stands":    {spec: resources.KubeSpanExposureSpec{Endpoints: endpoints, Links: address(resources.LinkBroken)}, enables: true},
 	} {
 		f := newFixture(slices.Concat(newCluster(), newRequest("a", "1.13.3"))...)

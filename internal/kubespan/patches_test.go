@@ -31,7 +31,7 @@ const (
 
 // exposedWith returns a cluster in which the machine a has an endpoint.
 func exposedWith(more ...resource.Resource) *fixture {
-	return newFixture(slices.Concat(newCluster(), newRequest("a", "1.13.3"), []resource.Resource{newExposure("a", none)}, more)...)
+	return newFixture(slices.Concat(newCluster(), newRequest("a", "1.13.3"), []resource.Resource{newExposure(none)}, more)...)
 }
 
 func TestNothingIsEnabledWhereDiscoveryIsOff(t *testing.T) {

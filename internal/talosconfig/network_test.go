@@ -66,7 +66,10 @@ func TestTheFirewallIsReadAsTalosMergesIt(t *testing.T) {
 			{}, {cure}, {block, cure}, {cure, block}, {block, some, cure}, {block, action + "$patch: delete"}, {rule("tcp", "51820", "{subnet: 10.0.0.0/8}")},
 		},
 		talosconfig.OpenToSome: {
-			{some}, {some, cure}, {block + "\n---\n" + some}, {block, rule("udp", "51820", "{subnet: 0.0.0.0/0, except: 10.0.0.0/8}")},
+			{some},
+			{some, cure},
+			{block + "\n---\n" + some},
+			{block, rule("udp", "51820", "{subnet: 0.0.0.0/0, except: 10.0.0.0/8}")},
 			{block, talosconfig.FirewallPatch([]netip.Prefix{netip.MustParsePrefix("192.0.2.7/24")})},
 		},
 		talosconfig.Closed: {

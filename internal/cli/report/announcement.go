@@ -71,9 +71,8 @@ func advice(machines []*subject) []Notice {
 				at, all = len(all), append(all, Notice{Warning: warning})
 			}
 
-			// The machines come in the order of their sets.
-			if sets := all[at].MachineSets; len(sets) == 0 || sets[len(sets)-1] != s.MachineSet {
-				all[at].MachineSets = append(sets, s.MachineSet)
+			if !slices.Contains(all[at].MachineSets, s.MachineSet) {
+				all[at].MachineSets = append(all[at].MachineSets, s.MachineSet)
 			}
 
 			all[at].Machines = append(all[at].Machines, s.ID)
