@@ -117,8 +117,7 @@ func (c *checker) observeExposure(exposure *resources.KubeSpanExposure, gone boo
 	}
 
 	// A retired endpoint is still in the patch, but the machine is without one for all who read its exposure or its labels.
-	// An instance that has seen neither the machine join nor another's patch says so for a moment.
-	if unseen := spec.MachineID == "" && time.Since(m.joined) < lateness; m.live && !unseen && len(m.current) > 0 && len(spec.Endpoints) == 0 {
+	if m.live && len(m.current) > 0 && len(spec.Endpoints) == 0 {
 		last := m.current[0]
 		since := m.claimed[last.Port()]
 

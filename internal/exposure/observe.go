@@ -77,8 +77,13 @@ func (r *Reconciler) observe(ctx context.Context, caches omnistate.Reader, ledge
 
 	seen.service, seen.kubeErr = r.services.Read(ctx, resources.ServiceName(id), cached)
 
-	// The status only ever gains its UUID, so the cache will do.
-	if seen.requestStatus, err = omnistate.Find(ctx, caches, infra.NewMachineRequestStatus(id)); err != nil {
+	// The status only ever gains its UUID, so the cache will do, unless another instance has seen that first.
+	seen.requestStatus, err = omnistate.Find(ctx, caches, infra.NewMachineRequestStatus(id))
+	if err == nil && seen.status().MachineID != "" && (seen.requestStatus == nil || seen.requestStatus.TypedSpec().Value.GetId() == "") {
+		seen.requestStatus, err = omnistate.Find(ctx, source, infra.NewMachineRequestStatus(id))
+	}
+
+	if err != nil {
 		return seen, step.FromOmni(fmt.Errorf("failed to read the machine request status: %w", err))
 	}
 

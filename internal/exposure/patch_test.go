@@ -109,3 +109,14 @@ func TestAMachineWhosePatchWentWithItsLastEndpointNeverHidesAgain(t *testing.T) 
 	assert.NotEmpty(t, s.read("a").patchContent().Endpoints)
 	assert.False(t, s.read("a").patchContent().HideLocalEndpoints)
 }
+
+func TestAnInstanceWhoseCacheIsBehindLearnsThatAMachineHasJoined(t *testing.T) {
+	t.Parallel()
+
+	s, behind := newSite(t, staticPool), newSite(t, staticPool)
+	s.serve("a")
+
+	seen, result := s.observe(t.Context(), behind.Omni, s.idx.ledger, "a", false)
+	assert.NoError(t, result.Err)
+	assert.Equal(t, "uuid-a", seen.machine().MachineID)
+}
