@@ -73,8 +73,12 @@ func TestTheFirewallIsReadAsTalosMergesIt(t *testing.T) {
 			{block, talosconfig.FirewallPatch([]netip.Prefix{netip.MustParsePrefix("192.0.2.7/24")})},
 		},
 		talosconfig.Closed: {
-			{block}, {block, action + "ingress: accept"}, {block, rule("tcp", "51820", "{subnet: 0.0.0.0/0}")}, {block, rule("udp", "51821", "{subnet: 0.0.0.0/0}")},
-			{block, rule("udp", "51820", "")}, {rule("udp", "51820", "")},
+			{block},
+			{block, action + "ingress: accept"},
+			{block, rule("tcp", "51820", "{subnet: 0.0.0.0/0}")},
+			{block, rule("udp", "51821", "{subnet: 0.0.0.0/0}")},
+			{block, rule("udp", "51820", "")},
+			{rule("udp", "51820", "")},
 		},
 	} {
 		for _, patches := range cases {
