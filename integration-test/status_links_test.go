@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
 	"github.com/stretchr/testify/assert"
@@ -155,13 +156,16 @@ func TestStatusQuotesTheLoadBalancer(t *testing.T) {
 	ids := u.RequestMachines("prod-control-planes", 2)
 	service := u.WaitService(ids[0])
 
-	_, err := u.Kube.CoreV1().Events(u.Namespace).Create(t.Context(), &corev1.Event{
-		ObjectMeta:     metav1.ObjectMeta{Name: "allocation"},
-		InvolvedObject: corev1.ObjectReference{APIVersion: "v1", Kind: "Service", Namespace: u.Namespace, Name: service.Name, UID: service.UID},
-		Source:         corev1.EventSource{Component: "metallb-controller"},
-		Type:           corev1.EventTypeWarning, Reason: "AllocationFailed", Message: "no available IPs\x1b[2J", LastTimestamp: metav1.Now(),
-	}, metav1.CreateOptions{})
-	require.NoError(t, err)
+	for _, event := range []corev1.Event{
+		{ReportingController: "ipallocator-repair-controller", Reason: "ClusterIPNotAllocated", LastTimestamp: metav1.NewTime(time.Now().Add(time.Minute))},
+		{Source: corev1.EventSource{Component: "metallb-controller"}, Reason: "AllocationFailed", Message: "no available IPs\x1b[2J"},
+	} {
+		event.Name, event.Type = strings.ToLower(event.Reason), corev1.EventTypeWarning
+		event.InvolvedObject = corev1.ObjectReference{APIVersion: "v1", Kind: "Service", Namespace: u.Namespace, Name: service.Name, UID: service.UID}
+
+		_, err := u.Kube.CoreV1().Events(u.Namespace).Create(t.Context(), &event, metav1.CreateOptions{})
+		require.NoError(t, err)
+	}
 
 	u.EditServiceStatus(u.WaitService(ids[1]).Name, func(service *corev1.Service) {
 		service.Status.Conditions = []metav1.Condition{{

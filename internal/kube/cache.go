@@ -86,7 +86,9 @@ func (c *Client) NewCache(opts CacheOptions) *Cache {
 	})
 
 	k.events = newInformer(c.core.Events(c.Namespace), &corev1.Event{}, informerOptions[*corev1.Event]{
-		kind: "Events", fieldSelector: "involvedObject.kind=Service,type=Warning,source!=" + component, onHealth: func() {},
+		kind: "Events", onHealth: func() {},
+		// The API server's repair loops warn of new Services that are sound, which would pass for the load balancer's words.
+		fieldSelector: "involvedObject.kind=Service,type=Warning,source!=ipallocator-repair-controller,source!=portallocator-repair-controller,source!=" + component,
 		without: sync.OnceFunc(func() {
 			c.log.Warn("cannot list Events, so a status will not quote the load balancer; allow this process to list and watch them")
 		}),
