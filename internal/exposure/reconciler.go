@@ -240,6 +240,11 @@ func (r *Reconciler) publish(ctx context.Context, seen observed, exposure *expos
 
 	stored, before, now := exposure.Stored, exposure.Spec(), report.summary()
 
+	// A return needs no other write, so nothing else would show that the cached claim is older than the exposure.
+	if seen.cached && isReturn(before, now.Endpoints) {
+		return step.Result{Err: step.ErrStale}
+	}
+
 	if err := exposure.Save(ctx, now, now.MachineSet, now.Pool); err != nil {
 		return step.FromOmni(err)
 	}

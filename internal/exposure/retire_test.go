@@ -11,19 +11,25 @@ import (
 
 	"github.com/cosi-project/runtime/pkg/resource"
 	"github.com/cosi-project/runtime/pkg/state"
+	"github.com/cosi-project/runtime/pkg/state/owned"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/omni-kubespan/omni-kubespan/config"
+	"github.com/omni-kubespan/omni-kubespan/internal/step"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
+
+func (s site) advertise(host int) {
+	pool := s.Config.Pools["default"]
+	pool.Advertise = []config.Host{config.Host(fmt.Sprintf("198.51.100.%d", host))}
+	s.Config.Pools["default"] = pool
+}
 
 // moveThrough has the pool advertise each of the addresses 198.51.100.N in turn, and returns the machine afterwards.
 func (s site) moveThrough(id resource.ID, hosts ...int) observed {
 	for _, host := range hosts {
-		pool := s.Config.Pools["default"]
-		pool.Advertise = []config.Host{config.Host(fmt.Sprintf("198.51.100.%d", host))}
-		s.Config.Pools["default"] = pool
+		s.advertise(host)
 		// An edit takes a restart, which forgets the back-offs.
 		s.Reconciler = NewReconciler(s.t.Context(), s.Options)
 
@@ -93,4 +99,24 @@ func TestARetiredEndpointGoesOnceItIsAnotherMachines(t *testing.T) {
 	s.idx.ledger.Observe(state.Event{Type: state.Created, Resource: other})
 
 	assert.Equal(t, endpoints("198.51.100.1:52000"), s.moveThrough("a", 1).announced())
+}
+
+func TestAStaleClaimDoesNotBringARetiredEndpointBack(t *testing.T) {
+	t.Parallel()
+
+	s := newSite(t, staticPool)
+	s.serve("a")
+
+	old := s.moveThrough("a", 1)
+	seen := s.moveThrough("a", 2)
+
+	// A load balancer moves an address with no change of the settings, or of their copy.
+	s.advertise(1)
+	seen.cached, seen.claims = true, old.claims
+	seen.patch.Metadata().Annotations().Set(resources.AnnotationClaim, old.patch.Metadata().Annotations().Raw()[resources.AnnotationClaim])
+
+	runtime := owned.New(s.Omni, resources.ExposureOwner)
+
+	require.ErrorIs(t, s.pass(t.Context(), runtime, s.idx, seen, s.writers(runtime, seen)).Err, step.ErrStale)
+	assert.Equal(t, endpoints("198.51.100.2:52000"), s.read("a").status().Endpoints)
 }
