@@ -57,9 +57,13 @@ var invariantMutants = []mutant{
 	},
 	{
 		name: "invariant-8/unselected-machine-released", pkg: "controllers", test: "TestAConfigEditNeverCutsOffALiveMachine", says: "KubeSpanExposures",
-		edits: []edit{{
-			"internal/exposure/reconciler.go", "if seen.request == nil {", "if seen.request == nil || !allocator.Select(r.Config, seen.machine()).Selected {",
-		}},
+		edits: []edit{
+			{"internal/exposure/reconciler.go", "if seen.request == nil {", "if seen.request == nil || !isSelected(r.Config, seen) {"},
+			{
+				"internal/exposure/chain.go", "// writers are all",
+				"func isSelected(cfg config.Config, seen observed) bool { return allocator.Select(cfg, seen.machine()).Selected }\n\n// writers are all",
+			},
+		},
 	},
 	{
 		name: "invariant-9/retired-endpoints-withdrawn", pkg: faultSuite, test: faultTest, says: "lost its endpoint without cause",
