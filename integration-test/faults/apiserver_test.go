@@ -21,6 +21,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/omni-kubespan/omni-kubespan/integration-test/harness"
+	"github.com/omni-kubespan/omni-kubespan/internal/step"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
@@ -137,11 +138,11 @@ func (c *checker) observeCertificatePatch(id string, request *infra.ConfigPatchR
 
 	c.noteLocked("certificate of %s gone=%t %v", id, gone, names)
 
-	switch withdrawn := without(m.names, names); {
+	switch withdrawn := step.Without(m.names, names); {
 	case !m.live || slices.Equal(m.names, names):
 	case len(withdrawn) > 0 && len(names) <= keptRetired:
 		c.violateLocked("the certificate of %s lost the names %v", id, withdrawn)
-	case len(without(names, m.names)) == 0:
+	case len(step.Without(names, m.names)) == 0:
 		c.violateLocked("the certificate of %s was patched with no new name: %v", id, names)
 	}
 
@@ -168,7 +169,7 @@ func (v view) apiServerDifference(pool string) error {
 	}
 
 	// No pods run here.
-	if reasons := without(reasonsOfSet(endpoint), []resources.Reason{resources.ReasonNoAPIServer, resources.ReasonAPIServerKept}); len(reasons) > 0 {
+	if reasons := step.Without(reasonsOfSet(endpoint), []resources.Reason{resources.ReasonNoAPIServer, resources.ReasonAPIServerKept}); len(reasons) > 0 {
 		return fmt.Errorf("it still says %v", reasons)
 	}
 

@@ -20,6 +20,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
+	"github.com/omni-kubespan/omni-kubespan/internal/step"
 	"github.com/omni-kubespan/omni-kubespan/internal/testing/sandbox"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
@@ -84,7 +85,7 @@ func (w *world) emptySet() bool {
 func (w *world) removeMachine(id string) {
 	require.NoError(w.t, w.StandIn.ReplaceRequest(w.t.Context(), id))
 
-	w.live = without(w.live, []string{id})
+	w.live = step.Without(w.live, []string{id})
 }
 
 func (w *world) letJoin() {

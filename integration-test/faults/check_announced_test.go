@@ -9,7 +9,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/siderolabs/gen/xslices"
+	"github.com/omni-kubespan/omni-kubespan/internal/step"
 )
 
 // This file holds invariant 9: withdraw nothing from a live machine.
@@ -27,13 +27,9 @@ func isClusterEndpoint(endpoint netip.AddrPort) bool {
 	return clusterIPs.Contains(endpoint.Addr())
 }
 
-func without[T comparable](all, others []T) []T {
-	return xslices.Filter(all, func(one T) bool { return !slices.Contains(others, one) })
-}
-
 // checkWithdrawals lets an endpoint go only if it may have led to another machine, or as the oldest of too many in the machine's turn.
 func (c *checker) checkWithdrawals(id string, m *machine, announced []netip.AddrPort) {
-	for _, endpoint := range without(m.announced, announced) {
+	for _, endpoint := range step.Without(m.announced, announced) {
 		since := m.claimed[endpoint.Port()]
 		if isClusterEndpoint(endpoint) {
 			since = m.joined
@@ -87,7 +83,7 @@ func (c *checker) checkHiding(id string, m *machine, patch talosPatch) {
 	firstForm := m.patch.form == "" && time.Since(m.joined) < firstConfigTime+lateness
 	betweenForms := patch.form == "" && c.usersForms[clusterOf[poolOf(id)]]
 	// Its neighbors may have no other way to it once its cluster IP has gone to another Service.
-	noPath := !slices.ContainsFunc(patch.endpoints, isClusterEndpoint) || slices.ContainsFunc(without(m.endpoints, patch.endpoints), isClusterEndpoint)
+	noPath := !slices.ContainsFunc(patch.endpoints, isClusterEndpoint) || slices.ContainsFunc(step.Without(m.endpoints, patch.endpoints), isClusterEndpoint)
 
 	switch {
 	case patch.hides && !m.patch.hides && (m.stoppedHiding || !firstForm):
@@ -101,7 +97,7 @@ func (c *checker) checkHiding(id string, m *machine, patch talosPatch) {
 
 // checkOrder requires that a new outside endpoint comes before the cluster's, and that nothing is written for the order alone.
 func (c *checker) checkOrder(id string, m *machine, patch talosPatch) {
-	added := without(patch.endpoints, m.endpoints)
+	added := step.Without(patch.endpoints, m.endpoints)
 
 	switch {
 	case slices.ContainsFunc(added, func(endpoint netip.AddrPort) bool { return !isClusterEndpoint(endpoint) }) && isClusterEndpoint(patch.endpoints[0]):

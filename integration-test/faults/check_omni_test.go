@@ -16,6 +16,7 @@ import (
 	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
 
 	"github.com/omni-kubespan/omni-kubespan/integration-test/harness"
+	"github.com/omni-kubespan/omni-kubespan/internal/step"
 	"github.com/omni-kubespan/omni-kubespan/internal/testing/sandbox"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
@@ -214,7 +215,7 @@ func (c *checker) observePatch(request *infra.ConfigPatchRequest, gone bool) {
 
 // checkEndpoints holds a live machine's new endpoints against its port and against the others' patches.
 func (c *checker) checkEndpoints(id string, m *machine, endpoints []netip.AddrPort) {
-	for _, endpoint := range without(endpoints, m.endpoints) {
+	for _, endpoint := range step.Without(endpoints, m.endpoints) {
 		// Kubernetes gives a cluster IP away without asking, so two patches may have it for a moment.
 		if isClusterEndpoint(endpoint) {
 			c.suspect(func() bool { return !c.lastSeen[endpoint][id].IsZero() }, "%s announces %s, which its Service never had", id, endpoint)

@@ -23,6 +23,7 @@ import (
 
 	"github.com/omni-kubespan/omni-kubespan/integration-test/harness"
 	"github.com/omni-kubespan/omni-kubespan/internal/kube"
+	"github.com/omni-kubespan/omni-kubespan/internal/step"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
@@ -169,20 +170,20 @@ func (v view) machineDifference(id string) error {
 }
 
 func holdsAny(claim *resources.AllocatedEndpointSpec, endpoints []netip.AddrPort) bool {
-	return len(without(endpoints, claim.Endpoints)) < len(endpoints)
+	return len(step.Without(endpoints, claim.Endpoints)) < len(endpoints)
 }
 
 // patchDifference requires the patch to have the exposure's endpoints, its retired ones and the cluster endpoint, and none to lead to another machine.
 func (v view) patchDifference(id string) error {
 	exposure, patch := v.exposures[id], v.patches[id]
 	recorded := slices.Concat(exposure.Endpoints, exposure.Retired)
-	rest := without(patch.endpoints, recorded)
+	rest := step.Without(patch.endpoints, recorded)
 
 	// An External Service may be gone, and its last cluster endpoint then stands.
 	own := xslices.Filter(endpointsOf(v.byName[serviceOf(id)]), isClusterEndpoint)
 
 	switch {
-	case len(without(recorded, patch.endpoints)) > 0 || slices.ContainsFunc(exposure.Endpoints, isClusterEndpoint):
+	case len(step.Without(recorded, patch.endpoints)) > 0 || slices.ContainsFunc(exposure.Endpoints, isClusterEndpoint):
 		return errors.New("the exposure and the patch disagree")
 	case len(rest) > 1 || (len(rest) == 1 && !isClusterEndpoint(rest[0])):
 		return fmt.Errorf("the exposure does not know %v", rest)
@@ -255,7 +256,7 @@ func (v view) externalDifference(id string) error {
 
 	endpoint := netip.AddrPortFrom(netip.MustParseAddr(ingressOf(service)), portsOf(service)[0])
 
-	if len(without(v.holders(endpoint), []string{id})) > 0 {
+	if len(step.Without(v.holders(endpoint), []string{id})) > 0 {
 		return v.says(id, resources.ReasonEndpointConflict)
 	}
 

@@ -18,6 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
+	"github.com/omni-kubespan/omni-kubespan/internal/step"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
@@ -141,7 +142,7 @@ func (o *Omni) WaitEndpoints(requestID string, want ...string) []netip.AddrPort 
 			return err
 		}
 
-		announced = without(announced, o.besideOutside(requestID))
+		announced = step.Without(announced, o.besideOutside(requestID))
 
 		if len(announced) == 0 || (len(want) > 0 && !slices.Equal(wanted, slices.SortedFunc(slices.Values(announced), netip.AddrPort.Compare))) {
 			return fmt.Errorf("it announces %v", announced)

@@ -16,6 +16,7 @@ import (
 	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
 	"github.com/stretchr/testify/require"
 
+	"github.com/omni-kubespan/omni-kubespan/internal/step"
 	"github.com/omni-kubespan/omni-kubespan/internal/testing/sandbox"
 )
 
@@ -110,11 +111,7 @@ func (o *Omni) Scale(setID string, count int) (added, removed []string) {
 
 	after := o.WaitMachines(setID, count)
 
-	return without(after, before), without(before, after)
-}
-
-func without[T comparable](all, others []T) []T {
-	return slices.DeleteFunc(slices.Clone(all), func(one T) bool { return slices.Contains(others, one) })
+	return step.Without(after, before), step.Without(before, after)
 }
 
 // DeleteOneMachine shrinks a set by one, waits until a request is gone, and returns its ID.

@@ -25,7 +25,7 @@ func retiredNames(seen observed, needed []string) []string {
 
 	for _, machine := range seen.members {
 		if names := patchedNames(seen, machine); len(names) > 0 {
-			patched, adding = append(patched, names...), adding || len(step.Without(needed, names)) > 0
+			patched, adding = append(patched, names...), adding || !step.ContainsAll(names, needed)
 		}
 	}
 
@@ -54,7 +54,7 @@ func namesToPatch(stored talosconfig.CertSANs, found Addresses, retired []string
 
 	wanted := slices.Concat(found.Names, retired)
 
-	if len(step.Without(found.Names, stored)) == 0 && (keepsRetired || len(step.Without(stored, wanted)) == 0) {
+	if step.ContainsAll(stored, found.Names) && (keepsRetired || step.ContainsAll(wanted, stored)) {
 		return stored
 	}
 

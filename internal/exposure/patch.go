@@ -121,7 +121,7 @@ func unchanged(seen observed, request *infra.ConfigPatchRequest) announcement {
 func inStoredOrder(endpoints, stored []netip.AddrPort) []netip.AddrPort {
 	endpoints = xslices.Deduplicate(endpoints, func(endpoint netip.AddrPort) netip.AddrPort { return endpoint })
 
-	if len(endpoints) == len(stored) && len(step.Without(endpoints, stored)) == 0 {
+	if len(endpoints) == len(stored) && step.ContainsAll(stored, endpoints) {
 		return stored
 	}
 

@@ -85,5 +85,5 @@ func isOthersClusterEndpoint(around view, endpoint netip.AddrPort) bool {
 func isReturn(status resources.KubeSpanExposureSpec, endpoints []netip.AddrPort) bool {
 	added := step.Without(endpoints, status.Endpoints)
 
-	return len(added) > 0 && len(step.Without(added, status.Retired)) == 0
+	return len(added) > 0 && step.ContainsAll(status.Retired, added)
 }

@@ -19,6 +19,7 @@ import (
 
 	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
 	"github.com/omni-kubespan/omni-kubespan/internal/dns"
+	"github.com/omni-kubespan/omni-kubespan/internal/step"
 	"github.com/omni-kubespan/omni-kubespan/internal/talosconfig"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
@@ -138,7 +139,7 @@ func loadBalancerAddresses(claim allocator.Claim, held []netip.Addr, network Net
 				servedFamilies(claim, network.Service))
 
 			return nil
-		case !containsAll(addrs, declared):
+		case !step.ContainsAll(addrs, declared):
 			result.Problem = resources.ReasonAddressMismatch.Because("the pool declares %v, but the load balancer assigned %v", declared, addrs)
 		case len(declared) > 0:
 			addrs = declared

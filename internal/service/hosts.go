@@ -12,6 +12,7 @@ import (
 	"github.com/siderolabs/gen/xslices"
 
 	"github.com/omni-kubespan/omni-kubespan/internal/dns"
+	"github.com/omni-kubespan/omni-kubespan/internal/step"
 	"github.com/omni-kubespan/omni-kubespan/internal/talosconfig"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
@@ -97,7 +98,7 @@ func resolve[Host ~string](
 	}
 
 	// A failed lookup alone must not even change the order.
-	if problem.Reason != "" && len(addrs) == len(held) && containsAll(held, addrs) {
+	if problem.Reason != "" && len(addrs) == len(held) && step.ContainsAll(held, addrs) {
 		return held, problem
 	}
 
@@ -122,11 +123,11 @@ func pickForPeers(held, candidates []netip.Addr) []netip.Addr {
 	needed := firstOfEachFamily(pickFew(held, public), map[resources.IPFamily]int{resources.IPv4: 1, resources.IPv6: 1})
 	picked := pickFew(held, slices.Concat(public, candidates))
 
-	if !containsAll(picked, needed) {
+	if !step.ContainsAll(picked, needed) {
 		picked = pickFew(slices.Concat(needed, held), slices.Concat(public, candidates))
 	}
 
-	if containsAll(held, picked) {
+	if step.ContainsAll(held, picked) {
 		return picked
 	}
 
@@ -138,10 +139,6 @@ var carrierNAT = netip.MustParsePrefix("100.64.0.0/10")
 
 func isPublic(addr netip.Addr) bool {
 	return !addr.IsPrivate() && !carrierNAT.Contains(addr)
-}
-
-func containsAll(addrs, wanted []netip.Addr) bool {
-	return !slices.ContainsFunc(wanted, func(addr netip.Addr) bool { return !slices.Contains(addrs, addr) })
 }
 
 func firstOfEachFamily(addrs []netip.Addr, limits map[resources.IPFamily]int) []netip.Addr {

@@ -18,3 +18,8 @@ const KeptRetired = 4
 func Without[T comparable](all, others []T) []T {
 	return xslices.Filter(all, func(one T) bool { return !slices.Contains(others, one) })
 }
+
+// ContainsAll reports whether each of the wanted is among all.
+func ContainsAll[T comparable](all, wanted []T) bool {
+	return !slices.ContainsFunc(wanted, func(one T) bool { return !slices.Contains(all, one) })
+}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/omni-kubespan/omni-kubespan/internal/kubespan"
 	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
+	"github.com/omni-kubespan/omni-kubespan/internal/step"
 	"github.com/omni-kubespan/omni-kubespan/internal/talosconfig"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
@@ -52,12 +53,8 @@ func (s *subject) judgeAnnouncement() {
 
 // runsPatch reports whether a config has all that the machine's patch adds to it. Other patches may add more.
 func (s *subject) runsPatch(config talosconfig.Config) bool {
-	return hasAll(config.Endpoints, slices.Concat(s.Endpoints, s.patch.Endpoints)) && hasAll(config.DirectNetworks, s.patch.DirectNetworks) &&
-		(config.HideLocalEndpoints || !s.patch.HideLocalEndpoints)
-}
-
-func hasAll[T comparable](values, wanted []T) bool {
-	return !slices.ContainsFunc(wanted, func(value T) bool { return !slices.Contains(values, value) })
+	return step.ContainsAll(config.Endpoints, slices.Concat(s.Endpoints, s.patch.Endpoints)) &&
+		step.ContainsAll(config.DirectNetworks, s.patch.DirectNetworks) && (config.HideLocalEndpoints || !s.patch.HideLocalEndpoints)
 }
 
 // advice has one notice for each cause, however many machines it holds for.
