@@ -11,6 +11,7 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/siderolabs/gen/xslices"
 
@@ -45,11 +46,19 @@ type Pool struct {
 	NodeSelector      map[string]string       `yaml:"nodeSelector"`
 	AllocateNodePorts *bool                   `yaml:"allocateNodePorts"`
 	Hairpin           bool                    `yaml:"hairpin"`
+	// MachineSets are globs of the sets that may use the pool. All may, if there is none.
+	MachineSets []string `yaml:"machineSets"`
+	// ShareKey replaces the sharing key that is made of the provider's ID and the pool's name.
+	ShareKey string `yaml:"shareKey"`
+	// AddressRanges limit which discovered addresses are announced, and admit nodes' InternalIPs.
+	AddressRanges []netip.Prefix `yaml:"addressRanges"`
 }
 
 // ClaimSettings returns what a machine's claim keeps of the pool.
 func (p Pool) ClaimSettings() (resources.FrozenSettings, resources.Settings) {
-	frozen := resources.FrozenSettings{Type: p.Type, LoadBalancer: p.LoadBalancer, Address: p.Address, Share: p.Share, Class: p.Class, IPFamilies: p.IPFamilies}
+	frozen := resources.FrozenSettings{
+		Type: p.Type, LoadBalancer: p.LoadBalancer, Address: p.Address, Share: p.Share, ShareKey: p.ShareKey, Class: p.Class, IPFamilies: p.IPFamilies,
+	}
 
 	return frozen, resources.Settings{
 		Advertise:         xslices.Map(p.Advertise, func(host Host) string { return string(host) }),
@@ -60,6 +69,7 @@ func (p Pool) ClaimSettings() (resources.FrozenSettings, resources.Settings) {
 		NodeSelector:      p.NodeSelector,
 		AllocateNodePorts: p.AllocateNodePorts,
 		Hairpin:           p.Hairpin,
+		AddressRanges:     p.AddressRanges,
 	}
 }
 
@@ -72,7 +82,23 @@ type Rule struct {
 	Pool       string     `yaml:"pool"`
 	Ports      PortRange  `yaml:"ports"`
 	APIServer  *APIServer `yaml:"apiServer"`
+	// Machine, in place of MachineSet, is the request ID or the UUID of one machine.
+	Machine string `yaml:"machine"`
+	// Expose, if false, keeps machines from an endpoint whatever their provider data says.
+	Expose  *bool   `yaml:"expose"`
+	Running Running `yaml:"running"`
+	// Pause is the wait between two machines of a set that follow the rule. Zero means as long as peers may need.
+	Pause time.Duration `yaml:"pause"`
 }
+
+// Running says what becomes of running machines when their rule or pool is edited.
+type Running string
+
+// The values of Running. The default is RunningKeep.
+const (
+	RunningKeep   Running = "keep"
+	RunningFollow Running = "follow"
+)
 
 // APIServer gives a machine set one TCP Service to its Kubernetes API servers.
 type APIServer struct {

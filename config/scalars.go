@@ -13,6 +13,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/siderolabs/gen/xslices"
 
@@ -27,6 +28,7 @@ var enums = map[reflect.Type][]string{
 	reflect.TypeFor[resources.IPFamily]():      words(resources.IPv4, resources.IPv6),
 	reflect.TypeFor[resources.EndpointsMode](): words(resources.EndpointsStable, resources.EndpointsAll),
 	reflect.TypeFor[Enable]():                  words(EnableAuto, EnableLegacy, EnableDocument, EnableNever),
+	reflect.TypeFor[Running]():                 words(RunningKeep, RunningFollow),
 }
 
 func words[T ~string](values ...T) []string {
@@ -42,13 +44,14 @@ func untyped[T any](parse func(string) (T, error)) parser {
 
 // parsers has the types that are written as a single value, other than plain strings.
 var parsers = map[reflect.Type]parser{
-	reflect.TypeFor[PortRange]():    untyped(parsePortRange),
-	reflect.TypeFor[netip.Addr]():   untyped(parseAddr),
-	reflect.TypeFor[netip.Prefix](): untyped(parsePrefix),
-	reflect.TypeFor[uint16]():       untyped(parseNumber),
-	reflect.TypeFor[uint32]():       untyped(parseNumber),
-	reflect.TypeFor[bool]():         untyped(parseBool),
-	reflect.TypeFor[Host]():         func(text string) (any, error) { return canonicalHost(text), nil },
+	reflect.TypeFor[PortRange]():     untyped(parsePortRange),
+	reflect.TypeFor[netip.Addr]():    untyped(parseAddr),
+	reflect.TypeFor[netip.Prefix]():  untyped(parsePrefix),
+	reflect.TypeFor[uint16]():        untyped(parseNumber),
+	reflect.TypeFor[uint32]():        untyped(parseNumber),
+	reflect.TypeFor[time.Duration](): untyped(time.ParseDuration),
+	reflect.TypeFor[bool]():          untyped(parseBool),
+	reflect.TypeFor[Host]():          func(text string) (any, error) { return canonicalHost(text), nil },
 }
 
 // A word processor turns the hyphen into a dash.

@@ -40,11 +40,11 @@ type AllocatedEndpointSpec struct {
 	Endpoints []netip.AddrPort `json:"-" yaml:"endpoints" protobuf:"5"`
 	// Assigned are the addresses that the load balancer last gave the Service. A restored Service asks for them again.
 	Assigned []netip.Addr `json:"-" yaml:"assigned,omitempty" protobuf:"6"`
-	// Frozen are the pool's settings when the port was claimed. They hold for the machine's life.
+	// Frozen are the pool's settings when the port was claimed. They hold until the machine is moved.
 	Frozen FrozenSettings `json:"frozen" yaml:"frozen" protobuf:"7"`
 	// Settings follow the pool for as long as it exists.
 	Settings Settings `json:"settings" yaml:"settings" protobuf:"8"`
-	// Announcement holds for the machine's life, unless its own addresses have to be announced after all. The Service's copy lacks it.
+	// Announcement holds until the machine is moved, unless its own addresses have to be announced after all. The Service's copy lacks it.
 	Announcement Announcement `json:"announcement,omitzero" yaml:"announcement,omitempty" protobuf:"9"`
 }
 
@@ -56,6 +56,7 @@ type FrozenSettings struct {
 	Share        Share        `json:"share,omitempty" yaml:"share,omitempty" protobuf:"4"`
 	Class        string       `json:"class,omitempty" yaml:"class,omitempty" protobuf:"5"`
 	IPFamilies   []IPFamily   `json:"ipFamilies,omitempty" yaml:"ipFamilies,omitempty" protobuf:"6"`
+	ShareKey     string       `json:"shareKey,omitempty" yaml:"shareKey,omitempty" protobuf:"7"`
 }
 
 // Settings are the settings whose edits apply at once.
@@ -70,7 +71,8 @@ type Settings struct {
 	AllocateNodePorts *bool             `json:"allocateNodePorts,omitempty" yaml:"allocateNodePorts,omitempty" protobuf:"7"`
 	Hairpin           bool              `json:"hairpin,omitempty" yaml:"hairpin,omitempty" protobuf:"8"`
 	// Selector selects the machine's pod. It is empty for a machine that is no pod, whose Service has an EndpointSlice of ours.
-	Selector map[string]string `json:"selector,omitempty" yaml:"selector,omitempty" protobuf:"9"`
+	Selector      map[string]string `json:"selector,omitempty" yaml:"selector,omitempty" protobuf:"9"`
+	AddressRanges []netip.Prefix    `json:"addressRanges,omitempty" yaml:"addressRanges,omitempty" protobuf:"10"`
 }
 
 // DeepCopy implements typed.DeepCopyable.
@@ -82,6 +84,7 @@ func (s AllocatedEndpointSpec) DeepCopy() AllocatedEndpointSpec {
 	s.Frozen.IPFamilies = slices.Clone(s.Frozen.IPFamilies)
 	s.Settings.Advertise = slices.Clone(s.Settings.Advertise)
 	s.Settings.SourceRanges = slices.Clone(s.Settings.SourceRanges)
+	s.Settings.AddressRanges = slices.Clone(s.Settings.AddressRanges)
 	s.Settings.Annotations = maps.Clone(s.Settings.Annotations)
 	s.Settings.Labels = maps.Clone(s.Settings.Labels)
 	s.Settings.NodeSelector = maps.Clone(s.Settings.NodeSelector)

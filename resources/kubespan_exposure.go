@@ -37,7 +37,7 @@ type KubeSpanExposureSpec struct {
 	Reason Reason `yaml:"reason" protobuf:"4"`
 	// Endpoints are the current outside endpoints that the patch request announces.
 	Endpoints []netip.AddrPort `yaml:"endpoints" protobuf:"5"`
-	// Claims are the IDs of the AllocatedEndpoints that count. Only an External pool binds more than one, or ever changes them.
+	// Claims are the IDs of the AllocatedEndpoints that count. Only an External pool binds more than one, or changes them without a Move.
 	Claims []resource.ID `yaml:"claims,omitempty" protobuf:"6"`
 	// Service is the machine's Service, as namespace/name.
 	Service string `yaml:"service,omitempty" protobuf:"7"`
@@ -97,6 +97,8 @@ const (
 	PhaseAnnounced Phase = "Announced"
 	// PhaseReleasing means that the machine is gone and its endpoint is being removed.
 	PhaseReleasing Phase = "Releasing"
+	// PhaseReleased means that a rule has taken the endpoint from a machine that lives on. Its patch still keeps KubeSpan on.
+	PhaseReleased Phase = "Released"
 )
 
 // Form is one of Talos's two ways to configure KubeSpan. A config that has both is invalid.

@@ -28,7 +28,7 @@ func (p Provider) Namespace() resource.Namespace {
 
 // Definitions returns the definitions of all our types for this provider.
 func (p Provider) Definitions() []meta.ResourceDefinitionSpec {
-	return []meta.ResourceDefinitionSpec{p.exposureDefinition(), p.allocatedEndpointDefinition(), p.apiServerEndpointDefinition()}
+	return []meta.ResourceDefinitionSpec{p.exposureDefinition(), p.allocatedEndpointDefinition(), p.apiServerEndpointDefinition(), p.moveDefinition()}
 }
 
 func (p Provider) resourceType(plural string) resource.Type {
@@ -58,6 +58,7 @@ func (p Provider) Register() error {
 		protobuf.RegisterDynamic[KubeSpanExposureSpec](p.exposureDefinition().Type, &KubeSpanExposure{}),
 		protobuf.RegisterDynamic[AllocatedEndpointSpec](p.allocatedEndpointDefinition().Type, &AllocatedEndpoint{}),
 		protobuf.RegisterDynamic[APIServerEndpointSpec](p.apiServerEndpointDefinition().Type, &APIServerEndpoint{}),
+		protobuf.RegisterDynamic[MoveSpec](p.moveDefinition().Type, &Move{}),
 	); err != nil {
 		return fmt.Errorf("failed to register the resources of provider %q: %w", p, err)
 	}

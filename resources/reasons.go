@@ -59,6 +59,14 @@ const (
 	ReasonFirewallClosed         Reason = "FirewallClosed"
 )
 
+// Reasons of a machine or an API server endpoint that follows its rule.
+const (
+	ReasonMovePending Reason = "MovePending"
+	ReasonMoveBlocked Reason = "MoveBlocked"
+	ReasonMoving      Reason = "Moving"
+	ReasonMoveStalled Reason = "MoveStalled"
+)
+
 // Reasons that only an APIServerEndpoint has.
 const (
 	ReasonNoAPIServer           Reason = "NoAPIServer"
@@ -105,9 +113,13 @@ var cures = map[Reason]string{
 	ReasonCertificatePending:      "Wait for Omni to apply the patch; if it never does, `omnictl cluster status CLUSTER` shows what holds it up.",
 	ReasonCertificateNotPatched:   "Add the patch that `omni-kubespan status` prints to the cluster's control planes.",
 	ReasonAPIServerKept:           "Undo the edit, or remove the endpoint with `omni-kubespan cleanup --api-server` once no client uses it.",
+	ReasonMovePending:             "Wait: the machines of a set move one at a time. To call it off, undo the edit.",
+	ReasonMoveBlocked:             "Correct what the message names, or undo the edit. The endpoint stands meanwhile.",
+	ReasonMoving:                  "Wait. To go back, undo the edit.",
+	ReasonMoveStalled:             "Correct what the message names, or undo the edit to go back. No other machine of the set moves meanwhile.",
 	ReasonNotVisible:              "Check this link by hand.",
-	ReasonNoLongerSelected:        "Select the machine again, delete it, or release its set with `omni-kubespan cleanup --machine-set`.",
-	ReasonPoolChanged:             "Undo the edit, or replace the machine to give it the new settings.",
+	ReasonNoLongerSelected:        "Select the machine again, or release it with a rule that has `expose: false` and `running: follow`.",
+	ReasonPoolChanged:             "Undo the edit, or add `running: follow` to the rule to have its machines move one at a time.",
 	ReasonKubeSpanNotEnabled:      "Enable KubeSpan in a cluster patch, or give --omni-operator-key-file; `kubespan.enable: never` silences this.",
 	ReasonKubeSpanKept:            "Replace the machine, or set `kubespan.enable` to the form that the cluster should use.",
 	ReasonSettingNotApplied:       "Give --omni-operator-key-file, or set `kubespan.enable` to the form that the cluster uses.",

@@ -109,6 +109,7 @@ func ChangedFields(held, now resources.FrozenSettings) []string {
 		{"loadBalancer", held.LoadBalancer == now.LoadBalancer},
 		{"address", slices.Equal(held.Address, now.Address)},
 		{"share", held.Share == now.Share},
+		{"shareKey", held.ShareKey == now.ShareKey},
 		{"class", held.Class == now.Class},
 		{"ipFamilies", slices.Equal(held.IPFamilies, now.IPFamilies)},
 	} {

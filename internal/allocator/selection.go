@@ -6,6 +6,7 @@ package allocator
 
 import (
 	"slices"
+	"time"
 
 	"github.com/siderolabs/omni/client/pkg/omni/resources/infra"
 	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
@@ -46,7 +47,13 @@ type Selection struct {
 	Pool    string
 	// Reserved are the ports set aside for the machine's set. When empty, it takes any port of the pool that is not set aside.
 	Reserved config.PortRange
+	// Pause is the rule's.
+	Pause    time.Duration
 	Selected bool
+	// Denied means that a rule says `expose: false`, and Follow that it says `running: follow`.
+	Denied, Follow bool
+	// Own means that a rule names this very machine.
+	Own bool
 }
 
 // OK reports whether the machine is selected and can be exposed.
@@ -66,12 +73,18 @@ func MatchRule(cfg config.Config, machineSet string) (config.Rule, bool) {
 
 // Select applies the provider data and the rules to a machine. Provider data wins; the rule fills in what it leaves out.
 func Select(cfg config.Config, machine Machine) Selection {
+	rule, selected := MatchRule(cfg, machine.MachineSet)
+	follow := rule.Running == config.RunningFollow
+
+	if rule.Expose != nil && !*rule.Expose {
+		return Selection{Denied: true, Follow: follow, Pause: rule.Pause}
+	}
+
 	data, err := config.ParseProviderData(machine.ProviderData)
 	if err != nil {
 		return Selection{Selected: true, Problem: resources.ReasonInvalidProviderData.Because("%v", err)}
 	}
 
-	rule, selected := MatchRule(cfg, machine.MachineSet)
 	if data.Expose != nil {
 		selected = *data.Expose
 	}
@@ -91,7 +104,7 @@ func Select(cfg config.Config, machine Machine) Selection {
 	}
 
 	pool, exists := cfg.PoolName(named)
-	selection := Selection{Selected: true, Pool: pool, Reserved: reserved}
+	selection := Selection{Selected: true, Pool: pool, Reserved: reserved, Follow: follow, Pause: rule.Pause}
 	version, err := talosconfig.ParseVersion(machine.TalosVersion)
 
 	switch {
