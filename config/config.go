@@ -8,7 +8,6 @@ package config
 import (
 	"cmp"
 	"net/netip"
-	"path"
 	"slices"
 	"strings"
 	"time"
@@ -76,7 +75,7 @@ func (p Pool) ClaimSettings() (resources.FrozenSettings, resources.Settings) {
 // Host is an IP address or a host name.
 type Host string
 
-// Rule exposes the machine sets that match a glob. The first rule that matches wins.
+// Rule decides for the machine sets that match a glob, or for one machine. A machine's own rule wins, and then the first that matches its set.
 type Rule struct {
 	MachineSet string     `yaml:"machineSet"`
 	Pool       string     `yaml:"pool"`
@@ -181,10 +180,7 @@ func (c Config) WithDefaults() Config {
 	c.Expose = slices.Clone(c.Expose)
 	for i := range c.Expose {
 		rule := &c.Expose[i]
-
-		if name, exists := c.PoolName(rule.Pool); exists {
-			rule.Pool = name
-		}
+		rule.Pool = c.poolOf(*rule)
 
 		if rule.APIServer != nil {
 			rule.APIServer = new(*rule.APIServer)
@@ -232,14 +228,49 @@ func (c Config) PoolName(named string) (string, bool) {
 	return named, exists
 }
 
-// Matches reports whether the rule's glob matches the name of a machine set.
-func (r Rule) Matches(machineSet string) bool {
-	matches, err := path.Match(r.MachineSet, machineSet)
+// poolOf returns the pool that a rule means. A machine's rule may leave it to the rule of its set, and a rule that denies has none.
+func (c Config) poolOf(rule Rule) string {
+	if rule.Pool != "" || rule.Denies() {
+		return rule.Pool
+	}
 
-	return err == nil && matches
+	if rule.Machine == "" {
+		if name, exists := c.PoolName(""); exists {
+			return name
+		}
+	} else if !rule.Ports.IsZero() {
+		// A port belongs to one pool.
+		for _, name := range sortedKeys(c.Pools) {
+			if c.Pools[name].Ports.Overlaps(rule.Ports) {
+				return name
+			}
+		}
+	}
+
+	return ""
 }
 
-// isLiteral reports whether the rule names one machine set.
+// Admits reports whether a machine set may use the pool.
+func (p Pool) Admits(machineSet string) bool {
+	return len(p.MachineSets) == 0 || slices.ContainsFunc(p.MachineSets, func(glob string) bool { return matches(glob, machineSet) })
+}
+
+// Matches reports whether the rule's glob matches the name of a machine set. A machine's rule matches no set.
+func (r Rule) Matches(machineSet string) bool {
+	return r.Machine == "" && matches(r.MachineSet, machineSet)
+}
+
+// Names reports whether this is the machine's own rule. One that gives a UUID is so only once the provider has reported it.
+func (r Rule) Names(machine Machine) bool {
+	return r.Machine != "" && (r.Machine == machine.RequestID || strings.EqualFold(r.Machine, machine.MachineID))
+}
+
+// Denies reports whether the rule says `expose: false`.
+func (r Rule) Denies() bool {
+	return r.Expose != nil && !*r.Expose
+}
+
+// isLiteral reports whether the rule names one machine set, or one machine.
 func (r Rule) isLiteral() bool {
-	return !strings.ContainsAny(r.MachineSet, `*?[\`)
+	return !strings.ContainsAny(r.MachineSet, wildcards)
 }

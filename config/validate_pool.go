@@ -22,11 +22,11 @@ const labelSyntax = "use at most 63 letters, digits, '-', '_' and '.', with a le
 var poolFields = map[resources.PoolType][]string{
 	resources.PoolLoadBalancer: {
 		"ports", "loadBalancer", "address", "share", "advertise", "sourceRanges", "class", "annotations", "labels", "trafficPolicy", "ipFamilies",
-		"allocateNodePorts", "hairpin",
+		"allocateNodePorts", "hairpin", "machineSets", "shareKey", "addressRanges",
 	},
-	resources.PoolNodePort: {"ports", "advertise", "annotations", "labels", "trafficPolicy", "ipFamilies", "nodeSelector", "hairpin"},
-	resources.PoolStatic:   {"ports", "address", "advertise", "hairpin"},
-	resources.PoolExternal: {"advertise", "ipFamilies", "nodeSelector", "hairpin"},
+	resources.PoolNodePort: {"ports", "advertise", "annotations", "labels", "trafficPolicy", "ipFamilies", "nodeSelector", "hairpin", "machineSets", "addressRanges"},
+	resources.PoolStatic:   {"ports", "address", "advertise", "hairpin", "machineSets"},
+	resources.PoolExternal: {"advertise", "ipFamilies", "nodeSelector", "hairpin", "machineSets", "addressRanges"},
 }
 
 func poolField(name string) field {

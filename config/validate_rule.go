@@ -23,11 +23,13 @@ func (r *report) checkRules(c Config) {
 	for i, rule := range c.Expose {
 		at := ruleField(i)
 
-		if r.checkGlob(at.key("machineSet"), rule.MachineSet) {
+		if rule.Machine == "" && r.checkGlob(at.key("machineSet"), rule.MachineSet) {
 			r.checkReachable(c, i)
 		}
 
-		if r.checkPoolName(c, at.key("pool"), rule.Pool) && !rule.Ports.IsZero() {
+		needsPool := rule.Pool != "" || rule.Machine == "" && !rule.Denies()
+
+		if needsPool && r.checkPoolName(c, at.key("pool"), rule.Pool) && !rule.Ports.IsZero() {
 			r.checkPortsInPool(at.key("ports"), rule.Ports, poolField(rule.Pool), c.Pools[rule.Pool])
 		}
 
@@ -125,7 +127,7 @@ func (r *report) checkReservation(c Config, i int) {
 	}
 
 	for j, earlier := range c.Expose[:i] {
-		if rule.Ports.Overlaps(earlier.Ports) {
+		if rule.Ports.Overlaps(earlier.Ports) && (rule.Machine == "") == (earlier.Machine == "") {
 			r.add(at, "%s overlaps %s of %s; give each set its own ports", rule.Ports, earlier.Ports, ruleField(j).key("ports"))
 
 			return

@@ -5,6 +5,7 @@
 package allocator
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -45,7 +46,7 @@ type Selection struct {
 	// Problem is set for a selected machine that cannot be exposed.
 	Problem resources.Condition
 	Pool    string
-	// Reserved are the ports set aside for the machine's set. When empty, it takes any port of the pool that is not set aside.
+	// Reserved are the ports set aside for the machine or its set. When empty, it takes any port of the pool that is not set aside.
 	Reserved config.PortRange
 	// Pause is the rule's.
 	Pause    time.Duration
@@ -61,9 +62,13 @@ func (s Selection) OK() bool {
 	return s.Selected && s.Problem.Reason == ""
 }
 
-// MatchRule returns the first rule that matches a machine set.
+// MatchRule returns the rule of a machine set: the first that matches it. It may be one that denies.
 func MatchRule(cfg config.Config, machineSet string) (config.Rule, bool) {
-	i := slices.IndexFunc(cfg.Expose, func(rule config.Rule) bool { return rule.Matches(machineSet) })
+	return firstRule(cfg, func(rule config.Rule) bool { return rule.Matches(machineSet) })
+}
+
+func firstRule(cfg config.Config, applies func(config.Rule) bool) (config.Rule, bool) {
+	i := slices.IndexFunc(cfg.Expose, applies)
 	if i < 0 {
 		return config.Rule{}, false
 	}
@@ -71,55 +76,75 @@ func MatchRule(cfg config.Config, machineSet string) (config.Rule, bool) {
 	return cfg.Expose[i], true
 }
 
-// Select applies the provider data and the rules to a machine. Provider data wins; the rule fills in what it leaves out.
+// Select applies the rules and the provider data to a machine.
+// Its own rule wins, then a rule that denies its set, then its provider data; the set's rule fills in what is left out.
 func Select(cfg config.Config, machine Machine) Selection {
 	rule, selected := MatchRule(cfg, machine.MachineSet)
-	follow := rule.Running == config.RunningFollow
+	own, hasOwn := firstRule(cfg, func(rule config.Rule) bool { return rule.Names(machine.Machine) })
+	selection := Selection{Own: hasOwn, Follow: cmp.Or(own.Running, rule.Running) == config.RunningFollow, Pause: cmp.Or(own.Pause, rule.Pause)}
 
-	if rule.Expose != nil && !*rule.Expose {
-		return Selection{Denied: true, Follow: follow, Pause: rule.Pause}
+	if selection.Denied = own.Denies() || !hasOwn && rule.Denies(); selection.Denied {
+		return selection
 	}
 
 	data, err := config.ParseProviderData(machine.ProviderData)
-	if err != nil {
-		return Selection{Selected: true, Problem: resources.ReasonInvalidProviderData.Because("%v", err)}
-	}
 
 	if data.Expose != nil {
 		selected = *data.Expose
 	}
 
-	if !selected {
+	switch {
+	// Provider data cannot be edited, so a machine's own rule is also the way round data that is wrong.
+	case hasOwn:
+		selection.Pool, selection.Reserved = placeByOwnRule(cfg, own, rule, data)
+	case err != nil:
+		return Selection{Selected: true, Problem: resources.ReasonInvalidProviderData.Because("%v", err)}
+	case !selected:
 		return Selection{}
+	case data.Pool != "" && data.Pool != rule.Pool:
+		selection.Pool, selection.Reserved = data.Pool, data.Ports
+	default:
+		selection.Pool, selection.Reserved = rule.Pool, cmp.Or(data.Ports, rule.Ports)
 	}
 
-	named, reserved := rule.Pool, rule.Ports
+	selection.Selected = true
+	selection.Problem = problemOf(cfg, machine, selection)
+	selection.Pool, _ = cfg.PoolName(selection.Pool)
 
-	if data.Pool != "" && data.Pool != named {
-		named, reserved = data.Pool, config.PortRange{}
+	return selection
+}
+
+// placeByOwnRule takes the first pool that is named, and the first ports that lie in it.
+func placeByOwnRule(cfg config.Config, own, ofSet config.Rule, data config.ProviderData) (string, config.PortRange) {
+	named := cmp.Or(own.Pool, ofSet.Pool, data.Pool)
+	pool, _ := cfg.PoolName(named)
+
+	for _, ports := range []config.PortRange{own.Ports, ofSet.Ports, data.Ports} {
+		if !ports.IsZero() && cfg.Pools[pool].Ports.Covers(ports) {
+			return named, ports
+		}
 	}
 
-	if !data.Ports.IsZero() {
-		reserved = data.Ports
-	}
+	return named, config.PortRange{}
+}
 
-	pool, exists := cfg.PoolName(named)
-	selection := Selection{Selected: true, Pool: pool, Reserved: reserved, Follow: follow, Pause: rule.Pause}
+// problemOf says why a machine cannot be exposed from the pool that is named for it, if any is.
+func problemOf(cfg config.Config, machine Machine, named Selection) resources.Condition {
+	pool, exists := cfg.PoolName(named.Pool)
 	version, err := talosconfig.ParseVersion(machine.TalosVersion)
 
 	switch {
-	case !exists && named == "":
-		selection.Problem = resources.ReasonUnknownPool.Because("the provider data names no pool, and none of the pools is called %q", config.DefaultPool)
+	case !exists && named.Pool == "":
+		return resources.ReasonUnknownPool.Because("neither a rule nor the provider data names a pool, and none of the pools is called %q", config.DefaultPool)
 	case !exists:
-		selection.Pool = named
-		selection.Problem = resources.ReasonUnknownPool.Because("the provider data names the pool %q, which is not configured", named)
-	case !reserved.IsZero() && !cfg.Pools[pool].Ports.Covers(reserved):
-		selection.Problem = resources.ReasonInvalidProviderData.Because("kubespan.ports %s lie outside the ports of the pool %q", reserved, pool)
+		return resources.ReasonUnknownPool.Because("the provider data names the pool %q, which is not configured", pool)
+	case !named.Reserved.IsZero() && !cfg.Pools[pool].Ports.Covers(named.Reserved):
+		return resources.ReasonInvalidProviderData.Because("kubespan.ports %s lie outside the ports of the pool %q", named.Reserved, pool)
 	case err != nil:
-		selection.Problem = resources.ReasonUnsupportedTalos.Because("%v", err)
+		return resources.ReasonUnsupportedTalos.Because("%v", err)
 	case !version.CanAnnounce():
-		selection.Problem = resources.ReasonUnsupportedTalos.Because("Talos %s cannot announce extra KubeSpan endpoints", version)
+		return resources.ReasonUnsupportedTalos.Because("Talos %s cannot announce extra KubeSpan endpoints", version)
+	default:
+		return resources.Condition{}
 	}
-
-	return selection
 }
