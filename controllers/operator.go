@@ -48,8 +48,6 @@ func startOperator(ctx context.Context, wg *sync.WaitGroup, env *environment, wa
 		labelsLimiter: throttle.New(throttle.StatusBurst),
 	}
 
-	env.health.set(sourceOperator, errNotListed)
-
 	firstTry, tried := context.WithTimeout(ctx, firstListTimeout)
 
 	wg.Go(func() {

@@ -11,7 +11,9 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"reflect"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/cosi-project/runtime/pkg/state"
@@ -46,6 +48,8 @@ type Options struct {
 	Metrics prometheus.Registerer
 	// OnReady, unless nil, is called with nil when the controllers follow Omni and Kubernetes, and with the cause when they stop to.
 	OnReady func(error)
+	// Reload, unless nil, brings configs that replace Config. One that is not valid is logged, and changes nothing.
+	Reload <-chan config.Config
 	// ProviderID is the ID of the infra provider.
 	ProviderID string
 	// Namespace holds the machines' pods and Services. The default is "default".
@@ -64,29 +68,7 @@ func Run(ctx context.Context, opts Options) error {
 		return err
 	}
 
-	var wg sync.WaitGroup
-
-	defer wg.Wait()
-
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-
-	machines := exposure.NewReconciler(ctx, exposure.Options{
-		Environment:  env.Environment,
-		Waker:        wake.NewPaced("machines"),
-		Chooser:      kubespan.WithoutOperator(env.Config.KubeSpan),
-		OnAnnounced:  func(waited time.Duration) { env.metrics.TimeToAnnounce.Observe(waited.Seconds()) },
-		OnKubernetes: func(err error) { env.health.set(sourceKubernetes, err) },
-	})
-
-	sets := apiserver.NewReconciler(ctx, &wg, env.Environment)
-
-	env.metrics = metrics.New(func() (metrics.Snapshot, bool) {
-		snapshot, complete := machines.Metrics()
-		snapshot.OrphanedServices += sets.Orphans()
-
-		return snapshot, complete
-	})
+	env.metrics = metrics.New(env.snapshot)
 	env.health = newHealth(env, opts.OnReady)
 
 	if opts.Metrics != nil {
@@ -97,12 +79,88 @@ func Run(ctx context.Context, opts Options) error {
 		defer opts.Metrics.Unregister(env.metrics)
 	}
 
-	if !machines.FollowKubernetes(ctx, &wg) {
-		return nil
+	// All progress is stored, so a reload is a restart of the controllers. The clients, the counters and readiness outlast it.
+	for {
+		var wg sync.WaitGroup
+
+		serving, stop := context.WithCancel(ctx)
+		wg.Go(func() { env.serve(serving, &wg) })
+
+		next, reloaded := env.nextConfig(ctx, opts.Reload)
+
+		stop()
+		wg.Wait()
+
+		if !reloaded {
+			return nil
+		}
+
+		env.Config = next
+		env.Logger.Info("restarting the controllers with the new config")
+	}
+}
+
+// nextConfig waits for a valid config other than the one in use. It reports false if the context ends first.
+func (env *environment) nextConfig(ctx context.Context, reload <-chan config.Config) (config.Config, bool) {
+	for {
+		select {
+		case <-ctx.Done():
+			return config.Config{}, false
+		case next, open := <-reload:
+			if !open {
+				reload = nil
+
+				continue
+			}
+
+			next = next.WithDefaults()
+
+			if err := validate(next, env.Kube != nil); err != nil {
+				env.Logger.Error("the new config cannot be used, so the one in use stays", zap.Error(err))
+			} else if !reflect.DeepEqual(next, env.Config) {
+				return next, true
+			}
+		}
+	}
+}
+
+func validate(cfg config.Config, hasKubernetes bool) error {
+	if err := cfg.Validate(); err != nil {
+		return err
+	}
+
+	if !hasKubernetes && kube.Needed(cfg, false) {
+		return errors.New("the option Kubernetes is required unless all pools are Static")
+	}
+
+	return nil
+}
+
+// serve runs the controllers with one config, until the context ends.
+func (env *environment) serve(ctx context.Context, wg *sync.WaitGroup) {
+	machines := exposure.NewReconciler(ctx, exposure.Options{
+		Environment: env.Environment,
+		Waker:       wake.NewPaced("machines"),
+		Chooser:     kubespan.WithoutOperator(env.Config.KubeSpan),
+		OnAnnounced: func(waited time.Duration) { env.metrics.TimeToAnnounce.Observe(waited.Seconds()) },
+		OnKubernetes: func(err error) {
+			if ctx.Err() == nil { // a watch that a reload ends is not broken
+				env.health.set(sourceKubernetes, err)
+			}
+		},
+	})
+
+	sets := apiserver.NewReconciler(ctx, wg, env.Environment)
+
+	env.serving.Store(&reconcilers{machines: machines, sets: sets})
+	defer env.serving.Store(nil)
+
+	if !machines.FollowKubernetes(ctx, wg) {
+		return
 	}
 
 	if env.operator != nil {
-		machines.Chooser = startOperator(ctx, &wg, env, machines.Waker.Wake, func(set string) {
+		machines.Chooser = startOperator(ctx, wg, env, machines.Waker.Wake, func(set string) {
 			if sets.IsConfigured(set) {
 				sets.Waker.Wake(set)
 			}
@@ -111,8 +169,18 @@ func Run(ctx context.Context, opts Options) error {
 	}
 
 	env.keepRunning(ctx, sourceOmni, func(ctx context.Context) error { return env.runWithProviderKey(ctx, machines, sets) })
+}
 
-	return nil
+func (env *environment) snapshot() (metrics.Snapshot, bool) {
+	serving := env.serving.Load()
+	if serving == nil {
+		return metrics.Snapshot{}, false
+	}
+
+	snapshot, complete := serving.machines.Metrics()
+	snapshot.OrphanedServices += serving.sets.Orphans()
+
+	return snapshot, complete
 }
 
 // runWithProviderKey runs the exposure and API server controllers until a watch breaks. They share one runtime, and so its caches.
@@ -133,6 +201,13 @@ type environment struct {
 	operator state.State
 	metrics  *metrics.Metrics
 	health   *health
+	// serving is nil between two configs.
+	serving atomic.Pointer[reconcilers]
+}
+
+type reconcilers struct {
+	machines *exposure.Reconciler
+	sets     *apiserver.Reconciler
 }
 
 func newEnvironment(opts Options) (*environment, error) {
@@ -148,12 +223,8 @@ func newEnvironment(opts Options) (*environment, error) {
 		return nil, errors.New("the options State and ProviderID are required")
 	}
 
-	if err := env.Config.Validate(); err != nil {
+	if err := validate(env.Config, opts.Kubernetes != nil); err != nil {
 		return nil, err
-	}
-
-	if opts.Kubernetes == nil && kube.Needed(env.Config, false) {
-		return nil, errors.New("the option Kubernetes is required unless all pools are Static")
 	}
 
 	if opts.DryRun {

@@ -168,6 +168,10 @@ func newHealth(env *environment, onReady func(error)) *health {
 		h.set(sourceKubernetes, errNotListed)
 	}
 
+	if env.operator != nil {
+		h.set(sourceOperator, errNotListed)
+	}
+
 	return h
 }
 

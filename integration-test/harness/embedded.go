@@ -32,6 +32,8 @@ type Embedded struct {
 	logs    *observer.ObservedLogs
 	metrics *prometheus.Registry
 	stop    func()
+	reload  chan config.Config
+	config  config.Config
 	// readiness is what OnReady was last called with.
 	readiness atomic.Pointer[error]
 	wasReady  atomic.Bool
@@ -46,7 +48,7 @@ func (e *Env) Embed(configText string, edits ...func(*controllers.Options)) *Emb
 	require.NoError(e.t, err)
 
 	core, logs := observer.New(zap.DebugLevel)
-	c := &Embedded{env: e, logs: logs, metrics: prometheus.NewRegistry()}
+	c := &Embedded{env: e, logs: logs, metrics: prometheus.NewRegistry(), reload: make(chan config.Config)}
 	c.readiness.Store(new(errors.New("it is starting")))
 
 	options := controllers.Options{
@@ -58,13 +60,14 @@ func (e *Env) Embed(configText string, edits ...func(*controllers.Options)) *Emb
 		ProviderID: string(e.Provider),
 		Namespace:  e.Namespace,
 		Config:     cfg,
+		Reload:     c.reload,
 	}
 
 	for _, edit := range edits {
 		edit(&options)
 	}
 
-	c.state = &resyncingState{State: options.State}
+	c.config, c.state = options.Config.WithDefaults(), &resyncingState{State: options.State}
 	options.State = c.state
 
 	var running sync.WaitGroup
@@ -165,15 +168,23 @@ func (c *Embedded) WaitGauge(name string, want float64) {
 	c.env.t.Helper()
 
 	c.env.WaitTrue(fmt.Sprintf("%s to be %v", name, want), func() bool {
-		families, err := c.metrics.Gather()
-		require.NoError(c.env.t, err)
+		value, exported := c.gauge(name)
 
-		for _, family := range families {
-			if family.GetName() == name {
-				return family.GetMetric()[0].GetGauge().GetValue() == want
-			}
-		}
-
-		return false
+		return exported && value == want
 	})
+}
+
+func (c *Embedded) gauge(name string) (value float64, exported bool) {
+	c.env.t.Helper()
+
+	families, err := c.metrics.Gather()
+	require.NoError(c.env.t, err)
+
+	for _, family := range families {
+		if family.GetName() == name {
+			return family.GetMetric()[0].GetGauge().GetValue(), true
+		}
+	}
+
+	return 0, false
 }

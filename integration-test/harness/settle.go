@@ -74,7 +74,12 @@ func (e *Env) acceptedWrites() int {
 // passOver returns once a reconcile of each resource of a controller's primary type has ended.
 func (c *Embedded) passOver(typ resource.Type) {
 	c.env.t.Helper()
-	c.env.WaitTrue("the first lists", c.wasReady.Load)
+	c.env.WaitTrue("the first lists", func() bool {
+		// Readiness outlasts a reload, and the figures do not.
+		_, listed := c.gauge("omni_kubespan_orphaned_services")
+
+		return listed && c.wasReady.Load()
+	})
 
 	var (
 		logged  = c.logs.Len()

@@ -22,13 +22,13 @@ func (c ExitCodeError) Error() string {
 
 // Config says which machines are exposed, and how.
 type Config struct {
-	file   string
+	File   string
 	expose []string
 }
 
 // Register adds the flags to a command.
 func (f *Config) Register(flags *pflag.FlagSet) {
-	flags.StringVar(&f.file, "config", "", "config `file`")
+	flags.StringVar(&f.File, "config", "", "config `file`")
 	flags.StringArrayVar(&f.expose, "expose", nil, "expose the machine sets that match the `glob`, after the config file's rules (repeatable)")
 }
 
@@ -36,10 +36,10 @@ func (f *Config) Register(flags *pflag.FlagSet) {
 func (f *Config) Load() (config.Config, error) {
 	cfg := config.Default()
 
-	if f.file != "" {
+	if f.File != "" {
 		var err error
 
-		if cfg, err = config.Load(f.file); err != nil {
+		if cfg, err = config.Load(f.File); err != nil {
 			return config.Config{}, err
 		}
 	}

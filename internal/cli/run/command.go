@@ -10,8 +10,10 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/signal"
 	"runtime/debug"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -45,7 +47,8 @@ func Command() *cobra.Command {
 		Short: "Run the controllers",
 		Long: `Run the controllers beside an infra provider, with that provider's key.
 
-Nothing is exposed unless --expose, a rule in the config file or a MachineClass's provider data asks for it.`,
+Nothing is exposed unless --expose, a rule in the config file or a MachineClass's provider data asks for it.
+SIGHUP reloads the config file. A bad file changes nothing.`,
 		Example: `  omni-kubespan run --omni-api-endpoint https://omni.example.com --omni-service-account-key-file provider.key \
     --kubeconfig-file host.kubeconfig --namespace vms --expose '*-control-planes'`,
 		Args: cobra.NoArgs,
@@ -72,6 +75,10 @@ Nothing is exposed unless --expose, a rule in the config file or a MachineClass'
 }
 
 func (c *command) run(ctx context.Context) error {
+	// First, and never undone: without a handler SIGHUP ends the process.
+	hangups := make(chan os.Signal, 1)
+	signal.Notify(hangups, syscall.SIGHUP)
+
 	opts, err := c.options(ctx)
 	if err != nil {
 		return err
@@ -135,7 +142,11 @@ func (c *command) run(ctx context.Context) error {
 		zap.String("namespace", opts.Namespace), zap.Int("rules", len(opts.Config.Expose)), zap.Bool("dry_run", opts.DryRun))
 	defer opts.Logger.Info("stopped")
 
-	return c.lead(ctx, opts, mon)
+	configs := newReloader(&c.config, opts, mon.SetConfig)
+
+	wg.Go(func() { configs.run(ctx, hangups) })
+
+	return c.lead(ctx, opts, mon, configs)
 }
 
 // options reads all that does not need Omni's keys.
@@ -161,10 +172,12 @@ func (c *command) options(ctx context.Context) (controllers.Options, error) {
 	return opts, err
 }
 
-func (c *command) lead(ctx context.Context, opts controllers.Options, mon *monitor.Monitor) error {
+func (c *command) lead(ctx context.Context, opts controllers.Options, mon *monitor.Monitor, configs *reloader) error {
 	lead := func(ctx context.Context) error {
 		mon.SetLeading(true)
 		defer mon.SetLeading(false)
+
+		opts.Config, opts.Reload = *configs.current.Load(), configs.changed
 
 		return controllers.Run(ctx, opts)
 	}

@@ -20,9 +20,14 @@ type Status struct {
 	Reason resources.Reason
 }
 
+// MoveReasons are the states of a move.
+var MoveReasons = []resources.Reason{resources.ReasonMovePending, resources.ReasonMoveBlocked, resources.ReasonMoving, resources.ReasonMoveStalled}
+
 // Snapshot is the state that is read at each scrape.
 type Snapshot struct {
-	Machines         map[Status]int
+	Machines map[Status]int
+	// Moves counts the machines that have each of MoveReasons, as their headline or as a warning.
+	Moves            map[resources.Reason]int
 	PoolPorts        map[string]int
 	PoolClaims       map[string]int
 	OrphanedServices int
@@ -37,7 +42,7 @@ type Metrics struct {
 
 	snapshot func() (Snapshot, bool)
 
-	machines, poolPorts, poolClaims, orphans *prometheus.Desc
+	machines, moves, poolPorts, poolClaims, orphans *prometheus.Desc
 }
 
 // New creates the metrics. While snapshot reports false, its figures are left out, as zero would be a lie.
@@ -63,6 +68,7 @@ func New(snapshot func() (Snapshot, bool)) *Metrics {
 		}, []string{"source"}),
 		snapshot:   snapshot,
 		machines:   desc("machines", "Selected machines, by the phase and reason of their exposure.", "phase", "reason"),
+		moves:      desc("moves", "Machines that are to follow their rule, by how their move stands.", "reason"),
 		poolPorts:  desc("pool_ports", "Ports in a pool's range. Pools without a range are left out.", "pool"),
 		poolClaims: desc("pool_claims", "Ports that are claimed from a pool.", "pool"),
 		orphans:    desc("orphaned_services", "Services of ours of which this Omni knows nothing."),
@@ -79,7 +85,7 @@ func (m *Metrics) Describe(ch chan<- *prometheus.Desc) {
 		part.Describe(ch)
 	}
 
-	for _, desc := range []*prometheus.Desc{m.machines, m.poolPorts, m.poolClaims, m.orphans} {
+	for _, desc := range []*prometheus.Desc{m.machines, m.moves, m.poolPorts, m.poolClaims, m.orphans} {
 		ch <- desc
 	}
 }
@@ -101,6 +107,10 @@ func (m *Metrics) Collect(ch chan<- prometheus.Metric) {
 
 	for status, count := range snapshot.Machines {
 		gauge(m.machines, count, string(status.Phase), string(status.Reason))
+	}
+
+	for _, reason := range MoveReasons {
+		gauge(m.moves, snapshot.Moves[reason], string(reason))
 	}
 
 	for pool, count := range snapshot.PoolPorts {

@@ -42,6 +42,7 @@ type Monitor struct {
 	lease       atomic.Pointer[error]
 	omni        atomic.Pointer[error]
 	leading     atomic.Bool
+	badConfig   atomic.Bool
 }
 
 // New returns a monitor that is not ready yet.
@@ -56,6 +57,7 @@ func New(provider *omniconn.Conn) *Monitor {
 		keyExpiry("provider", provider),
 		whether("leader", "Whether this replica runs the controllers.", nil, m.leading.Load),
 		whether("ready", "Whether /readyz answers 200.", nil, func() bool { return m.ready() == nil }),
+		whether("config_last_reload_successful", "Whether the config file could be used when it was last read.", nil, func() bool { return !m.badConfig.Load() }),
 		whether("build_info", "The version, as a label.", prometheus.Labels{"version": version.String()}, func() bool { return true }),
 	)
 
@@ -105,6 +107,11 @@ func (m *Monitor) SetControllers(err error) {
 // SetLease takes the result of the last use of the Lease.
 func (m *Monitor) SetLease(err error) {
 	m.lease.Store(&err)
+}
+
+// SetConfig takes the result of the last reload. Readiness does not depend on it, as the config before it stays in use.
+func (m *Monitor) SetConfig(err error) {
+	m.badConfig.Store(err != nil)
 }
 
 // ReachOmni calls Omni until one call succeeds, and no standby is ready before. A rolling update with a wrong endpoint or key
