@@ -112,7 +112,7 @@ func (o *Orphans) Note(provider resources.Provider, id resource.ID, service *cor
 
 	if _, known := o.ids.GetOrCreate(id, struct{}{}); !known {
 		logger.Warn("orphaned Service: this Omni knows nothing of its machines, so it is left alone; "+
-			"check the Omni endpoint and the provider ID, and if both are right, delete it with kubectl", zap.String("service", service.Name))
+			"check the Omni endpoint and the provider ID, and if both are right, run `omni-kubespan cleanup --orphans`", zap.String("service", service.Name))
 	}
 }
 

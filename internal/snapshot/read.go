@@ -162,21 +162,28 @@ func (o Operator) ClusterOf(machineSet string) string {
 
 // ReadKubernetes adds the Services and EndpointSlices that have our owner label. Those of an External pool have none.
 func (s *Snapshot) ReadKubernetes(ctx context.Context, cluster *kube.Client) error {
-	selector := resources.LabelOwner + "=" + resources.LabelValue(string(s.Provider))
+	services, endpointSlices, err := listObjects(ctx, s.Provider, cluster)
+	if err == nil {
+		s.add(services, endpointSlices)
+	}
+
+	return err
+}
+
+func listObjects(ctx context.Context, provider resources.Provider, cluster *kube.Client) ([]*corev1.Service, []*discoveryv1.EndpointSlice, error) {
+	selector := resources.LabelOwner + "=" + resources.LabelValue(string(provider))
 
 	services, err := cluster.ListServices(ctx, selector)
 	if err != nil {
-		return fmt.Errorf("failed to list the Services: %w", err)
+		return nil, nil, fmt.Errorf("failed to list the Services: %w", err)
 	}
 
 	endpointSlices, err := cluster.ListSlices(ctx, selector)
 	if err != nil {
-		return fmt.Errorf("failed to list the EndpointSlices: %w", err)
+		return nil, nil, fmt.Errorf("failed to list the EndpointSlices: %w", err)
 	}
 
-	s.add(services, endpointSlices)
-
-	return nil
+	return services, endpointSlices, nil
 }
 
 func (s *Snapshot) add(services []*corev1.Service, endpointSlices []*discoveryv1.EndpointSlice) {

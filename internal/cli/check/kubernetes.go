@@ -125,7 +125,14 @@ func (c *checker) checkOrphans(ctx context.Context, cluster *kube.Client, taken 
 		return cluster
 	}
 
-	switch err := taken.ReadKubernetes(ctx, cluster); {
+	err := taken.ReadKubernetes(ctx, cluster)
+
+	orphans := taken.Orphans()
+	if len(orphans) > 0 {
+		orphans, err = snapshot.ReadOrphans(ctx, c.opts.Omni.Value.State, c.opts.Provider, cluster)
+	}
+
+	switch {
 	case apierrors.IsForbidden(err):
 		c.report(skipped, name, "these credentials may not list Services and EndpointSlices")
 
@@ -136,20 +143,6 @@ func (c *checker) checkOrphans(ctx context.Context, cluster *kube.Client, taken 
 		return nil
 	}
 
-	var orphans []string
-
-	for _, machine := range taken.Machines() {
-		if machine.Orphaned() && machine.Service != nil {
-			orphans = append(orphans, machine.Service.Name)
-		}
-	}
-
-	for _, apiServer := range taken.APIServers() {
-		if apiServer.Orphaned && apiServer.Service != nil {
-			orphans = append(orphans, apiServer.Service.Name)
-		}
-	}
-
 	if len(orphans) == 0 {
 		c.report(passed, name, "this Omni accounts for all our Services")
 
@@ -157,7 +150,7 @@ func (c *checker) checkOrphans(ctx context.Context, cluster *kube.Client, taken 
 	}
 
 	c.report(failed, name, "this Omni knows nothing of %s of ours, such as %s. Check the Omni endpoint and the provider ID; "+
-		"if both are right, delete them with kubectl.", count(len(orphans), "Service"), orphans[0])
+		"if both are right, run `omni-kubespan cleanup --orphans`.", count(len(orphans), "Service"), orphans[0].ServiceName())
 
 	return cluster
 }

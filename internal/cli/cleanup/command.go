@@ -44,6 +44,7 @@ func Command() *cobra.Command {
 and about half an hour later each drops out of the mesh for up to 15 minutes.
 
 Stop the controller first: cleanup refuses where it sees one at work. A run that was cut short is finished by the next.
+Only --orphans works beside a running controller: it removes our Services of which this Omni knows nothing, and nothing else.
 
 KubeSpan stays on unless --disable-kubespan is given. With the operator key, the cluster's patch is left without an owner,
 and a machine whose own patch enabled KubeSpan is left a patch that still does. Without that key, cleanup refuses to
@@ -64,6 +65,7 @@ that hides its own addresses keeps its Service until it announces them again. Th
 	set.StringVar(&f.opts.machineSet, "machine-set", "", "only this machine set, by its exact `name`")
 	set.StringVar(&f.opts.cluster, "cluster", "", "only this cluster, by its exact `name`; needs the operator key")
 	set.BoolVar(&f.opts.apiServersOnly, "api-server", false, "only the API server endpoints, so that the machines keep their KubeSpan endpoints")
+	set.BoolVar(&f.opts.orphansOnly, "orphans", false, "only our Services of which this Omni knows nothing; the controller may run meanwhile")
 	set.BoolVar(&f.opts.disableKubeSpan, "disable-kubespan", false, "also remove our patches that enable KubeSpan, and leave none in their place")
 	set.BoolVar(&f.opts.deleteOrphans, "delete-orphans", false,
 		"also delete our Services of which this Omni knows nothing; with the wrong Omni, that is all of them")
@@ -83,6 +85,10 @@ func (f *command) validate(cmd *cobra.Command) error {
 
 	if f.opts.apiServersOnly && f.opts.disableKubeSpan {
 		return errors.New("--api-server leaves KubeSpan alone, and --disable-kubespan does not: leave one out")
+	}
+
+	if f.opts.orphansOnly && f.opts.disableKubeSpan {
+		return errors.New("--orphans leaves KubeSpan alone, and --disable-kubespan does not: leave one out")
 	}
 
 	if f.opts.timeout <= 0 || f.opts.quietPeriod <= 0 {

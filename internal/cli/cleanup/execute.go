@@ -24,10 +24,12 @@ func (p *plan) execute(ctx context.Context, opts options, out, progress io.Write
 	done := &tally{out: out, line: output.Progress{Out: progress}, total: p.changes()}
 	defer done.line.Clear()
 
-	done.line.Show("Watching for a running controller for %s", opts.quietPeriod)
+	if p.canary != nil {
+		done.line.Show("Watching for a running controller for %s", opts.quietPeriod)
 
-	if err := probe(ctx, opts, p.canary); err != nil {
-		return err
+		if err := probe(ctx, opts, p.canary); err != nil {
+			return err
+		}
 	}
 
 	for _, stage := range p.stages {

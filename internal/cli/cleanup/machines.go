@@ -5,7 +5,6 @@
 package cleanup
 
 import (
-	"fmt"
 	"maps"
 	"net/netip"
 	"slices"
@@ -17,7 +16,6 @@ import (
 
 	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
 	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
-	"github.com/omni-kubespan/omni-kubespan/internal/service"
 	"github.com/omni-kubespan/omni-kubespan/internal/snapshot"
 	"github.com/omni-kubespan/omni-kubespan/internal/talosconfig"
 	"github.com/omni-kubespan/omni-kubespan/resources"
@@ -30,11 +28,7 @@ func (p *planner) machines() []*group {
 	labels := maps.Clone(p.operator.Labels)
 
 	for _, machine := range p.snapshot.Machines() {
-		switch {
-		case !p.covers(machine):
-		case machine.Orphaned():
-			groups = append(groups, p.orphan("machine "+machine.ID, machine.Objects))
-		default:
+		if p.covers(machine) && !machine.Orphaned() {
 			groups = append(groups, p.machine(machine, labels[machine.UUID()]))
 			delete(labels, machine.UUID())
 		}
@@ -208,37 +202,6 @@ func (p *planner) expectService(g *group, recorded string, objects snapshot.Obje
 	}
 }
 
-// orphan lists the objects of which this Omni knows nothing. With the wrong Omni, those are the ones that are all in use.
-func (p *planner) orphan(title string, objects snapshot.Objects) *group {
-	state := "no backend is behind it"
-
-	if objects.Service != nil {
-		if backends, problem := service.Backends(objects.Service, objects.Slices); len(backends) > 0 || problem.Reason == resources.ReasonMultipleBackends {
-			state = "A BACKEND IS STILL BEHIND IT"
-		}
-	}
-
-	g := &group{title: fmt.Sprintf("%s (orphan: unknown to this Omni; %s)", title, state)}
-
-	p.removeObjects(g, objects)
-
-	const danger = "If the Omni endpoint or the provider ID above is the wrong one, their machines are alive and deleting them cuts those off."
-
-	if p.opts.deleteOrphans {
-		g.warn(nil, "orphaned Services are deleted. %s", danger)
-
-		return g
-	}
-
-	for i := range g.steps {
-		g.steps[i].verb, g.steps[i].run = "keep", nil
-	}
-
-	g.warn(nil, "orphaned Services stay. %s If both are right, add --delete-orphans.", danger)
-
-	return g
-}
-
 func (p *planner) removeObjects(g *group, objects snapshot.Objects) {
 	for _, slice := range objects.Slices {
 		if snapshot.IsOurSlice(slice) {
@@ -266,9 +229,7 @@ func (p *planner) apiServers() []*group {
 			g.warn(nil, "the API servers of %s restart, as their certificates lose the endpoint's names.", apiServer.MachineSet)
 		}
 
-		if apiServer.Orphaned {
-			groups = append(groups, p.orphan(g.title, apiServer.Objects))
-		} else {
+		if !apiServer.Orphaned {
 			p.removeObjects(g, apiServer.Objects)
 		}
 

@@ -38,7 +38,9 @@ type options struct {
 	quietPeriod time.Duration
 
 	// apiServersOnly narrows the work to the API server endpoints.
-	apiServersOnly  bool
+	apiServersOnly bool
+	// orphansOnly narrows the work to the orphans. No controller touches those, so one may run meanwhile.
+	orphansOnly     bool
 	disableKubeSpan bool
 	deleteOrphans   bool
 }
@@ -70,12 +72,27 @@ func newPlan(ctx context.Context, opts options) (*plan, error) {
 		return nil, err
 	}
 
+	orphans, err := p.orphans(ctx)
+	if err != nil {
+		return nil, err
+	}
+
+	if opts.orphansOnly {
+		made := &plan{}
+		made.addStage(orphans...)
+
+		return made, nil
+	}
+
 	lease, err := planLease(ctx, opts)
 	if err != nil {
 		return nil, err
 	}
 
 	made := &plan{canary: p.canary()}
+
+	// First, while the read that has confirmed them is fresh.
+	made.addStage(orphans...)
 
 	if opts.apiServersOnly {
 		made.addStage(p.apiServers()...)

@@ -84,10 +84,6 @@ var errRunning = errors.New("a controller is running, so nothing was removed: st
 
 // probe adds a warning to one exposure, which a running controller takes off again. No other controller acts on a warning.
 func probe(ctx context.Context, opts options, listed *resources.KubeSpanExposure) error {
-	if listed == nil {
-		return nil
-	}
-
 	ctx, cancel := context.WithTimeout(ctx, opts.timeout+opts.quietPeriod)
 	defer cancel()
 
@@ -149,7 +145,11 @@ func verify(ctx context.Context, opts options) error {
 	}
 
 	for _, g := range again.groups() {
-		if g.changes() > 0 {
+		switch {
+		case g.changes() == 0:
+		case opts.orphansOnly:
+			return fmt.Errorf("%s is there again, so another Omni's controller may be keeping it: check the Omni endpoint and the provider ID", g.title)
+		default:
 			return fmt.Errorf("%s has come back, so a controller is running: stop it, and run the same command again", g.title)
 		}
 	}

@@ -25,6 +25,7 @@ import (
 	grpcstatus "google.golang.org/grpc/status"
 
 	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
+	"github.com/omni-kubespan/omni-kubespan/internal/kube"
 	"github.com/omni-kubespan/omni-kubespan/internal/snapshot"
 	"github.com/omni-kubespan/omni-kubespan/internal/talosconfig"
 	"github.com/omni-kubespan/omni-kubespan/resources"
@@ -35,6 +36,8 @@ const answerTimeout = 2 * time.Minute
 
 // Query says what to report on.
 type Query struct {
+	// Kubernetes is where to look for orphans. It may be nil.
+	Kubernetes *kube.Client
 	// Provider is empty for all that have machine requests.
 	Provider resources.Provider
 	// Machine is a machine request's ID or a machine's UUID, or empty for all.
@@ -144,6 +147,10 @@ func (r *Reader) report(ctx context.Context, from *snapshot.Mirror) (Report, err
 	for _, s := range chosen {
 		s.sumUp()
 		report.Machines = append(report.Machines, s.Machine)
+	}
+
+	if report.Orphans, err = r.orphans(ctx, snapshots); err != nil {
+		return Report{}, err
 	}
 
 	makePrintable(reflect.ValueOf(&report).Elem())

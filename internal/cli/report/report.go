@@ -24,6 +24,8 @@ type Report struct {
 	Machines   []Machine   `json:"machines"`
 	Notices    []Notice    `json:"notices"`
 	APIServers []APIServer `json:"apiServers"`
+	// Orphans is nil if they were not looked for.
+	Orphans []Orphan `json:"orphans,omitzero"`
 }
 
 // State sums up a machine's chain.

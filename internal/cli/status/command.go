@@ -18,12 +18,14 @@ import (
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/flags"
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/output"
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/report"
+	"github.com/omni-kubespan/omni-kubespan/internal/kube"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
 type options struct {
 	omni       flags.Omni
 	context    flags.Context
+	kube       flags.Kube
 	machineSet string
 	output     string
 	wait       string
@@ -44,6 +46,7 @@ func Command() *cobra.Command {
   Selected, PortClaimed, Service, Address, Backend, PatchWritten, PatchApplied, PeersUp
 
 status needs only Omni, with a service account key or else your omnictl context. The last two links take the Reader role.
+Given --kubeconfig-file or --namespace, it also lists orphans: our Services of which this Omni knows nothing.
 
 With --wait it exits with 0 once the link holds, 2 after --timeout, and 3 if the link cannot be seen. 1 is any other failure.`,
 		Example: `  omni-kubespan status
@@ -55,7 +58,16 @@ With --wait it exits with 0 once the link holds, 2 after --timeout, and 3 if the
 				return errors.New("--timeout goes with --wait")
 			}
 
-			return f.run(cmd.Context(), strings.TrimSpace(strings.Join(args, "")))
+			cluster, err := f.kube.Client(cmd.Flags().Changed("namespace"))
+			if err != nil {
+				return err
+			}
+
+			if cluster != nil && (f.watch || f.wait != "") {
+				return errors.New("orphans are looked for only once: leave out the Kubernetes flags, or --watch and --wait")
+			}
+
+			return f.run(cmd.Context(), strings.TrimSpace(strings.Join(args, "")), cluster)
 		},
 	}
 
@@ -63,6 +75,7 @@ With --wait it exits with 0 once the link holds, 2 after --timeout, and 3 if the
 
 	f.omni.Register(set)
 	f.context.Register(set)
+	f.kube.Register(set)
 	set.StringVar(&f.machineSet, "machine-set", "", "show only the machines of the set with this `name`")
 	set.StringVarP(&f.output, "output", "o", string(output.FormatTable), "`format`: table, json or yaml")
 	set.BoolVarP(&f.watch, "watch", "w", false, "keep printing what changes")
@@ -76,7 +89,7 @@ With --wait it exits with 0 once the link holds, 2 after --timeout, and 3 if the
 	return cmd
 }
 
-func (f *options) run(ctx context.Context, machine string) error {
+func (f *options) run(ctx context.Context, machine string, cluster *kube.Client) error {
 	format, err := output.ParseFormat(f.output)
 	if err != nil {
 		return err
@@ -95,7 +108,7 @@ func (f *options) run(ctx context.Context, machine string) error {
 	defer omni.Close() //nolint:errcheck // nothing was written
 
 	query := report.Query{
-		Provider: provider, Machine: machine, MachineSet: strings.TrimSpace(f.machineSet),
+		Provider: provider, Machine: machine, MachineSet: strings.TrimSpace(f.machineSet), Kubernetes: cluster,
 		SkipPeers: !f.peers || (goal != "" && goal != resources.LinkPeersUp),
 	}
 	reader := report.NewReader(omni, query)
@@ -116,6 +129,8 @@ func (f *options) run(ctx context.Context, machine string) error {
 	switch {
 	case err != nil:
 		return err
+	case len(current.Orphans) > 0:
+		return printer.print(current)
 	case len(current.Machines) == 0 && machine != "":
 		return fmt.Errorf("no machine %q: `omni-kubespan status` lists them", machine)
 	case len(current.Machines) == 0 && query.MachineSet != "":

@@ -89,6 +89,7 @@ func (p *printer) describe(page *page, current report.Report) {
 	}
 
 	p.describeAPIServers(page, current.APIServers)
+	page.orphans(current.Orphans)
 }
 
 type page struct {

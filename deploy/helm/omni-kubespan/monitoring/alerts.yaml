@@ -144,4 +144,4 @@ groups:
           severity: warning
         annotations:
           summary: Omni knows nothing of some of the Services of omni-kubespan.
-          description: Check the Omni endpoint and the provider key. If both are right, delete the Services that the log names with kubectl.
+          description: Check the Omni endpoint and the provider key. If both are right, remove them with `omni-kubespan cleanup --orphans`.
