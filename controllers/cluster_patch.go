@@ -34,6 +34,8 @@ type clusterPatchController struct {
 	clusters omnistate.Reader
 	// patches writes ConfigPatches, through limiter. Their owner names the provider, so they are no output of the runtime's.
 	patches omnistate.Writer
+	// unowned writes to a patch that has no owner.
+	unowned omnistate.Writer
 	limiter *throttle.Limiter
 }
 
@@ -101,11 +103,16 @@ func (c *clusterPatchController) write(
 		return cmp.Or[error](err, controller.NewRequeueInterval(time.Second))
 	}
 
-	if err := apply(ctx, c.patches, write); err != nil {
+	writer, what := c.patches, []zap.Field{zap.Bool("exists", !desired.IsEmpty()), zap.String("form", string(desired.Form))}
+	if write.Unowned {
+		writer, what = c.unowned, []zap.Field{zap.Bool("taken_back", true)}
+	}
+
+	if err := apply(ctx, writer, write); err != nil {
 		return err
 	}
 
-	c.logger.Info("cluster patch changed", zap.String("cluster", cluster.ID), zap.Bool("exists", !desired.IsEmpty()), zap.String("form", string(desired.Form)))
+	c.logger.With(zap.String("cluster", cluster.ID)).Info("cluster patch changed", what...)
 
 	return nil
 }

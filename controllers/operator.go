@@ -80,6 +80,7 @@ func (o operator) run(ctx context.Context, onListed func()) error {
 		logger:   env.Logger,
 		clusters: env.operator,
 		patches:  omnistate.Throttle(owned.New(env.operator, env.Provider.ClusterPatchOwner()), o.patchLimiter),
+		unowned:  omnistate.Throttle(owned.New(env.operator, ""), o.patchLimiter),
 		limiter:  o.patchLimiter,
 	}
 

@@ -125,8 +125,16 @@ func TestCleanupOfClusterPatchesAndLabels(t *testing.T) {
 	cleanupRun(t, env, 0, "--yes", operator, "--disable-kubespan")
 	assert.Empty(t, cleanupLeft(t, env))
 	assert.Empty(t, cleanupPatches(t, env, omni.LabelCluster, dev))
-	assert.Len(t, cleanupPatches(t, env, omni.LabelCluster, prod), 1, "what was left is the user's")
+	assert.Len(t, cleanupPatches(t, env, omni.LabelCluster, prod), 1, "what was left is the user's, until the cluster is exposed again")
 	env.WaitGone(devLabels.Metadata())
+
+	env.Embed(tenPorts, env.WithOperatorKey)
+	env.WaitExposure(prodID, func(spec *resources.KubeSpanExposureSpec) bool { return spec.EnabledBy == resources.EnabledByCluster })
+
+	ours := cleanupPatches(t, env, omni.LabelCluster, prod)[0]
+	assert.Equal(t, env.Provider.ClusterPatchOwner(), ours.Metadata().Owner())
+	assert.Equal(t, left[0].Metadata().Created(), ours.Metadata().Created())
+	assert.Equal(t, left[0].Metadata().Version().Next(), ours.Metadata().Version(), "one write, and no moment without it")
 }
 
 func TestCleanupLeavesTheClusterPatchToTheSetsThatStay(t *testing.T) {

@@ -136,6 +136,8 @@ type Cluster struct {
 	ID resource.ID
 	// Stored is our patch for the cluster, or nil. It is read-only.
 	Stored *omni.ConfigPatch
+	// Left is the one that `cleanup` has left, while nobody has changed it, or nil. It counts as a user's, and is read-only too.
+	Left *omni.ConfigPatch
 	// Revision changes with each event on the patch that has that ID, whoever holds it.
 	Revision int
 	// PatchForm is the form of the cluster's KubeSpan patch, if we or a peer hold it.

@@ -65,6 +65,7 @@ type Index struct {
 
 type clusterRecord struct {
 	stored    *omni.ConfigPatch
+	left      *omni.ConfigPatch
 	patchForm resources.Form
 	version   talosconfig.Version
 	revision  int
@@ -296,7 +297,7 @@ func (x *Index) observePatch(stored *omni.ConfigPatch, exists bool, says talosco
 	}
 
 	record, managed := x.clusters[cluster], resources.IsClusterPatchOwner(md.Owner())
-	record.revision, record.stored = x.events, nil
+	record.revision, record.stored, record.left = x.events, nil, nil
 	record.patchForm = onlyIf(managed && says.Enabled == talosconfig.On, says.Forms.Only())
 
 	switch {
@@ -307,7 +308,7 @@ func (x *Index) observePatch(stored *omni.ConfigPatch, exists bool, says talosco
 	case managed:
 		record.holder = HeldByPeer
 	default:
-		record.holder = HeldByUser
+		record.holder, record.left = HeldByUser, onlyIf(isAsLeft(x.provider, stored), stored)
 	}
 
 	x.putCluster(cluster, record)

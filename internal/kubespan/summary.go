@@ -158,7 +158,7 @@ func (x *Index) summarize(id resource.ID) Cluster {
 
 	c := Cluster{
 		ID: id, Phase: record.phase, Lowest: record.version, Everywhere: x.patches.foreign(clusterScope(id)),
-		Holder: record.holder, PatchForm: record.patchForm, Stored: record.stored, Revision: record.revision,
+		Holder: record.holder, PatchForm: record.patchForm, Stored: record.stored, Left: record.left, Revision: record.revision,
 	}
 
 	switchedInCluster := x.addPatches(&c.Anywhere, clusterScope(id))

@@ -20,6 +20,8 @@ type Write struct {
 	// Resource is to be saved, unless Destroy is set. It has the version that it was made from.
 	Resource resource.Resource
 	Destroy  bool
+	// Unowned means that the version it replaces has no owner.
+	Unowned bool
 }
 
 // teardown is an update, and so is of exactly this version. COSI's Teardown would take whichever Omni's lagging cache has.
@@ -32,6 +34,10 @@ func teardown(stored resource.Resource) Write {
 
 // ClusterPatchWrite returns the next write that our patch for a cluster needs.
 func ClusterPatchWrite(provider resources.Provider, c Cluster, cfg config.KubeSpan) (Write, error) {
+	if c.takesBack(cfg.Enable) {
+		return takeBack(provider, c)
+	}
+
 	desired := ClusterPatch(c, cfg)
 	patch := omni.NewConfigPatch(resources.ClusterPatchID(c.ID))
 	md := patch.Metadata()
@@ -53,11 +59,7 @@ func ClusterPatchWrite(provider resources.Provider, c Cluster, cfg config.KubeSp
 		return onlyIf(running, teardown(c.Stored)), nil
 	}
 
-	md.Labels().Set(omni.LabelCluster, c.ID)
-	md.Labels().Set(resources.LabelOwner, resources.LabelValue(string(provider)))
-	md.Annotations().Set(omni.ConfigPatchName, "KubeSpan")
-	md.Annotations().Set(omni.ConfigPatchDescription,
-		fmt.Sprintf("Managed by omni-kubespan, read-only. Enables KubeSpan for the machines of %s and their peers; your own patches win.", provider))
+	markAsOurs(provider, c.ID, md)
 
 	data, err := desired.Encode(c.Lowest)
 	if err != nil {
@@ -65,6 +67,14 @@ func ClusterPatchWrite(provider resources.Provider, c Cluster, cfg config.KubeSp
 	}
 
 	return Write{Resource: patch}, patch.TypedSpec().Value.SetUncompressedData(data)
+}
+
+func markAsOurs(provider resources.Provider, cluster resource.ID, md *resource.Metadata) {
+	md.Labels().Set(omni.LabelCluster, cluster)
+	md.Labels().Set(resources.LabelOwner, resources.LabelValue(string(provider)))
+	md.Annotations().Set(omni.ConfigPatchName, "KubeSpan")
+	md.Annotations().Set(omni.ConfigPatchDescription,
+		fmt.Sprintf("Managed by omni-kubespan, read-only. Enables KubeSpan for the machines of %s and their peers; your own patches win.", provider))
 }
 
 // LabelsWrite returns the next write that a machine's labels need. stored is nil if there are none.

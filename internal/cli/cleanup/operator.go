@@ -50,9 +50,10 @@ func (p *planner) clusters() []*group {
 			g.add("delete", "ConfigPatch", id, tearDown(p.opts.operator, patch))
 			g.warn(nil, "KubeSpan goes off in the whole cluster %s, unless another patch enables it.", name)
 		default:
-			g.add("disown", "ConfigPatch", id, disown(p.opts.operator, patch))
+			g.add("disown", "ConfigPatch", id, p.disown(patch))
 			g.warn(omnistate.PatchData(patch), "the patch %s stays, without an owner, and keeps KubeSpan on in the cluster %s. "+
-				"The next `omnictl cluster template sync` deletes it, unless you add it to the cluster's patches in the template:", id, name)
+				"If the cluster is exposed again and the patch is unchanged, it is ours again. Until then, "+
+				"the next `omnictl cluster template sync` deletes it, unless you add it to the cluster's patches in the template:", id, name)
 		}
 
 		groups = append(groups, g)
@@ -77,23 +78,9 @@ func (p *planner) setThatStays(cluster string) (string, bool) {
 }
 
 // disown takes the owner off in one write, so that there is no moment without the patch.
-func disown(st state.State, patch *omni.ConfigPatch) action {
+func (p *planner) disown(patch *omni.ConfigPatch) action {
 	return func(ctx context.Context) error {
-		md := patch.Metadata().Copy()
-
-		// An owner cannot be unset, so the rest is copied to new metadata.
-		unowned := omni.NewConfigPatch(md.ID())
-		unowned.TypedSpec().Value = patch.TypedSpec().Value
-		unowned.Metadata().SetVersion(md.Version())
-		unowned.Metadata().SetCreated(md.Created())
-		unowned.Metadata().Finalizers().Set(*md.Finalizers())
-
-		*unowned.Metadata().Labels(), *unowned.Metadata().Annotations() = *md.Labels(), *md.Annotations()
-
-		unowned.Metadata().Labels().Delete(resources.LabelOwner)
-		unowned.Metadata().Annotations().Set(omni.ConfigPatchDescription, leftBehind("KubeSpan on"))
-
-		return st.Update(ctx, unowned, state.WithUpdateOwner(md.Owner()))
+		return p.opts.operator.Update(ctx, kubespan.Disown(p.opts.provider, patch, leftBehind("KubeSpan on")), state.WithUpdateOwner(patch.Metadata().Owner()))
 	}
 }
 
