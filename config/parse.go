@@ -20,6 +20,20 @@ import (
 
 // Load reads a configuration file as Parse does. Each line of its error starts with file:line.
 func Load(path string) (Config, error) {
+	return load(path, false)
+}
+
+// Reload is Load for a process that has a configuration already. It refuses a file that says nothing, which is how one looks while it is written.
+func Reload(path string) (Config, error) {
+	// A pipe has been read to its end, or would block.
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
+		return Config{}, fmt.Errorf("%s: is not a regular file, so it cannot be read again; name one, and restart", path)
+	}
+
+	return load(path, true)
+}
+
+func load(path string, refuseEmpty bool) (Config, error) {
 	file, err := os.Open(path)
 	if err != nil {
 		return Config{}, fmt.Errorf("reading the config file: %w", err)
@@ -32,21 +46,23 @@ func Load(path string) (Config, error) {
 		return Config{}, fmt.Errorf("reading the config file: %w", err)
 	}
 
-	return parse(path, data)
+	return parse(path, data, refuseEmpty)
 }
 
 // Parse decodes a configuration, fills in its defaults and validates it. The error has a line for each problem, with its cause and cure.
 func Parse(data []byte) (Config, error) {
-	return parse("", data)
+	return parse("", data, false)
 }
 
-func parse(file string, data []byte) (Config, error) {
+func parse(file string, data []byte, refuseEmpty bool) (Config, error) {
 	var config Config
 
 	d := newDecoder(file)
 
 	if root := d.document(data); root != nil {
 		d.decode(root, "", reflect.ValueOf(&config).Elem())
+	} else if refuseEmpty && d.err() == nil {
+		d.addAt(0, "", "is empty, as if it were still being written; if you mean the defaults, write {}")
 	}
 
 	for name, pool := range config.Pools {

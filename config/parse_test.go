@@ -349,3 +349,28 @@ func FuzzParseProviderData(f *testing.F) {
 		assert.True(t, parsed.Expose != nil || parsed == config.ProviderData{})
 	})
 }
+
+func TestReloadRefusesAFileThatSaysNothing(t *testing.T) {
+	t.Parallel()
+
+	path := filepath.Join(t.TempDir(), "config.yaml")
+
+	for _, text := range []string{"", " \n", "# The pools of", "---\n", "\ufeff\t# a comment\n"} {
+		require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
+
+		_, err := config.Load(path)
+		require.NoError(t, err)
+
+		_, err = config.Reload(path)
+		assert.ErrorContains(t, err, path+": is empty", "%q", text)
+	}
+
+	require.NoError(t, os.WriteFile(path, []byte("{}"), 0o600))
+
+	cfg, err := config.Reload(path)
+	require.NoError(t, err)
+	assert.Equal(t, config.Default(), cfg)
+
+	_, err = config.Reload(os.DevNull)
+	assert.ErrorContains(t, err, "not a regular file")
+}

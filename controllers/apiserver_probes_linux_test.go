@@ -95,6 +95,10 @@ func apiServesThoseThatAnswer(t *testing.T) {
 
 	before := env.writes()
 
+	instance.Reload(apiConfig + "  - {machineSet: another}\n")
+	first.waitProbes(env, 2)
+	assert.Equal(t, before, env.writes(), "a reload takes out no backend")
+
 	first.failOnce.Store(true)
 	first.waitProbes(env, 3)
 	assert.Equal(t, before, env.writes(), "one failed probe changes nothing")

@@ -30,6 +30,8 @@ func TestEmbeddedInAProvider(t *testing.T) {
 
 	env.VMProvider.Close()
 
+	var provider *os.Process
+
 	// start returns a function that stops the provider and returns its log.
 	start := func(flags ...string) func() string {
 		log := filepath.Join(t.TempDir(), "provider.log")
@@ -38,6 +40,8 @@ func TestEmbeddedInAProvider(t *testing.T) {
 
 		child, err := process.Start(cmd, log)
 		require.NoError(t, err)
+
+		provider = cmd.Process
 
 		read := func() string {
 			text, err := os.ReadFile(log)
@@ -75,6 +79,10 @@ func TestEmbeddedInAProvider(t *testing.T) {
 	for _, id := range machines {
 		env.WaitEndpoints(id, fmt.Sprintf("203.0.113.10:%d", env.WaitService(id).Spec.Ports[0].Port))
 	}
+
+	env.WriteFile("kubespan.yaml", tenPorts+"kubespan: {mtu: 1320}\n")
+	require.NoError(t, provider.Signal(syscall.SIGHUP))
+	env.WaitPatch(first, func(patch string) bool { return strings.Contains(patch, "1320") })
 
 	env.DeleteSet("prod-control-planes")
 

@@ -41,7 +41,8 @@ func TestAStandbyIsReadyWritesNothingAndTakesOver(t *testing.T) {
 	looks := len(proxy.Calls())
 
 	env.WaitTrue("the standby to look at the Lease again", func() bool { return len(proxy.Calls()) > looks })
-	assert.Equal(t, []string{"build_info", "key_expiry_timestamp_seconds", "leader", "ready"}, metricsNames(standby.wait(map[string]float64{"leader": 0, "ready": 1})))
+	assert.Equal(t, []string{"build_info", "config_last_reload_successful", "key_expiry_timestamp_seconds", "leader", "ready"},
+		metricsNames(standby.wait(map[string]float64{"leader": 0, "ready": 1})))
 	assert.Len(t, env.StandIn.Calls(key), 1, "one call shows that Omni accepts the key")
 
 	for _, call := range proxy.Calls() {

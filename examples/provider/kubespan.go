@@ -6,10 +6,14 @@ package main
 
 import (
 	"context"
+	"os"
+	"os/signal"
+	"syscall"
 
 	"github.com/cosi-project/runtime/api/v1alpha1"
 	"github.com/cosi-project/runtime/pkg/state"
 	stateclient "github.com/cosi-project/runtime/pkg/state/protobuf/client"
+	"github.com/siderolabs/gen/channel"
 	"github.com/siderolabs/omni/client/pkg/client"
 	"github.com/siderolabs/omni/client/pkg/client/omni"
 	"go.uber.org/zap"
@@ -43,8 +47,27 @@ func runKubeSpan(ctx context.Context, logger *zap.Logger, opts options) error {
 		State:      state.WrapCore(stateclient.NewAdapter(v1alpha1.NewStateClient(omniClient.Omni()), stateclient.WithDisableWatchRetry())),
 		ProviderID: providerID,
 		Config:     cfg,
+		Reload:     reloadOnHangup(ctx, logger, opts.kubeSpanConfig),
 		Kubernetes: kubernetes,
 		Namespace:  opts.namespace,
 		Logger:     logger,
 	})
+}
+
+// reloadOnHangup is optional: it reads the file again at each SIGHUP.
+func reloadOnHangup(ctx context.Context, logger *zap.Logger, path string) <-chan config.Config {
+	hangups, configs := make(chan os.Signal, 1), make(chan config.Config)
+	signal.Notify(hangups, syscall.SIGHUP)
+
+	go func() {
+		for range hangups {
+			if cfg, err := config.Reload(path); err != nil {
+				logger.Error("config not reloaded", zap.Error(err))
+			} else {
+				channel.SendWithContext(ctx, configs, cfg)
+			}
+		}
+	}()
+
+	return configs
 }

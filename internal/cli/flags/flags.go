@@ -34,12 +34,21 @@ func (f *Config) Register(flags *pflag.FlagSet) {
 
 // Load returns the config file, with the rules of --expose after its own.
 func (f *Config) Load() (config.Config, error) {
+	return f.load(config.Load)
+}
+
+// Reload is Load with the checks of config.Reload.
+func (f *Config) Reload() (config.Config, error) {
+	return f.load(config.Reload)
+}
+
+func (f *Config) load(read func(string) (config.Config, error)) (config.Config, error) {
 	cfg := config.Default()
 
 	if f.File != "" {
 		var err error
 
-		if cfg, err = config.Load(f.File); err != nil {
+		if cfg, err = read(f.File); err != nil {
 			return config.Config{}, err
 		}
 	}

@@ -21,6 +21,7 @@ import (
 
 	"github.com/omni-kubespan/omni-kubespan/controllers"
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/flags"
+	"github.com/omni-kubespan/omni-kubespan/internal/filewatch"
 	"github.com/omni-kubespan/omni-kubespan/internal/kube"
 	"github.com/omni-kubespan/omni-kubespan/internal/telemetry/monitor"
 	"github.com/omni-kubespan/omni-kubespan/internal/version"
@@ -36,6 +37,8 @@ type command struct {
 	leaseSeconds   uint16
 	leaderElect    bool
 	dryRun         bool
+	watchConfig    bool
+	requireKube    bool
 }
 
 // Command returns `run`.
@@ -62,6 +65,8 @@ SIGHUP reloads the config file. A bad file changes nothing.`,
 	c.kube.Register(set)
 	c.config.Register(set)
 	c.log.Register(set)
+	set.BoolVar(&c.watchConfig, "watch-config", false, "reload the config file when it has changed, and then been left alone for "+quietTime.String())
+	set.BoolVar(&c.requireKube, "require-kubernetes", false, "connect to Kubernetes even if all pools are Static, for the machines of past or future pools")
 	set.StringVar(&c.metricsAddress, "metrics-address", "", "serve /metrics, /healthz and /readyz on this `host:port`")
 	set.BoolVar(&c.leaderElect, "leader-elect", false, "run the controllers only while holding a Lease in --namespace")
 	set.BoolVar(&c.dryRun, "dry-run", false,
@@ -78,6 +83,13 @@ func (c *command) run(ctx context.Context) error {
 	// First, and never undone: without a handler SIGHUP ends the process.
 	hangups := make(chan os.Signal, 1)
 	signal.Notify(hangups, syscall.SIGHUP)
+
+	// Before the file is read, so that no change is missed.
+	var watch *filewatch.Watch
+
+	if c.watchConfig {
+		watch = filewatch.New(c.config.File, quietTime)
+	}
 
 	opts, err := c.options(ctx)
 	if err != nil {
@@ -144,7 +156,7 @@ func (c *command) run(ctx context.Context) error {
 
 	configs := newReloader(&c.config, opts, mon.SetConfig)
 
-	wg.Go(func() { configs.run(ctx, hangups) })
+	wg.Go(func() { configs.run(ctx, hangups, watch) })
 
 	return c.lead(ctx, opts, mon, configs)
 }
@@ -157,6 +169,10 @@ func (c *command) options(ctx context.Context) (controllers.Options, error) {
 		return opts, errors.New("--leader-elect writes a Lease, and --dry-run writes nothing: leave one out")
 	}
 
+	if c.watchConfig && c.config.File == "" {
+		return opts, errors.New("--watch-config has no file to watch: give --config, or leave it out")
+	}
+
 	var err error
 
 	if opts.Logger, err = c.log.Logger(ctx); err != nil {
@@ -167,7 +183,7 @@ func (c *command) options(ctx context.Context) (controllers.Options, error) {
 		return opts, err
 	}
 
-	opts.Kubernetes, err = c.kube.RESTConfig(kube.Needed(opts.Config, c.leaderElect))
+	opts.Kubernetes, err = c.kube.RESTConfig(c.requireKube || kube.Needed(opts.Config, c.leaderElect))
 
 	return opts, err
 }

@@ -10,14 +10,19 @@ import (
 	"os"
 	"reflect"
 	"sync/atomic"
+	"time"
 
 	"go.uber.org/zap"
 
 	"github.com/omni-kubespan/omni-kubespan/config"
 	"github.com/omni-kubespan/omni-kubespan/controllers"
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/flags"
+	"github.com/omni-kubespan/omni-kubespan/internal/filewatch"
 	"github.com/omni-kubespan/omni-kubespan/internal/kube"
 )
+
+// quietTime is how long a watched file must be left alone. The first half of a config can be valid, and machines would follow it.
+const quietTime = 2 * time.Second
 
 // reloader keeps the newest config that can be used, on a standby too.
 type reloader struct {
@@ -37,26 +42,37 @@ func newReloader(source *flags.Config, opts controllers.Options, onReload func(e
 	return r
 }
 
-// run reloads at each signal, until the context ends.
-func (r *reloader) run(ctx context.Context, hangups <-chan os.Signal) {
+// run reloads at each signal, and at each change of the file unless the watch is nil, until the context ends.
+func (r *reloader) run(ctx context.Context, hangups <-chan os.Signal, watch *filewatch.Watch) {
+	var looks <-chan time.Time
+
+	if watch != nil {
+		looks = time.Tick(filewatch.Interval)
+	}
+
 	for {
 		select {
 		case <-ctx.Done():
 			return
 		case <-hangups:
-			r.reload()
+			if r.source.File == "" {
+				r.logger.Warn("there is no config file to reload; start with --config to have one")
+			} else {
+				r.take(r.load())
+			}
+		case <-looks:
+			if !watch.Changed() {
+				continue
+			}
+
+			if next, err := r.load(); watch.Current() {
+				r.take(next, err)
+			}
 		}
 	}
 }
 
-func (r *reloader) reload() {
-	if r.source.File == "" {
-		r.logger.Warn("there is no config file to reload; start with --config to have one")
-
-		return
-	}
-
-	next, err := r.load()
+func (r *reloader) take(next config.Config, err error) {
 	r.onReload(err)
 
 	switch {
@@ -79,9 +95,9 @@ func (r *reloader) reload() {
 }
 
 func (r *reloader) load() (config.Config, error) {
-	next, err := r.source.Load()
+	next, err := r.source.Reload()
 	if err == nil && !r.hasKubernetes && kube.Needed(next, false) {
-		err = errors.New("it has a pool that is not Static, and this process was started without a Kubernetes cluster: restart it with --kubeconfig-file, or in a pod")
+		err = errors.New("it has a pool that is not Static, and this process started without Kubernetes: restart it, in a pod or with --kubeconfig-file")
 	}
 
 	return next, err

@@ -7,7 +7,6 @@ package omniconn
 import (
 	"context"
 	"fmt"
-	"os"
 	"time"
 
 	"go.uber.org/zap"
@@ -15,6 +14,7 @@ import (
 	"google.golang.org/grpc/status"
 	"k8s.io/apimachinery/pkg/util/wait"
 
+	"github.com/omni-kubespan/omni-kubespan/internal/filewatch"
 	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnikey"
 )
 
@@ -23,48 +23,35 @@ const (
 	ExpiryWarning = 30 * 24 * time.Hour
 
 	warnInterval = 12 * time.Hour
-	// A look at the file's time works on every file system, NFS too, and through a Secret's symbolic links.
-	statInterval = time.Second
 	// A file is read again though it looks the same, as Omni may by then accept its key.
 	rereadInterval = time.Minute
 )
 
 // KeepKey warns of the key's expiry and, if it came from a file, takes up each replacement, until the context ends.
 func (c *Conn) KeepKey(ctx context.Context, path string, logger *zap.Logger) {
-	keeper := keyKeeper{conn: c, path: path, logger: logger}
+	keeper := keyKeeper{conn: c, file: filewatch.New(path, 0), path: path, logger: logger}
 
-	wait.UntilWithContext(ctx, keeper.check, statInterval)
+	wait.UntilWithContext(ctx, keeper.check, filewatch.Interval)
 }
 
 type keyKeeper struct {
 	warned      time.Time
 	checked     time.Time
-	lastFile    fileVersion
+	file        *filewatch.Watch
 	conn        *Conn
 	logger      *zap.Logger
 	path        string
 	lastProblem string
 }
 
-// fileVersion is zero for a file that is missing. It has the size, as two writes can fall within one tick of a file system's clock.
-type fileVersion struct {
-	modified, size int64
-}
-
 func (k *keyKeeper) check(ctx context.Context) {
 	defer k.warnOfExpiry()
 
-	var file fileVersion
-
-	if info, err := os.Stat(k.path); err == nil {
-		file = fileVersion{modified: info.ModTime().UnixNano(), size: info.Size()}
-	}
-
-	if file == k.lastFile && time.Since(k.checked) < rereadInterval {
+	if !k.file.Changed() && time.Since(k.checked) < rereadInterval {
 		return
 	}
 
-	k.lastFile, k.checked = file, time.Now()
+	k.checked = time.Now()
 
 	if err := k.reload(ctx); err == nil {
 		k.lastProblem = ""
