@@ -186,3 +186,54 @@ tests:
           - {labels: '{alertname="OmniKubeSpanPoolNearlyFull", job="k", namespace="n", pool="public"}', value: 1}
           - {labels: '{alertname="OmniKubeSpanReconcileErrors", job="k", namespace="n", controller="c"}', value: 1}
       - {expr: *firing, eval_time: 27m, exp_samples: []}
+
+  - name: a bad config for 20 minutes on one replica, and one that is corrected at once in another installation
+    interval: 1m
+    input_series:
+      - *up
+      - {series: 'omni_kubespan_config_last_reload_successful{job="k", namespace="n", instance="a"}', values: 1x60}
+      - {series: 'omni_kubespan_config_last_reload_successful{job="k", namespace="n", instance="b"}', values: 1x4 0x20 1x30}
+      - {series: 'omni_kubespan_config_last_reload_successful{job="k", namespace="other", instance="c"}', values: 1x7 0x3 1x50}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 11m
+        exp_samples:
+          - {labels: '{alertname="OmniKubeSpanConfigNotReloaded", job="k", namespace="n"}', value: 1}
+      - {expr: *firing, eval_time: 27m, exp_samples: []}
+
+  - name: an hour of healthy moves and releases, with a load balancer that is slow to give addresses
+    interval: 1m
+    input_series:
+      - *up
+      - {series: 'omni_kubespan_moves{job="k", namespace="n", instance="a", reason="MovePending"}', values: 9x60}
+      - {series: 'omni_kubespan_moves{job="k", namespace="n", instance="a", reason="Moving"}', values: 2x60}
+      - {series: 'omni_kubespan_moves{job="k", namespace="n", instance="a", reason="MoveBlocked"}', values: 0x20 1x3 0x40}
+      - {series: 'omni_kubespan_moves{job="k", namespace="n", instance="a", reason="MoveStalled"}', values: 0x60}
+      - {series: 'omni_kubespan_machines{job="k", namespace="n", instance="a", phase="Announced", reason="MovePending"}', values: 9x60}
+      - {series: 'omni_kubespan_machines{job="k", namespace="n", instance="a", phase="Announced", reason="Moving"}', values: 1x60}
+      - {series: 'omni_kubespan_machines{job="k", namespace="n", instance="a", phase="Announced", reason="WaitingForAddress"}', values: 1x60}
+      - {series: 'omni_kubespan_machines{job="k", namespace="n", instance="a", phase="Releasing", reason="Moving"}', values: 1x60}
+      - {series: 'omni_kubespan_machines{job="k", namespace="n", instance="a", phase="Released", reason="Moving"}', values: 1x60}
+      - {series: 'omni_kubespan_machines{job="k", namespace="n", instance="a", phase="Released"}', values: 3x60}
+    promql_expr_test:
+      - {expr: *ever, eval_time: 55m, exp_samples: []}
+
+  - name: moves that are stuck through a change of leader, beside more machines without a backend than are moving
+    interval: 1m
+    input_series:
+      - *up
+      - {series: 'omni_kubespan_moves{job="k", namespace="n", instance="a", reason="MoveStalled"}', values: *before}
+      - {series: 'omni_kubespan_moves{job="k", namespace="n", instance="b", reason="MoveStalled"}', values: *after}
+      - {series: 'omni_kubespan_moves{job="k", namespace="n", instance="a", reason="MoveBlocked"}', values: 1x20 0x40}
+      - {series: 'omni_kubespan_moves{job="k", namespace="n", instance="a", reason="Moving"}', values: 1x20 0x40}
+      - {series: 'omni_kubespan_machines{job="k", namespace="n", instance="a", phase="Announced", reason="MoveStalled"}', values: 1x20 stale}
+      - {series: 'omni_kubespan_machines{job="k", namespace="n", instance="a", phase="Announced", reason="MoveBlocked"}', values: 1x20 stale}
+      - {series: 'omni_kubespan_machines{job="k", namespace="n", instance="a", phase="Announced", reason="NoBackend"}', values: 2x20 stale}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 17m
+        exp_samples:
+          - {labels: '{alertname="OmniKubeSpanMoveStuck", job="k", namespace="n", reason="MoveStalled"}', value: 1}
+          - {labels: '{alertname="OmniKubeSpanMoveStuck", job="k", namespace="n", reason="MoveBlocked"}', value: 1}
+          - {labels: '{alertname="OmniKubeSpanEndpointsBroken", job="k", namespace="n", reason="NoBackend"}', value: 1}
+      - {expr: *firing, eval_time: 27m, exp_samples: []}

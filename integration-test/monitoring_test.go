@@ -171,7 +171,7 @@ func TestMonitoringDashboardTellsInstallationsApart(t *testing.T) {
 	for _, namespace := range []string{"a", "b"} {
 		for _, one := range []string{
 			`leader{`, `orphaned_services{`, `pool_claims{pool="p",`, `pool_ports{pool="p",`,
-			`machines{phase="Announced",`, `machines{phase="Pending",reason="PoolFull",`,
+			`machines{phase="Announced",`, `machines{phase="Pending",reason="PoolFull",`, `moves{reason="Moving",`,
 		} {
 			inputs = append(inputs, map[string]any{"series": fmt.Sprintf(`%s%sjob="j",namespace=%q}`, metricsPrefix, one, namespace), "values": "1x10"})
 		}
@@ -184,6 +184,7 @@ func TestMonitoringDashboardTellsInstallationsApart(t *testing.T) {
 		"Orphaned Services":  {`{}`: 2},
 		"Machines by phase":  {`{phase="Announced"}`: 2, `{phase="Pending"}`: 2},
 		"Machines by reason": {`{phase="Pending",reason="PoolFull"}`: 2},
+		"Moves":              {`{reason="Moving"}`: 2},
 		"Ports by pool":      {`{namespace="a",pool="p"}`: 1, `{namespace="b",pool="p"}`: 1},
 	}
 

@@ -79,10 +79,28 @@ groups:
           summary: The {{ $labels.key }} key of omni-kubespan has expired.
           description: Renew it with `omnictl serviceaccount renew`, and replace it in the Secret. No restart is needed.
 
+      - alert: OmniKubeSpanConfigNotReloaded
+        expr: min by (job, namespace) (omni_kubespan_config_last_reload_successful) == 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: omni-kubespan cannot use its config file.
+          description: The config before it stays in use, but no replica can restart. The log has the line, the cause and the cure.
+
+      - alert: OmniKubeSpanMoveStuck
+        expr: max by (job, namespace, reason) (max_over_time(omni_kubespan_moves{reason=~"MoveBlocked|MoveStalled"}[3m])) > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: Machines do not follow their rule because of {{ $labels.reason }}.
+          description: Run `omni-kubespan status` for the machines, the cause and the cure. Undoing the edit calls the move off.
+
       - alert: OmniKubeSpanMachinesPending
         expr: |
           max by (job, namespace, reason) (
-            max_over_time(omni_kubespan_machines{phase="Pending", reason!="WaitingForMachine"}[3m])
+            max_over_time(omni_kubespan_machines{phase="Pending", reason!~"WaitingForMachine|MovePending|MoveBlocked|Moving|MoveStalled"}[3m])
           ) > 0
         for: 15m
         labels:
@@ -92,14 +110,19 @@ groups:
           description: Run `omni-kubespan status` for the machines, the cause and the cure.
 
       - alert: OmniKubeSpanEndpointsBroken
-        # The reasons left out are advice on the configuration, not faults.
+        # The reasons left out are advice on the configuration, or a move's. Each machine that moves also waits for its new Service.
         expr: |
           max by (job, namespace, reason) (
             max_over_time(omni_kubespan_machines{
               phase="Announced", reason!="",
-              reason!~"NoLongerSelected|PoolChanged|KubeSpanNotEnabled|KubeSpanKept|KubeSpanDisabledByUser|SettingNotApplied"
+              reason!~"NoLongerSelected|PoolChanged|KubeSpanNotEnabled|KubeSpanKept|KubeSpanDisabledByUser|SettingNotApplied",
+              reason!~"MovePending|MoveBlocked|Moving|MoveStalled"
             }[3m])
           ) > 0
+          unless (
+            max by (job, namespace, reason) (max_over_time(omni_kubespan_machines{phase="Announced", reason=~"WaitingForAddress|NoBackend"}[3m]))
+            <= on (job, namespace) group_left () max by (job, namespace) (max_over_time(omni_kubespan_moves{reason="Moving"}[3m]))
+          )
         for: 15m
         labels:
           severity: warning
@@ -108,7 +131,7 @@ groups:
           description: Run `omni-kubespan status` for the machines, the cause and the cure.
 
       - alert: OmniKubeSpanReleaseStuck
-        expr: max by (job, namespace) (max_over_time(omni_kubespan_machines{phase="Releasing"}[3m])) > 0
+        expr: max by (job, namespace) (max_over_time(omni_kubespan_machines{phase="Releasing", reason!~"Moving|MoveStalled"}[3m])) > 0
         for: 15m
         labels:
           severity: warning
