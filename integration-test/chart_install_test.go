@@ -14,16 +14,20 @@ import (
 	"testing"
 	"time"
 
+	"github.com/siderolabs/gen/xslices"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/kubernetes"
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/omni-kubespan/omni-kubespan/integration-test/harness"
+	"github.com/omni-kubespan/omni-kubespan/internal/kube"
 	"github.com/omni-kubespan/omni-kubespan/internal/testing/kubeserver"
 	"github.com/omni-kubespan/omni-kubespan/internal/testing/sandbox"
 )
@@ -98,8 +102,6 @@ config:
 	assert.NotContains(t, leader.Logs()+standby.Logs(), "forbidden")
 
 	assert.Equal(t, deployment.Generation, installChart(t, env, values).Generation, "the same values restart nothing")
-	checkChartRollback(t, kubelet, pod, values)
-	assert.NotEqual(t, deployment.Spec.Template, installChart(t, env, values, "config: {kubespan: {mtu: 1320}}").Spec.Template, "a config change rolls the pods")
 	assert.Equal(t, appsv1.RecreateDeploymentStrategyType, installChart(t, env, values, "{replicaCount: 1, leaderElect: false}").Spec.Strategy.Type)
 
 	_, err = runHelm(t, []string{"uninstall", chartRelease, "--namespace", chartRelease, "--kubeconfig", env.KubeServer.Kubeconfig()})
@@ -109,6 +111,102 @@ config:
 	require.NoError(t, err)
 	assert.Empty(t, roles.Items)
 	assert.Len(t, env.Services(), 1, "endpoints outlive the release")
+}
+
+func TestChartReloadsAndKeepsPermissions(t *testing.T) {
+	t.Parallel()
+
+	env := harness.NewStandIn(t, harness.WithOwnKube(kubeserver.Options{}))
+	kubelet := &chartKubelet{t: t, env: env, root: t.TempDir()}
+
+	_, err := env.Kube.CoreV1().Namespaces().Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: chartRelease}}, metav1.CreateOptions{})
+	require.NoError(t, err)
+
+	_, err = env.Kube.CoreV1().Secrets(chartRelease).Create(t.Context(), &corev1.Secret{
+		ObjectMeta: metav1.ObjectMeta{Name: "provider"}, StringData: map[string]string{"OMNI_SERVICE_ACCOUNT_KEY": env.ProviderKey.Encoded},
+	}, metav1.CreateOptions{})
+	require.NoError(t, err)
+
+	// Without a Lease, the token too is there only for the pools.
+	values := fmt.Sprintf("{omni: {endpoint: %q}, vmNamespace: %s, replicaCount: 1, leaderElect: false}", env.Endpoint, env.Namespace)
+
+	const (
+		static = "config: {pools: {router: {type: Static, ports: 1000-1009, advertise: 203.0.113.1}}}"
+		all    = `config:
+  pools: {public: {}, nodes: {type: NodePort, ports: 30100-30109}}
+  expose: [{machineSet: edge, pool: nodes}, {machineSet: a-control-planes, pool: public, apiServer: {sourceRanges: [192.0.2.0/24]}}]`
+	)
+
+	deployment := installChart(t, env, values)
+	checkChartGrants(t, env, kube.FeatureWatch, kube.FeatureServices)
+
+	pod := deployment.Spec.Template.Spec
+	kubelet.mountVolumes(pod)
+	kubelet.mountToken(pod)
+
+	running := kubelet.start(pod)
+
+	upgrade := func(config string) string {
+		assert.Equal(t, deployment.Generation, installChart(t, env, values, config).Generation, "no pod is replaced")
+		checkChartGrants(t, env, kube.FeatureWatch, kube.FeatureServices, kube.FeatureSlices, kube.FeatureNodes)
+
+		return running.WaitReload(func() { kubelet.mountVolumes(pod) })
+	}
+
+	assert.Contains(t, upgrade(all), "config reloaded")
+
+	edge := env.RequestMachines("edge", 2)
+
+	env.AddNode("192.0.2.21", "198.51.100.21")
+	env.WaitEndpoints(edge[0])
+	env.WaitEndpoints(edge[1])
+
+	assert.Contains(t, upgrade("config: {expose: [{machineSet: a, pool: missing}]}"), "config not reloaded")
+	running.wait(map[string]float64{metricsReloaded: 0, "ready": 1})
+
+	assert.Contains(t, upgrade(static), "config reloaded")
+	env.WaitReleased(env.DeleteOneMachine("edge"))
+	running.Stop()
+
+	restarted := kubelet.start(pod)
+
+	env.WaitReleased(env.DeleteOneMachine("edge"))
+	assert.NotContains(t, running.Logs()+restarted.Logs(), "forbidden")
+	restarted.Stop()
+
+	assert.False(t, *installChart(t, env, values, static, "rbac: {keep: []}").Spec.Template.Spec.AutomountServiceAccountToken)
+	checkChartGrants(t, env)
+
+	// As an earlier chart left it.
+	installChart(t, env, values, all)
+
+	_, err = env.Kube.CoreV1().ConfigMaps(chartRelease).Patch(t.Context(), chartRelease, types.MergePatchType,
+		[]byte(`{"metadata": {"annotations": {"omni-kubespan.dev/granted": null}}}`), metav1.PatchOptions{})
+	require.NoError(t, err)
+
+	installChart(t, env, values, static)
+	checkChartGrants(t, env, kube.FeatureWatch, kube.FeatureServices, kube.FeatureSlices, kube.FeatureNodes)
+
+	installChart(t, env, values, static, "rbac: {keep: [nodes]}")
+	checkChartGrants(t, env, kube.FeatureWatch, kube.FeatureNodes)
+}
+
+// checkChartGrants requires that the installed roles have the features' rules, and no others.
+func checkChartGrants(t *testing.T, env *harness.Env, features ...kube.Feature) {
+	t.Helper()
+
+	ours := metav1.ListOptions{LabelSelector: "app.kubernetes.io/instance=" + chartRelease}
+
+	roles, err := env.Kube.RbacV1().Roles(env.Namespace).List(t.Context(), ours)
+	require.NoError(t, err)
+
+	clusterRoles, err := env.Kube.RbacV1().ClusterRoles().List(t.Context(), ours)
+	require.NoError(t, err)
+
+	role, clusterRole := harness.Rules(features...)
+
+	assert.ElementsMatch(t, role, xslices.FlatMap(roles.Items, func(r rbacv1.Role) []rbacv1.PolicyRule { return r.Rules }))
+	assert.ElementsMatch(t, clusterRole, xslices.FlatMap(clusterRoles.Items, func(r rbacv1.ClusterRole) []rbacv1.PolicyRule { return r.Rules }))
 }
 
 func installChart(t *testing.T, env *harness.Env, values ...string) *appsv1.Deployment {
@@ -121,20 +219,6 @@ func installChart(t *testing.T, env *harness.Env, values ...string) *appsv1.Depl
 	require.NoError(t, err)
 
 	return deployment
-}
-
-// checkChartRollback relies on there being no kubelet: no pod gets ready, as with a config that the binary refuses.
-func checkChartRollback(t *testing.T, kubelet *chartKubelet, pod corev1.PodSpec, values string) {
-	t.Helper()
-
-	before := kubelet.volumeFiles(pod.Volumes[0])
-	require.Contains(t, before, "config.yaml")
-
-	_, err := runHelm(t, []string{
-		"upgrade", chartRelease, chartDir, "--namespace", chartRelease, "--kubeconfig", kubelet.env.KubeServer.Kubeconfig(), "--rollback-on-failure", "--timeout", "2s",
-	}, values, "config: {expose: [{machineSet: a, pool: missing}]}")
-	require.ErrorContains(t, err, "UPGRADE FAILED")
-	assert.Equal(t, before, kubelet.volumeFiles(pod.Volumes[0]), "an old pod that restarts finds its own config")
 }
 
 // checkChartPodSecurity creates pods, as the level is enforced on them and not on a Deployment.
@@ -225,10 +309,9 @@ func (k *chartKubelet) mountToken(pod corev1.PodSpec) {
 	require.NoError(t, err)
 
 	k.env.WaitTrue("the roles to be in force", func() bool {
-		_, servicesErr := client.CoreV1().Services(k.env.Namespace).List(t.Context(), metav1.ListOptions{})
-		_, nodesErr := client.CoreV1().Nodes().List(t.Context(), metav1.ListOptions{})
+		_, err = client.CoreV1().Services(k.env.Namespace).List(t.Context(), metav1.ListOptions{})
 
-		return servicesErr == nil && nodesErr == nil
+		return err == nil
 	})
 
 	_, err = client.CoreV1().Services(chartRelease).List(t.Context(), metav1.ListOptions{})

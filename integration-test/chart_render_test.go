@@ -213,6 +213,7 @@ func TestChartNamesTheValueThatIsWrong(t *testing.T) {
 		`omni: {providerKey: {secretName: ""}}`:         "omni.providerKey.secretName is required",
 		`leaderElect: false`:                            "set replicaCount to 1",
 		`serviceAccount: {create: false}`:               "serviceAccount.name is required",
+		`rbac: {keep: [slices]}`:                        "endpointSlices",
 		`replicas: 3`:                                   "replicas",
 		`vmNamespace: My VMs`:                           "vmNamespace",
 		`config: {pools: {a: {type: nodeport}}}`:        "NodePort",

@@ -28,7 +28,7 @@ omni:
 # The existing namespace of the VMs. Their Services and the Lease go there. The default is the release's.
 vmNamespace: ""
 
-# The config file: pools, expose, kubespan and backend. The RBAC rules follow from it, and a change restarts the pods.
+# The config file: pools, expose, kubespan and backend. The pods reload it a minute or two after a change.
 config: {}
 
 # One replica leads and the others stand by. Without leaderElect there can be only one.
@@ -65,6 +65,10 @@ serviceAccount:
 
 rbac:
   create: true
+  # Permissions to grant besides those that `config` needs, as running machines may still need them after an edit:
+  # any of watch, services, endpointSlices and nodes. Unset, an upgrade keeps all that the release has. [] keeps none.
+  # `helm template`, and so Argo CD, cannot see what the release has: there, list them before you remove a pool or an apiServer.
+  keep: null
 
 resources:
   requests:

@@ -42,21 +42,36 @@ labels:
 {{- $image.repository }}{{ with $image.tag }}:{{ . }}{{ end }}{{ with $image.digest }}@{{ . }}{{ end -}}
 {{- end -}}
 
-{{/* The features that need permissions, as a JSON object. It mirrors Features in internal/kube/rbac.go, and a test holds the two equal. */}}
-{{- define "omni-kubespan.features" -}}
-{{- $config := .Values.config | default dict -}}
-{{- $on := dict "watch" .Values.leaderElect "lease" .Values.leaderElect -}}
-{{- range $pool := $config.pools | default (dict "default" dict) -}}
+{{/* The features that a config needs permissions for, as a JSON list. It mirrors Features in internal/kube/rbac.go, and a test holds the two equal. */}}
+{{- define "omni-kubespan.needs" -}}
+{{- $on := list -}}
+{{- range $pool := .pools | default (dict "default" dict) -}}
   {{- $pool = $pool | default dict -}}
   {{- $type := $pool.type | default "LoadBalancer" -}}
-  {{- if ne $type "Static" }}{{ $_ := set $on "watch" true }}{{ end -}}
-  {{- if eq $type "LoadBalancer" "NodePort" }}{{ $_ := set $on "services" true }}{{ end -}}
-  {{- if and (eq $type "NodePort" "External") (not $pool.advertise) }}{{ $_ := set $on "nodes" true }}{{ end -}}
+  {{- if ne $type "Static" }}{{ $on = append $on "watch" }}{{ end -}}
+  {{- if eq $type "LoadBalancer" "NodePort" }}{{ $on = append $on "services" }}{{ end -}}
+  {{- if and (eq $type "NodePort" "External") (not $pool.advertise) }}{{ $on = append $on "nodes" }}{{ end -}}
 {{- end -}}
-{{- if and $on.services ($config.backend | default dict).addresses }}{{ $_ := set $on "slices" true }}{{ end -}}
-{{- $rules := $config.expose | default list -}}
+{{- if and (has "services" $on) (.backend | default dict).addresses }}{{ $on = append $on "endpointSlices" }}{{ end -}}
+{{- $rules := .expose | default list -}}
 {{- range $rule := ternary (list $rules) $rules (kindIs "map" $rules) -}}
-  {{- if hasKey $rule "apiServer" }}{{ $_ := set $on "slices" true }}{{ end -}}
+  {{- if hasKey $rule "apiServer" }}{{ $on = append $on "endpointSlices" }}{{ end -}}
 {{- end -}}
 {{- toJson $on -}}
+{{- end -}}
+
+{{/*
+The features that get permissions, as a JSON list: those that the config needs, and those that are kept.
+The installed ConfigMap says what the release has, as whoever installs it may have no right to read a ClusterRole.
+*/}}
+{{- define "omni-kubespan.granted" -}}
+{{- $kept := .Values.rbac.keep | default list -}}
+{{- if not (kindIs "slice" .Values.rbac.keep) -}}
+  {{- with lookup "v1" "ConfigMap" .Release.Namespace (include "omni-kubespan.fullname" .) -}}
+    {{- /* Earlier charts have no annotation, and granted what their config needed. */ -}}
+    {{- $before := dig "data" "config.yaml" "{}" . | fromYaml -}}
+    {{- $kept = dig "metadata" "annotations" "omni-kubespan.dev/granted" "" . | default (include "omni-kubespan.needs" $before) | fromJsonArray -}}
+  {{- end -}}
+{{- end -}}
+{{- include "omni-kubespan.needs" (.Values.config | default dict) | fromJsonArray | concat $kept | uniq | sortAlpha | default list | toJson -}}
 {{- end -}}

@@ -1,5 +1,6 @@
 {{- $omni := .Values.omni }}
 {{- $selector := include "omni-kubespan.selector" . | fromYaml }}
+{{- $kubernetes := or .Values.leaderElect (ne (include "omni-kubespan.granted" .) "[]") }}
 {{- if and (gt (int .Values.replicaCount) 1) (not .Values.leaderElect) }}
 {{- fail "replicaCount is above 1 and leaderElect is false: turn leaderElect on, or set replicaCount to 1" }}
 {{- end }}
@@ -23,12 +24,13 @@ spec:
     metadata:
       labels:
         {{- merge (include "omni-kubespan.labels" . | fromYaml) (.Values.podLabels | default dict) | toYaml | nindent 8 }}
+      {{- with .Values.podAnnotations }}
       annotations:
-        {{- /* The process reads its config only at the start. */}}
-        {{- merge (dict "checksum/config" (toJson .Values.config | sha256sum)) (.Values.podAnnotations | default dict) | toYaml | nindent 8 }}
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
     spec:
       serviceAccountName: {{ include "omni-kubespan.serviceAccount" . | quote }}
-      automountServiceAccountToken: {{ (include "omni-kubespan.features" . | fromJson).watch }}
+      automountServiceAccountToken: {{ $kubernetes }}
       # With a Service for each VM in this namespace, their variables could outgrow what a process may be started with.
       enableServiceLinks: false
       securityContext:
@@ -48,9 +50,12 @@ spec:
             - --insecure-skip-verify
             {{- end }}
             - --config=/etc/omni-kubespan/config/config.yaml
+            - --watch-config
             - {{ include "omni-kubespan.vmNamespace" . | print "--namespace=" | quote }}
             {{- if .Values.leaderElect }}
             - --leader-elect
+            {{- else if $kubernetes }}
+            - --require-kubernetes
             {{- end }}
             - --metrics-address=:{{ .Values.metrics.port }}
             - --log-level={{ .Values.log.level }}

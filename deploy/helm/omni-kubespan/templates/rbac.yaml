@@ -1,8 +1,8 @@
-{{- $on := include "omni-kubespan.features" . | fromJson }}
+{{- $on := include "omni-kubespan.granted" . | fromJsonArray }}
 {{- /* These objects lie outside the release's namespace, where releases of the same name meet. */}}
 {{- $name := printf "%s.%s" (include "omni-kubespan.fullname" .) .Release.Namespace }}
 {{- $subjects := list (dict "kind" "ServiceAccount" "name" (include "omni-kubespan.serviceAccount" .) "namespace" .Release.Namespace) }}
-{{- if and .Values.rbac.create $on.watch }}
+{{- if and .Values.rbac.create (or $on .Values.leaderElect) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
@@ -15,16 +15,16 @@ rules:
   - {apiGroups: [""], resources: [services], verbs: [get, list, watch]}
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [list, watch]}
   - {apiGroups: [""], resources: [events], verbs: [list, watch]}
-  {{- if $on.services }}
+  {{- if has "services" $on }}
   # LoadBalancer and NodePort pools
   - {apiGroups: [""], resources: [services], verbs: [create, patch, delete]}
   - {apiGroups: [""], resources: [events], verbs: [create]}
   {{- end }}
-  {{- if $on.slices }}
+  {{- if has "endpointSlices" $on }}
   # backend.addresses and apiServer
   - {apiGroups: [discovery.k8s.io], resources: [endpointslices], verbs: [get, create, patch, delete]}
   {{- end }}
-  {{- if $on.lease }}
+  {{- if .Values.leaderElect }}
   # leaderElect
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, update]}
   {{- end }}
@@ -40,7 +40,7 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name | quot
 subjects:
   {{- toYaml $subjects | nindent 2 }}
 {{- end }}
-{{- if and .Values.rbac.create $on.nodes }}
+{{- if and .Values.rbac.create (has "nodes" $on) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
