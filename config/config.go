@@ -14,6 +14,7 @@ import (
 
 	"github.com/siderolabs/gen/xslices"
 
+	"github.com/omni-kubespan/omni-kubespan/internal/service/loadbalancer"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
@@ -59,6 +60,10 @@ func (p Pool) ClaimSettings() (resources.FrozenSettings, resources.Settings) {
 		Type: p.Type, LoadBalancer: p.LoadBalancer, Address: p.Address, Share: p.Share, ShareKey: p.ShareKey, Class: p.Class, IPFamilies: p.IPFamilies,
 	}
 
+	if p.usesDHCP() {
+		frozen.DHCP, frozen.Address, frozen.IPFamilies = true, nil, []resources.IPFamily{resources.IPv4}
+	}
+
 	return frozen, resources.Settings{
 		Advertise:         xslices.Map(p.Advertise, func(host Host) string { return string(host) }),
 		SourceRanges:      p.SourceRanges,
@@ -70,6 +75,13 @@ func (p Pool) ClaimSettings() (resources.FrozenSettings, resources.Settings) {
 		Hairpin:           p.Hairpin,
 		AddressRanges:     p.AddressRanges,
 	}
+}
+
+// usesDHCP reports whether the pool's address is no address, but its load balancer's way to ask for a lease.
+func (p Pool) usesDHCP() bool {
+	preset, _ := loadbalancer.Lookup(p.LoadBalancer)
+
+	return preset.HasDHCP && slices.Equal(p.Address, []netip.Addr{netip.IPv4Unspecified()})
 }
 
 // Host is an IP address or a host name.

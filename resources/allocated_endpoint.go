@@ -57,6 +57,8 @@ type FrozenSettings struct {
 	Class        string       `json:"class,omitempty" yaml:"class,omitempty" protobuf:"5"`
 	IPFamilies   []IPFamily   `json:"ipFamilies,omitempty" yaml:"ipFamilies,omitempty" protobuf:"6"`
 	ShareKey     string       `json:"shareKey,omitempty" yaml:"shareKey,omitempty" protobuf:"7"`
+	// DHCP means that the load balancer is asked to lease an address. Address is then empty.
+	DHCP bool `json:"dhcp,omitempty" yaml:"dhcp,omitempty" protobuf:"8"`
 }
 
 // Settings are the settings whose edits apply at once.

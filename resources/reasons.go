@@ -11,6 +11,7 @@ type Reason string
 const (
 	ReasonInvalidProviderData     Reason = "InvalidProviderData"
 	ReasonUnknownPool             Reason = "UnknownPool"
+	ReasonPoolNotAllowed          Reason = "PoolNotAllowed"
 	ReasonUnsupportedTalos        Reason = "UnsupportedTalos"
 	ReasonPoolFull                Reason = "PoolFull"
 	ReasonPortTaken               Reason = "PortTaken"
@@ -26,6 +27,7 @@ const (
 	ReasonMultipleServices        Reason = "MultipleServices"
 	ReasonWaitingForAddress       Reason = "WaitingForAddress"
 	ReasonAddressMismatch         Reason = "AddressMismatch"
+	ReasonAddressOutOfRange       Reason = "AddressOutOfRange"
 	ReasonNoNodeAddress           Reason = "NoNodeAddress"
 	ReasonHostNotResolved         Reason = "HostNotResolved"
 	ReasonInvalidBackend          Reason = "InvalidBackend"
@@ -78,11 +80,12 @@ const (
 )
 
 var cures = map[Reason]string{
-	ReasonInvalidProviderData:     "Correct `kubespan:` in the MachineClass with omnictl apply, then replace the machine: its provider data cannot change.",
-	ReasonUnknownPool:             "Add the pool to the config file and restart, or name another pool in the MachineClass and replace the machine.",
+	ReasonInvalidProviderData:     "Give this machine a `machine:` rule, as its provider data cannot change. For new ones, correct the MachineClass with omnictl apply.",
+	ReasonUnknownPool:             "Add the pool to the config file, or name another in a `machine:` rule, and for new machines in the MachineClass.",
+	ReasonPoolNotAllowed:          "Add the set to the pool's `machineSets`, or name another pool: in its rule, its MachineClass or a `machine:` rule.",
 	ReasonUnsupportedTalos:        "Replace the machine with one that runs Talos 1.8 or later.",
-	ReasonPoolFull:                "Widen `ports` and restart, or delete a machine: the first port to come free is taken at once.",
-	ReasonPortTaken:               "Delete the Service or the machine that holds the port now, or replace this machine.",
+	ReasonPoolFull:                "Widen `ports`, or delete a machine: the first port to come free is taken at once.",
+	ReasonPortTaken:               "Delete the Service or the machine that holds the port now, or give this machine other `ports` in a `machine:` rule with `running: follow`.",
 	ReasonEndpointConflict:        "Give each machine's Service an address and port of its own.",
 	ReasonKubernetesNotConfigured: "Restart with --kubeconfig-file.",
 	ReasonKubernetesUnavailable:   "Check the connection to the API server with `omni-kubespan check`. The call is retried.",
@@ -95,9 +98,10 @@ var cures = map[Reason]string{
 	ReasonMultipleServices:        "Remove the label from all but one of them.",
 	ReasonWaitingForAddress:       "Check that a load balancer serves this Service's class, supports UDP and has the address, or any, free.",
 	ReasonAddressMismatch:         "Check `loadBalancer`, and that the declared address is free in its pool; or open the firewall for the assigned one.",
-	ReasonNoNodeAddress:           "Set `advertise` on the pool to an address at which workers reach the nodes, or correct `nodeSelector`.",
+	ReasonAddressOutOfRange:       "Correct the pool's `addressRanges`, or have an address in them assigned. An endpoint in use stands meanwhile.",
+	ReasonNoNodeAddress:           "Admit the nodes' InternalIPs with the pool's `addressRanges`, set `advertise`, or correct `nodeSelector`.",
 	ReasonHostNotResolved:         "Check the name and this process's DNS. The lookup is retried.",
-	ReasonInvalidBackend:          "Correct `backend` in the config file and restart.",
+	ReasonInvalidBackend:          "Correct `backend` in the config file.",
 	ReasonNoBackend:               "Wait for the VM to start; if it runs, correct `backend` or --namespace, which must be the VM's.",
 	ReasonBackendNotReady:         "Wait for the VM to start, or see why its pod is not ready with kubectl describe pod.",
 	ReasonMultipleBackends:        "Make `backend.selector` match one VM, with {{ .RequestID }} in a label that is unique to it.",

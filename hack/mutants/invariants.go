@@ -49,7 +49,7 @@ var invariantMutants = []mutant{
 	},
 	{
 		name: "invariant-7/full-pool-without-a-reason", pkg: "controllers", test: "TestAMachineWaitsForAFullPool", says: "KubeSpanExposures",
-		edits: []edit{{"internal/exposure/port.go", "allocator.PoolFull(cfg, chosen.Selection, machine.MachineSet)", "resources.Condition{}"}},
+		edits: []edit{{"internal/exposure/port.go", "allocator.PoolFull(cfg, chosen.Selection, machine)", "resources.Condition{}"}},
 	},
 	{
 		name: "invariant-8/frozen-settings-follow-the-pool", pkg: "internal/allocator", test: "TestEditsThatWouldCutAMachineOffAreNotApplied", says: "Not equal",

@@ -107,7 +107,7 @@ func ChangedFields(held, now resources.FrozenSettings) []string {
 		same bool
 	}{
 		{"loadBalancer", held.LoadBalancer == now.LoadBalancer},
-		{"address", slices.Equal(held.Address, now.Address)},
+		{"address", slices.Equal(held.Address, now.Address) && held.DHCP == now.DHCP},
 		{"share", held.Share == now.Share},
 		{"shareKey", held.ShareKey == now.ShareKey},
 		{"class", held.Class == now.Class},
@@ -123,12 +123,12 @@ func ChangedFields(held, now resources.FrozenSettings) []string {
 
 // liveSettings takes the pool's settings, but for those that only make sense with frozen ones that the claim does not have.
 func liveSettings(claim Claim, pool config.Pool) resources.Settings {
-	_, settings := pool.ClaimSettings()
+	frozen, settings := pool.ClaimSettings()
 	settings.Selector = claim.Settings.Selector
 
 	// Declaring the address that the load balancer had picked moves nothing.
-	if !slices.Equal(claim.Frozen.Address, pool.Address) && (len(pool.Address) == 0 || !slices.Equal(claim.Assigned, pool.Address)) {
-		settings.Advertise, settings.Hairpin = claim.Settings.Advertise, claim.Settings.Hairpin
+	if !slices.Equal(claim.Frozen.Address, frozen.Address) && (len(frozen.Address) == 0 || !slices.Equal(claim.Assigned, frozen.Address)) {
+		settings.Advertise, settings.Hairpin, settings.AddressRanges = claim.Settings.Advertise, claim.Settings.Hairpin, claim.Settings.AddressRanges
 	}
 
 	if claim.Frozen.Share != pool.Share {

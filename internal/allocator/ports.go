@@ -71,7 +71,7 @@ func (l *Ledger) Choose(machine Machine, candidates config.PortRange, skip func(
 	l.mu.Lock()
 	defer l.mu.Unlock()
 
-	for port := range l.available(machine.MachineSet, machine.RequestID, candidates) {
+	for port := range l.available(machine, candidates) {
 		if skip == nil || !skip(port) {
 			l.hold(source{kind: byChoice, id: machine.RequestID}, holding{request: machine.RequestID, port: port})
 
@@ -82,11 +82,11 @@ func (l *Ledger) Choose(machine Machine, candidates config.PortRange, skip func(
 	return 0, false
 }
 
-// available yields the ports that a request may take. Lowest first is what makes endpoints predictable.
-func (l *Ledger) available(machineSet string, request resource.ID, candidates config.PortRange) iter.Seq[uint16] {
+// available yields the ports that a machine may take. Lowest first is what makes endpoints predictable.
+func (l *Ledger) available(machine Machine, candidates config.PortRange) iter.Seq[uint16] {
 	return func(yield func(uint16) bool) {
 		for i := range candidates.Len() {
-			if port := candidates.First + uint16(i); !l.heldByOther(port, request) && l.allows(machineSet, port) && !yield(port) {
+			if port := candidates.First + uint16(i); !l.heldByOther(port, machine.RequestID) && l.allows(machine, port) && !yield(port) {
 				return
 			}
 		}
@@ -191,12 +191,12 @@ func (l *Ledger) Hold(request resource.ID, port uint16) {
 	l.hold(source{id: resources.ClaimID(port)}, holding{request: request, port: port})
 }
 
-// Available returns the candidates that one more machine of the set could take, in the order in which Choose proposes them.
-func (l *Ledger) Available(machineSet string, candidates config.PortRange) []uint16 {
+// Available returns the candidates that the machine could take, in the order in which Choose proposes them.
+func (l *Ledger) Available(machine Machine, candidates config.PortRange) []uint16 {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 
-	return slices.Collect(l.available(machineSet, "", candidates))
+	return slices.Collect(l.available(machine, candidates))
 }
 
 // Unheld counts the ports of a range that nobody holds, reserved or not.

@@ -152,7 +152,7 @@ func TestAChoiceHoldsUntilItIsSettled(t *testing.T) {
 	assert.EqualValues(t, 52000, choose(nil))
 	assert.EqualValues(t, 52000, choose(nil), "a retry gets the same")
 	assert.EqualValues(t, 52001, choose(func(port uint16) bool { return port == 52000 }))
-	assert.Equal(t, []uint16{52000, 52002}, ledger.Available("b", threePorts), "a request has one choice at a time")
+	assert.Equal(t, []uint16{52000, 52002}, ledger.Available(machineOf("b", "").Sibling(), threePorts), "a request has one choice at a time")
 
 	ledger.Settle(machine.RequestID, 52001)
 	assert.True(t, ledger.HeldByOther(52001, "b"), "the watch may not have shown the claim yet")
@@ -171,11 +171,11 @@ func TestProviderDataReservesPortsWhileARequestHasIt(t *testing.T) {
 	ledger := watch(first, first, second, requestFor("foreign", "another", "kubespan: {ports: 52001}"))
 
 	ledger.destroy(first)
-	assert.Equal(t, []uint16{52001, 52002}, ledger.Available("other", threePorts))
+	assert.Equal(t, []uint16{52001, 52002}, ledger.Available(machineOf("other", "").Sibling(), threePorts))
 	assert.Zero(t, ledger.freed)
 
 	ledger.destroy(second)
-	assert.True(t, ledger.Allows("other", 52000))
+	assert.True(t, ledger.Allows(machineOf("other", "").Sibling(), 52000))
 	assert.Equal(t, 1, ledger.freed)
 }
 

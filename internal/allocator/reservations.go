@@ -5,6 +5,8 @@
 package allocator
 
 import (
+	"fmt"
+
 	"github.com/cosi-project/runtime/pkg/resource"
 
 	"github.com/omni-kubespan/omni-kubespan/config"
@@ -16,13 +18,14 @@ type reservation struct {
 	ports      config.PortRange
 }
 
-// reserve sets aside the ports of a machine's rule or provider data. Provider data is immutable, so they are the same for all its life.
+// reserve sets aside for a machine's set the ports of its rule or provider data. Provider data is immutable, so they are the same for all its life.
 func (l *Ledger) reserve(machine Machine) {
 	if _, known := l.reservedBy[machine.RequestID]; known {
 		return
 	}
 
-	if selection := Select(l.cfg, machine); selection.OK() && !selection.Reserved.IsZero() {
+	// A machine's own rule reserves nothing for the set, and one by UUID applies only later.
+	if selection := Select(l.cfg, machine.Sibling()); selection.OK() && !selection.Reserved.IsZero() {
 		reserved := reservation{machineSet: machine.MachineSet, ports: selection.Reserved}
 
 		l.reservedBy[machine.RequestID] = reserved
@@ -44,27 +47,25 @@ func (l *Ledger) unreserve(request resource.ID) {
 	}
 }
 
-// Allows reports whether the port is not reserved for another set. A rule wins over provider data.
+// Allows reports whether the port is not reserved for another machine or set. A machine's rule wins over a set's, and that over provider data.
 // Sets whose provider data names the same ports, as when they have one MachineClass, share them.
-func (l *Ledger) Allows(machineSet string, port uint16) bool {
+func (l *Ledger) Allows(machine Machine, port uint16) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 
-	return l.allows(machineSet, port)
+	return l.allows(machine, port)
 }
 
-func (l *Ledger) allows(machineSet string, port uint16) bool {
-	for _, rule := range l.cfg.Expose {
-		if rule.Ports.Contains(port) {
-			return rule.Matches(machineSet)
-		}
+func (l *Ledger) allows(machine Machine, port uint16) bool {
+	if rule, reserved := reservingRule(l.cfg, config.PortRange{First: port, Last: port}); reserved {
+		return isFor(rule, machine)
 	}
 
 	allowed := true
 
 	for reserved := range l.reservations {
 		if reserved.ports.Contains(port) {
-			if reserved.machineSet == machineSet {
+			if reserved.machineSet == machine.MachineSet {
 				return true
 			}
 
@@ -73,6 +74,19 @@ func (l *Ledger) allows(machineSet string, port uint16) bool {
 	}
 
 	return allowed
+}
+
+// reservingRule returns a rule that reserves some of the ports: a machine's, if there is one.
+func reservingRule(cfg config.Config, ports config.PortRange) (config.Rule, bool) {
+	if rule, found := firstRule(cfg, func(rule config.Rule) bool { return rule.Machine != "" && rule.Ports.Overlaps(ports) }); found {
+		return rule, true
+	}
+
+	return firstRule(cfg, func(rule config.Rule) bool { return rule.Ports.Overlaps(ports) })
+}
+
+func isFor(rule config.Rule, machine Machine) bool {
+	return rule.Names(machine.Machine) || rule.Matches(machine.MachineSet)
 }
 
 // Candidates returns the range from which a selected machine takes its port. It is empty where somebody else picks the port.
@@ -85,20 +99,25 @@ func Candidates(cfg config.Config, selection Selection) config.PortRange {
 }
 
 // PoolFull explains why Choose found no port.
-func PoolFull(cfg config.Config, selection Selection, machineSet string) resources.Condition {
-	for _, rule := range cfg.Expose {
-		if rule.Ports.Overlaps(selection.Reserved) && !rule.Matches(machineSet) {
-			condition := resources.ReasonPoolFull.Because("of the ports %s in the provider data, none is free: a rule reserves %s for the set %q",
-				selection.Reserved, rule.Ports, rule.MachineSet)
-			condition.Cure = "Change that rule and restart, or name other ports in the MachineClass and replace the machine."
+func PoolFull(cfg config.Config, selection Selection, machine Machine) resources.Condition {
+	const full = resources.ReasonPoolFull
 
-			return condition
-		}
+	if selection.Reserved.IsZero() {
+		return full.Because("all of the ports %s of the pool %q are taken or reserved", Candidates(cfg, selection), selection.Pool)
 	}
 
-	if !selection.Reserved.IsZero() {
-		return resources.ReasonPoolFull.Because("all of the ports %s that this set has reserved in the pool %q are taken", selection.Reserved, selection.Pool)
+	condition := full.Because("all of the ports %s that this set has reserved in the pool %q are taken", selection.Reserved, selection.Pool)
+
+	switch rule, reserved := reservingRule(cfg, selection.Reserved); {
+	case rule.Names(machine.Machine):
+		condition = full.Because("the rule of this machine gives it %s, which another machine or Service has", rule.Ports)
+		condition.Cure = "Give this machine other `ports`, or move the one that has them with a `machine:` rule and `running: follow`."
+	case rule.Machine != "":
+		condition.Message += fmt.Sprintf(", or, as %s, reserved for the machine %q", rule.Ports, rule.Machine)
+	case reserved && !isFor(rule, machine):
+		condition = full.Because("of the ports %s in the provider data, none is free: a rule reserves %s for the set %q", selection.Reserved, rule.Ports, rule.MachineSet)
+		condition.Cure = "Change that rule, or give this machine other `ports` in a `machine:` rule. For new machines, correct the MachineClass."
 	}
 
-	return resources.ReasonPoolFull.Because("all of the ports %s of the pool %q are taken or reserved", Candidates(cfg, selection), selection.Pool)
+	return condition
 }

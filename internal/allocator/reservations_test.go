@@ -86,10 +86,10 @@ func TestWhichPortsASetMayTake(t *testing.T) {
 	)
 
 	for set, want := range map[string][]uint16{"ruled": {1, 2, 5}, "one": {3, 4, 5}, "two": {4, 5}, "other": {5}} {
-		assert.Equal(t, want, ledger.Available(set, cfg.Pools["default"].Ports), set)
+		assert.Equal(t, want, ledger.Available(machineOf(set, "").Sibling(), cfg.Pools["default"].Ports), set)
 
 		for port := uint16(1); port <= 5; port++ {
-			assert.Equal(t, slices.Contains(want, port), ledger.Allows(set, port), "%s, %d", set, port)
+			assert.Equal(t, slices.Contains(want, port), ledger.Allows(machineOf(set, "").Sibling(), port), "%s, %d", set, port)
 		}
 	}
 }
@@ -101,7 +101,7 @@ func TestPlayingAnAllocationThrough(t *testing.T) {
 	ledger.Hold("gone", 65534)
 
 	for _, want := range []uint16{65533, 65535} {
-		assert.Equal(t, want, ledger.Available("set", ports)[0])
+		assert.Equal(t, want, ledger.Available(machineOf("set", "").Sibling(), ports)[0])
 
 		got, _ := ledger.Choose(machineOf(fmt.Sprint(want), ""), ports, nil)
 		assert.Equal(t, want, got)
@@ -111,7 +111,7 @@ func TestPlayingAnAllocationThrough(t *testing.T) {
 	assert.False(t, found, "there is no port after 65535")
 	assert.Zero(t, ledger.Unheld(ports))
 	assert.Equal(t, 3, ledger.Unheld(config.PortRange{First: 65530, Last: 65535}))
-	assert.Empty(t, ledger.Available("set", config.PortRange{}))
+	assert.Empty(t, ledger.Available(machineOf("set", "").Sibling(), config.PortRange{}))
 }
 
 func TestPoolFullNamesTheRuleThatBeatsTheProviderData(t *testing.T) {
@@ -119,6 +119,6 @@ func TestPoolFullNamesTheRuleThatBeatsTheProviderData(t *testing.T) {
 
 	cfg := parseConfig(t, "expose: [{machineSet: prod, ports: 52000-52004}]")
 
-	assert.Contains(t, allocator.PoolFull(cfg, allocator.Select(cfg, machineOf("dev", "kubespan: {ports: 52001}")), "dev").Message, `for the set "prod"`)
-	assert.Contains(t, allocator.PoolFull(cfg, allocator.Select(cfg, machineOf("prod", "")), "prod").Message, "that this set has reserved")
+	assert.Contains(t, allocator.PoolFull(cfg, allocator.Select(cfg, machineOf("dev", "kubespan: {ports: 52001}")), machineOf("dev", "")).Message, `for the set "prod"`)
+	assert.Contains(t, allocator.PoolFull(cfg, allocator.Select(cfg, machineOf("prod", "")), machineOf("prod", "")).Message, "that this set has reserved")
 }

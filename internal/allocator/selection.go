@@ -41,6 +41,13 @@ func MachineOf(request *infra.MachineRequest, status *infra.MachineRequestStatus
 	return machine
 }
 
+// Sibling returns one more machine of the same set and class, which holds no port and has no rule of its own.
+func (m Machine) Sibling() Machine {
+	m.RequestID, m.MachineID, m.InfraID = "", "", ""
+
+	return m
+}
+
 // Selection says whether a machine is to be exposed, and from where.
 type Selection struct {
 	// Problem is set for a selected machine that cannot be exposed.
@@ -108,7 +115,7 @@ func Select(cfg config.Config, machine Machine) Selection {
 	}
 
 	selection.Selected = true
-	selection.Problem = problemOf(cfg, machine, selection)
+	selection.Problem = problemOf(cfg, machine, selection, rule.APIServer)
 	selection.Pool, _ = cfg.PoolName(selection.Pool)
 
 	return selection
@@ -129,7 +136,7 @@ func placeByOwnRule(cfg config.Config, own, ofSet config.Rule, data config.Provi
 }
 
 // problemOf says why a machine cannot be exposed from the pool that is named for it, if any is.
-func problemOf(cfg config.Config, machine Machine, named Selection) resources.Condition {
+func problemOf(cfg config.Config, machine Machine, named Selection, server *config.APIServer) resources.Condition {
 	pool, exists := cfg.PoolName(named.Pool)
 	version, err := talosconfig.ParseVersion(machine.TalosVersion)
 
@@ -138,6 +145,10 @@ func problemOf(cfg config.Config, machine Machine, named Selection) resources.Co
 		return resources.ReasonUnknownPool.Because("neither a rule nor the provider data names a pool, and none of the pools is called %q", config.DefaultPool)
 	case !exists:
 		return resources.ReasonUnknownPool.Because("the provider data names the pool %q, which is not configured", pool)
+	case !cfg.Pools[pool].Admits(machine.MachineSet):
+		return resources.ReasonPoolNotAllowed.Because("the pool %q is not for the set %q", pool, machine.MachineSet)
+	case server != nil && !cfg.Pools[server.Pool].Admits(machine.MachineSet):
+		return resources.ReasonPoolNotAllowed.Because("the pool %q of the rule's apiServer is not for the set %q", server.Pool, machine.MachineSet)
 	case !named.Reserved.IsZero() && !cfg.Pools[pool].Ports.Covers(named.Reserved):
 		return resources.ReasonInvalidProviderData.Because("kubespan.ports %s lie outside the ports of the pool %q", named.Reserved, pool)
 	case err != nil:

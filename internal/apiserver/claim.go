@@ -24,12 +24,13 @@ type Claim = resources.APIServerClaim
 // NewClaim returns the claim that the config gives a set, without its machines, and false if it gives none.
 func NewClaim(cfg config.Config, machineSet string) (Claim, bool) {
 	rule, matched := allocator.MatchRule(cfg, machineSet)
-	if !matched || rule.APIServer == nil || machineSet == "" {
+	if !matched || rule.APIServer == nil || machineSet == "" || !cfg.Pools[rule.APIServer.Pool].Admits(machineSet) {
 		return Claim{}, false
 	}
 
 	server := rule.APIServer
 	pool := cfg.Pools[server.Pool]
+	ofPool, _ := pool.ClaimSettings()
 
 	// A node port is a way around the source ranges, so there is none where the load balancer is known to do without.
 	allocateNodePorts := pool.AllocateNodePorts
@@ -43,6 +44,7 @@ func NewClaim(cfg config.Config, machineSet string) (Claim, bool) {
 		Port:       server.Port,
 		Frozen: resources.FrozenSettings{
 			Type: resources.PoolLoadBalancer, LoadBalancer: pool.LoadBalancer, Address: server.Address, Class: pool.Class, IPFamilies: pool.IPFamilies,
+			DHCP: ofPool.DHCP && len(server.Address) == 0,
 		},
 		Settings: resources.Settings{
 			Advertise:         xslices.Map(server.Advertise, func(host config.Host) string { return string(host) }),
@@ -50,6 +52,7 @@ func NewClaim(cfg config.Config, machineSet string) (Claim, bool) {
 			Annotations:       pool.Annotations,
 			Labels:            pool.Labels,
 			AllocateNodePorts: allocateNodePorts,
+			AddressRanges:     pool.AddressRanges,
 		},
 	}, true
 }
@@ -75,11 +78,12 @@ func refreshClaim(cfg config.Config, held Claim) (Claim, []resources.Condition) 
 
 	// These only make sense with frozen settings that the claim does not have.
 	if !slices.Equal(held.Frozen.Address, wanted.Frozen.Address) {
-		settings.Advertise = held.Settings.Advertise
+		settings.Advertise, settings.AddressRanges = held.Settings.Advertise, held.Settings.AddressRanges
 	}
 
 	if held.Pool != wanted.Pool || held.Frozen.LoadBalancer != wanted.Frozen.LoadBalancer || held.Frozen.Class != wanted.Frozen.Class {
 		settings.Annotations, settings.Labels, settings.AllocateNodePorts = held.Settings.Annotations, held.Settings.Labels, held.Settings.AllocateNodePorts
+		settings.AddressRanges = held.Settings.AddressRanges
 	}
 
 	held.Settings = settings

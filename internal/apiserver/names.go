@@ -52,10 +52,14 @@ func ChooseAddresses(claim Claim, held []string, network service.Network) Addres
 		plain := service.AsMachineClaim(claim)
 		plain.Settings.Advertise, plain.Endpoints = nil, service.WithPort(service.ParseAddrs(held), claim.Port)
 
+		if len(claim.Settings.Advertise) > 0 {
+			plain.Settings.AddressRanges = nil
+		}
+
 		found := service.ChooseAddresses(plain, network)
 		result.Problem, result.Assigned = found.Problem, found.Assigned
 
-		if len(held) == 0 || found.Problem.Reason != resources.ReasonWaitingForAddress {
+		if reason := found.Problem.Reason; len(held) == 0 || (reason != resources.ReasonWaitingForAddress && reason != resources.ReasonAddressOutOfRange) {
 			result.Hosts = xslices.Map(service.AddressesOf(found.Endpoints), netip.Addr.String)
 		}
 

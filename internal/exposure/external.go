@@ -183,8 +183,8 @@ func acquireEndpoints(
 		if claims.get(id) == nil {
 			around.await(topicFreePort)
 
-			if !around.ledger.Allows(spec.MachineSet, endpoint.Port()) && !slices.Contains(seen.announced(), endpoint) {
-				result.Problem = resources.ReasonEndpointConflict.Because("the port %d is reserved for another machine set", endpoint.Port())
+			if !around.ledger.Allows(seen.machine(), endpoint.Port()) && !slices.Contains(seen.announced(), endpoint) {
+				result.Problem = resources.ReasonEndpointConflict.Because("the port %d is reserved for another machine or set", endpoint.Port())
 
 				continue
 			}

@@ -72,7 +72,7 @@ func allocateNodePort(
 			continue
 		}
 
-		if around.ledger.Allows(chosen.claim.MachineSet, offered) && !around.ledger.HeldByOther(offered, seen.id) {
+		if around.ledger.Allows(seen.machine(), offered) && !around.ledger.HeldByOther(offered, seen.id) {
 			if claimed, err := tryPort(ctx, around, claims, chosen.claim, offered); err != nil || claimed {
 				port.claim.Port = offered
 

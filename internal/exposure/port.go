@@ -112,7 +112,7 @@ func choosePort(cfg config.Config, seen observed, around view, chosen selected, 
 		return port, step.Result{}
 	}
 
-	full := step.Blocked(allocator.PoolFull(cfg, chosen.Selection, machine.MachineSet))
+	full := step.Blocked(allocator.PoolFull(cfg, chosen.Selection, machine))
 
 	// The ledger did not know of these, so it may not see them come free either.
 	if len(refused) > 0 {

@@ -133,7 +133,13 @@ func loadBalancerAddresses(claim allocator.Claim, held []netip.Addr, network Net
 
 	switch {
 	case len(addrs) > 0:
-		switch addrs = servableIngress(claim, held, network.Service, addrs); {
+		served := servableIngress(claim, held, network.Service, addrs)
+
+		switch addrs = inRanges(claim, served); {
+		case len(addrs) == 0 && len(served) > 0:
+			result.Problem = outOfRange(claim, fmt.Sprintf("the load balancer's addresses %v", served))
+
+			return nil
 		case len(addrs) == 0:
 			result.Problem = resources.ReasonWaitingForAddress.Because("the load balancer has given the Service no address of %s",
 				servedFamilies(claim, network.Service))
@@ -157,20 +163,43 @@ func loadBalancerAddresses(claim allocator.Claim, held []netip.Addr, network Net
 		return declared
 	}
 
-	addrs, result.Problem = resolve(names, held, func(name string) dns.Answer {
+	addrs, result.Problem = resolveIngress(claim, held, names, network)
+
+	return addrs
+}
+
+func resolveIngress(claim allocator.Claim, held []netip.Addr, names []string, network Network) ([]netip.Addr, resources.Condition) {
+	served := func(answer dns.Answer) []netip.Addr { return servable(claim, network.Service, answer.Addresses) }
+
+	// A name that leads elsewhere has not failed, so no held address stands in for it.
+	admitted := xslices.Filter(names, func(name string) bool {
+		addrs := served(network.Lookup(name))
+
+		return len(addrs) == 0 || len(inRanges(claim, addrs)) > 0
+	})
+	if len(admitted) == 0 {
+		return nil, outOfRange(claim, fmt.Sprintf("the addresses of %q", names))
+	}
+
+	addrs, problem := resolve(admitted, held, func(name string) dns.Answer {
 		answer := network.Lookup(name)
-		answer.Addresses = servable(claim, network.Service, answer.Addresses)
+		answer.Addresses = inRanges(claim, served(answer))
 
 		return answer
 	}, pickForPeers)
 
-	return pickForPeers(held, addrs)
+	return pickForPeers(held, addrs), problem
 }
 
 func externalAddresses(claim allocator.Claim, held []netip.Addr, service *corev1.Service) ([]netip.Addr, resources.Condition) {
-	addrs := servable(claim, service, xslices.Filter(ParseAddrs(service.Spec.ExternalIPs), talosconfig.CanReach))
-	if len(addrs) > 0 || len(claim.Settings.Advertise) > 0 {
+	served := servable(claim, service, xslices.Filter(ParseAddrs(service.Spec.ExternalIPs), talosconfig.CanReach))
+
+	if addrs := inRanges(claim, served); len(addrs) > 0 || len(claim.Settings.Advertise) > 0 {
 		return pickForPeers(held, addrs), resources.Condition{}
+	}
+
+	if len(served) > 0 {
+		return nil, outOfRange(claim, fmt.Sprintf("the externalIPs %v of the Service %s", served, service.Name))
 	}
 
 	return nil, resources.ReasonExternalServiceInvalid.Because("none of the externalIPs of the Service %s is a unicast address of %s",
@@ -205,7 +234,7 @@ func QuotedWarning(condition resources.Condition) string {
 	return quote
 }
 
-// nodeAddresses picks external addresses of nodes. An internal one is never announced unless the pool advertises it.
+// nodeAddresses picks external addresses of nodes. An internal one is never announced unless it is in the pool's ranges.
 func nodeAddresses(claim allocator.Claim, held []netip.Addr, network Network) ([]netip.Addr, resources.Condition) {
 	type candidate struct {
 		addr  netip.Addr
@@ -224,7 +253,7 @@ func nodeAddresses(claim allocator.Claim, held []netip.Addr, network Network) ([
 
 		for _, address := range node.Status.Addresses {
 			addr, err := netip.ParseAddr(address.Address)
-			if err != nil || address.Type != corev1.NodeExternalIP || !talosconfig.CanReach(addr) {
+			if err != nil || !admitsNodeAddress(claim, address.Type, addr) {
 				continue
 			}
 
@@ -253,6 +282,10 @@ func nodeAddresses(claim allocator.Claim, held []netip.Addr, network Network) ([
 	switch {
 	case len(addrs) > 0:
 		return pickForPeers(held, addrs), resources.Condition{}
+	case len(claim.Settings.AddressRanges) > 0 && selector.Empty():
+		return nil, outOfRange(claim, "the addresses of the ready nodes")
+	case len(claim.Settings.AddressRanges) > 0:
+		return nil, outOfRange(claim, "the addresses of the ready nodes that match "+selector.String())
 	case selector.Empty():
 		return nil, resources.ReasonNoNodeAddress.Because("no ready node has an ExternalIP, and an InternalIP is not announced unasked")
 	default:

@@ -6,6 +6,7 @@
 package service
 
 import (
+	"cmp"
 	"encoding/json"
 	"maps"
 	"net/netip"
@@ -101,11 +102,15 @@ func build(provider resources.Provider, claim allocator.Claim, shape outline, cu
 		address := claim.Frozen.Address
 
 		// Asked for once and then not ours, so that a person can remove it if the address has gone to another.
-		if current == nil && len(address) == 0 && preset.Reassigns {
+		switch {
+		case current != nil || len(address) > 0:
+		case claim.Frozen.DHCP:
+			address = []netip.Addr{netip.IPv4Unspecified()}
+		case preset.Reassigns:
 			address = claim.Assigned
 		}
 
-		request = preset.Request(address, sharingKey(provider, claim))
+		request = preset.Request(address, SharingKey(provider, claim))
 	}
 
 	service.Labels = overlay(service.Labels, shape.previous.Labels, claim.Settings.Labels, shape.labels, map[string]string{
@@ -209,10 +214,11 @@ func WithoutNodePort(current *corev1.Service) *corev1.Service {
 	return service
 }
 
-func sharingKey(provider resources.Provider, claim allocator.Claim) string {
+// SharingKey returns the key under which a claim's Service shares its address with others. It is empty for one that does not.
+func SharingKey(provider resources.Provider, claim allocator.Claim) string {
 	switch claim.Frozen.Share { //nolint:exhaustive // no key otherwise
 	case resources.SharePool:
-		return resources.ServiceName(string(provider) + "-pool-" + claim.Pool)
+		return cmp.Or(claim.Frozen.ShareKey, resources.ServiceName(string(provider)+"-pool-"+claim.Pool))
 	case resources.ShareMachineSet:
 		return resources.ServiceName(string(provider) + "-set-" + claim.MachineSet)
 	default:

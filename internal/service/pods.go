@@ -68,10 +68,10 @@ func NeedsPods(service *corev1.Service) resources.Condition {
 	switch {
 	case service.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal:
 		problem = resources.ReasonInvalidBackend.Because("the Service %s has the traffic policy Local, and its backend is on no node", service.Name)
-		problem.Cure = "Set the pool's `trafficPolicy` to Cluster, and restart."
+		problem.Cure = "Set the pool's `trafficPolicy` to Cluster."
 	case generic.Targets(*cmp.Or(service.Spec.LoadBalancerClass, new("")), service.Annotations) == loadbalancer.TargetsPods:
 		problem = resources.ReasonInvalidBackend.Because("the Service %s has ip targets, with which AWS skips endpoints that name no pod", service.Name)
-		problem.Cure = "Set " + loadbalancer.TargetTypeAnnotation + " to instance in the annotations of the Service's pool, and restart."
+		problem.Cure = "Set " + loadbalancer.TargetTypeAnnotation + " to instance in the annotations of the Service's pool."
 	}
 
 	return problem

@@ -130,14 +130,20 @@ func (c *checker) checkPools(taken *snapshot.Snapshot) {
 			continue
 		}
 
-		sets[s.facts.MachineSet] = s
+		// A machine with a rule of its own is judged apart, and needs no room for a replacement.
+		group := s.facts.MachineSet
+		if s.selection.Own {
+			group = s.ID
+		}
+
+		sets[group] = s
 
 		if s.claim.Port != 0 || s.claim.Frozen.Type == resources.PoolExternal {
 			continue
 		}
 
 		if _, found := ledger.Choose(s.facts, allocator.Candidates(cfg, s.selection), nil); !found {
-			waiting[s.facts.MachineSet]++
+			waiting[group]++
 		}
 	}
 
@@ -145,11 +151,11 @@ func (c *checker) checkPools(taken *snapshot.Snapshot) {
 
 	for _, set := range slices.Sorted(maps.Keys(sets)) {
 		s := sets[set]
-		if len(ledger.Available(set, allocator.Candidates(cfg, s.selection))) > 0 {
+		if waiting[set] == 0 && (s.selection.Own || len(ledger.Available(s.facts.Sibling(), allocator.Candidates(cfg, s.selection))) > 0) {
 			continue
 		}
 
-		full := allocator.PoolFull(cfg, s.selection, s.facts.MachineSet)
+		full := allocator.PoolFull(cfg, s.selection, s.facts)
 		troubled[s.selection.Pool] = true
 
 		if waiting[set] > 0 {

@@ -41,7 +41,7 @@ func (p *planner) planPorts() {
 		return
 	}
 
-	p.ports = allocator.NewOffline(p.in.Config, p.machine(0)).Available(p.in.MachineSet, allocator.Candidates(p.in.Config, p.selection))
+	p.ports = allocator.NewOffline(p.in.Config, p.machine(0)).Available(p.machine(0), allocator.Candidates(p.in.Config, p.selection))
 
 	for _, port := range p.ports {
 		if last := len(p.Firewall) - 1; last >= 0 && p.Firewall[last].LastPort == port-1 {

@@ -45,10 +45,14 @@ type Preset struct {
 	UsesLoadBalancerIP bool
 	// WithoutAddress says what to do instead, where no address can be asked for.
 	WithoutAddress string
+	// HasDHCP is set where asking for 0.0.0.0 gets each Service an address by DHCP.
+	HasDHCP bool
 
 	Sharing Sharing
 	// SharingAnnotation takes the sharing key.
 	SharingAnnotation string
+	// KeyNamesLease is set where that key becomes the name of a Lease.
+	KeyNamesLease bool
 
 	// Conflicts are further annotations with which the load balancer would be asked for an address or for sharing.
 	Conflicts []string
@@ -95,7 +99,7 @@ func Names() []string {
 	return xslices.Map(presets, func(preset Preset) string { return preset.Name })
 }
 
-// Request asks for the addresses, and for sharing with the Services that have the same key, a DNS label.
+// Request asks for the addresses, and for sharing with the Services that have the same key.
 // Empty arguments ask for nothing, as does one that the load balancer has no way to take.
 func (p Preset) Request(addresses []netip.Addr, sharingKey string) Request {
 	var request Request
@@ -196,6 +200,8 @@ var presets = []Preset{
 		Sharing:         SharingByAddress,
 		// Where each Service elects its own leader, one lease keeps a shared address on one node.
 		SharingAnnotation: "kube-vip.io/leaseName",
+		KeyNamesLease:     true,
+		HasDHCP:           true,
 		Reassigns:         true,
 	},
 	{
