@@ -281,8 +281,3 @@ func (r Rule) Names(machine Machine) bool {
 func (r Rule) Denies() bool {
 	return r.Expose != nil && !*r.Expose
 }
-
-// isLiteral reports whether the rule names one machine set, or one machine.
-func (r Rule) isLiteral() bool {
-	return !strings.ContainsAny(r.MachineSet, wildcards)
-}

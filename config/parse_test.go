@@ -211,7 +211,7 @@ kubespan: {mtu: big}
 	require.Error(t, err)
 	assert.Equal(t, `FILE:4: pools.public.adress: unknown field; did you mean "address"?
 FILE:5: pools.public.ports: is given twice, here and at line 3; keep one
-FILE:9: expose[1].ports: 52004-52008 overlaps 52000-52004 of expose[0].ports (line 7); give each set its own ports
+FILE:9: expose[1].ports: 52004-52008 overlaps 52000-52004 of expose[0].ports (line 7); give each set or machine its own ports
 FILE:10: kubespan.mtu: "big" is not a whole number from 1 to 65535; write one, or leave the field out`, strings.ReplaceAll(err.Error(), path, "FILE"))
 }
 

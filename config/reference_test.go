@@ -114,7 +114,12 @@ func TestSchemaAgreesWithParser(t *testing.T) {
 		"expose: {machineSet: %v}":               {strings.Repeat("a", maxGlobLength), strings.Repeat("a", maxGlobLength+1)},
 		"expose: {machineSet: a, apiServer: %v}": {"{}", "{sourceRanges: []}", "{sourceRanges: 0.0.0.0/0}"},
 		"expose: {machineSet: a, apiServer: {sourceRanges: 0.0.0.0/0, port: %v}}": {0, 443, 65536},
-		"backend: {addresses: %v}": {"a", `""`, hosts(maxHosts), hosts(maxHosts + 1)},
+		"expose: {%v}": {"machine: a", "machine: a, machineSet: b", "machine: 'a*'", "machine: a, expose: false", "machine: a, running: always"},
+		"expose: {machine: a, running: follow, pause: %v}":               {6, "6m", "1h30m", "200ms", "0.5h", "-1m", "1d"},
+		"pools: {a: {machineSets: %v}}":                                  {"a", "[]", "[a, a]", "['a*', b]"},
+		"pools: {a: {addressRanges: %v}}":                                {"192.0.2.1", "[]", "all"},
+		"pools: {a: {loadBalancer: metallb, share: pool, shareKey: %v}}": {"a.b", "a b", strings.Repeat("a", 253), strings.Repeat("a", 254)},
+		"backend: {addresses: %v}":                                       {"a", `""`, hosts(maxHosts), hosts(maxHosts + 1)},
 	} {
 		for _, value := range values {
 			text := fmt.Sprintf(template, value)

@@ -49,7 +49,7 @@ var parsers = map[reflect.Type]parser{
 	reflect.TypeFor[netip.Prefix]():  untyped(parsePrefix),
 	reflect.TypeFor[uint16]():        untyped(parseNumber),
 	reflect.TypeFor[uint32]():        untyped(parseNumber),
-	reflect.TypeFor[time.Duration](): untyped(time.ParseDuration),
+	reflect.TypeFor[time.Duration](): untyped(parsePause),
 	reflect.TypeFor[bool]():          untyped(parseBool),
 	reflect.TypeFor[Host]():          func(text string) (any, error) { return canonicalHost(text), nil },
 }
@@ -96,6 +96,20 @@ func parseNumber(text string) (uint16, error) {
 	}
 
 	return uint16(number), nil
+}
+
+// parsePause refuses zero, which would read as a field left out.
+func parsePause(text string) (time.Duration, error) {
+	pause, err := time.ParseDuration(text)
+
+	switch {
+	case err != nil:
+		return 0, fmt.Errorf("%s is not a duration; write a number with the unit s, m or h, as in 90s, 6m or 1h30m", quote(text))
+	case pause <= 0:
+		return 0, fmt.Errorf("%s is no wait at all; write one such as 6m, or leave this out to wait as long as peers may need", quote(text))
+	default:
+		return pause, nil
+	}
 }
 
 func parseBool(text string) (bool, error) {

@@ -6,6 +6,7 @@ package config
 
 import (
 	"encoding/json"
+	"fmt"
 	"net/netip"
 	"reflect"
 	"slices"
@@ -68,6 +69,10 @@ func (r *report) checkAddresses(at field, addresses []netip.Addr, familiesAt fie
 
 	for i, address := range addresses {
 		if err := checkAddr(address); err != nil {
+			if address.IsUnspecified() {
+				err = fmt.Errorf("%w, or for DHCP give a pool `loadBalancer: kube-vip` and only `address: 0.0.0.0`", err)
+			}
+
 			r.add(at.index(i), "%v", err)
 
 			agrees = false

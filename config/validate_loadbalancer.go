@@ -6,6 +6,7 @@ package config
 
 import (
 	"net/netip"
+	"slices"
 
 	"github.com/omni-kubespan/omni-kubespan/internal/service/loadbalancer"
 	"github.com/omni-kubespan/omni-kubespan/resources"
@@ -30,11 +31,24 @@ func (r *report) checkLoadBalancer(at field, pool Pool) {
 		return
 	}
 
-	if r.checkCanAsk(at.key("address"), pool.Address, at, preset) {
+	if pool.usesDHCP() {
+		r.checkDHCP(at, pool)
+	} else if r.checkCanAsk(at.key("address"), pool.Address, at, preset) {
 		r.checkSharing(at, pool, preset)
 	}
 
+	r.checkShareKey(at, pool, preset)
 	r.checkPresetLimits(at, pool, preset)
+}
+
+func (r *report) checkDHCP(at field, pool Pool) {
+	if pool.Share == resources.SharePool || pool.Share == resources.ShareMachineSet {
+		r.add(at.key("share"), "%s asks for DHCP, which leases each Service an address of its own; use none", at.key("address"))
+	}
+
+	if slices.Contains(pool.IPFamilies, resources.IPv6) {
+		r.add(at.key("ipFamilies"), "%s asks for DHCP, which leases only an IPv4 address; remove IPv6", at.key("address"))
+	}
 }
 
 func (r *report) checkPresetLimits(at field, pool Pool, preset loadbalancer.Preset) {
@@ -61,8 +75,11 @@ func (r *report) checkPresetLimits(at field, pool Pool, preset loadbalancer.Pres
 	}
 
 	for _, key := range sortedKeys(pool.Annotations) {
-		if preset.Reserves(key) {
-			r.add(at.key("annotations").key(key), "collides with what is set for %s; remove it, and use address and share", at.key("loadBalancer"))
+		switch {
+		case preset.HasDHCP && key == preset.ListAnnotation && pool.Annotations[key] == netip.IPv4Unspecified().String():
+			r.add(at.key("annotations").key(key), "collides with what is set for %s; remove it, and ask for DHCP with `address: 0.0.0.0`", at.key("loadBalancer"))
+		case preset.Reserves(key):
+			r.add(at.key("annotations").key(key), "collides with what is set for %s; remove it, and use address, share and shareKey", at.key("loadBalancer"))
 		}
 	}
 }

@@ -59,9 +59,11 @@ func (r *report) checkPools(c Config) {
 					pool.Ports, other.Ports, poolField(earlier).key("ports"))
 			}
 
-			if address, common := commonAddress(pool.Address, other.Address); common && sharesByKey(pool) && sharesByKey(other) {
-				r.add(at.key("address"), "%s is also in %s, and the load balancer shares an address only within one pool; merge the pools, or use another address",
-					address, poolField(earlier).key("address"))
+			sameKey := pool.ShareKey != "" && pool.ShareKey == other.ShareKey
+
+			if address, common := commonAddress(pool.Address, other.Address); common && sharesByKey(pool) && sharesByKey(other) && !sameKey {
+				r.add(at.key("address"), "%s is also in %s, and the load balancer shares an address only under one key; "+
+					"give both pools the same shareKey, or use another address", address, poolField(earlier).key("address"))
 			}
 		}
 	}
@@ -70,7 +72,7 @@ func (r *report) checkPools(c Config) {
 func commonAddress(some, others []netip.Addr) (netip.Addr, bool) {
 	// A list with more than one address of each family is refused elsewhere.
 	for _, address := range some[:min(len(some), 2)] {
-		if address.IsValid() && slices.Contains(others[:min(len(others), 2)], address) {
+		if address.IsValid() && !address.IsUnspecified() && slices.Contains(others[:min(len(others), 2)], address) {
 			return address, true
 		}
 	}
@@ -92,7 +94,13 @@ func (r *report) checkPool(at field, pool Pool) {
 	checkEnum(r, at.key("trafficPolicy"), pool.TrafficPolicy)
 
 	r.checkFamilies(at.key("ipFamilies"), pool.IPFamilies)
-	r.checkAddresses(at.key("address"), pool.Address, at.key("ipFamilies"), pool.IPFamilies)
+
+	if !pool.usesDHCP() {
+		r.checkAddresses(at.key("address"), pool.Address, at.key("ipFamilies"), pool.IPFamilies)
+	}
+
+	r.checkAddressRanges(at, pool)
+	r.checkMachineSets(at.key("machineSets"), pool.MachineSets)
 	r.checkAdvertise(at.key("advertise"), pool.Advertise)
 	r.checkSourceRanges(at.key("sourceRanges"), pool.SourceRanges)
 	r.checkLabels(at.key("nodeSelector"), pool.NodeSelector)

@@ -5,15 +5,13 @@
 package config
 
 import (
-	"path"
-	"strings"
-	"unicode"
+	"slices"
+	"time"
 
-	"github.com/omni-kubespan/omni-kubespan/internal/service/loadbalancer"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
-const maxGlobLength = 253
+const maxPause = 24 * time.Hour
 
 func ruleField(i int) field {
 	return field("expose").index(i)
@@ -23,69 +21,154 @@ func (r *report) checkRules(c Config) {
 	for i, rule := range c.Expose {
 		at := ruleField(i)
 
-		if rule.Machine == "" && r.checkGlob(at.key("machineSet"), rule.MachineSet) {
-			r.checkReachable(c, i)
+		switch {
+		case rule.Machine != "":
+			r.checkMachine(c, i)
+		case rule.MachineSet == "":
+			r.add(at.key("machineSet"), `is missing; name a machine set, give a glob such as "*-control-planes", or name one machine in %s`, at.key("machine"))
+		case r.checkGlob(at.key("machineSet"), rule.MachineSet) && r.checkReachable(c, i):
+			r.checkAdmitted(c, i)
 		}
 
-		needsPool := rule.Pool != "" || rule.Machine == "" && !rule.Denies()
+		r.checkFollowing(c, i)
 
-		if needsPool && r.checkPoolName(c, at.key("pool"), rule.Pool) && !rule.Ports.IsZero() {
-			r.checkPortsInPool(at.key("ports"), rule.Ports, poolField(rule.Pool), c.Pools[rule.Pool])
+		if rule.Denies() {
+			r.checkDenial(at, rule)
+
+			continue
 		}
 
-		if !rule.Ports.IsZero() {
-			r.checkReservation(c, i)
-		}
+		r.checkPlace(c, i)
 
-		if rule.APIServer != nil {
+		if rule.APIServer != nil && rule.Machine == "" {
 			r.checkAPIServer(c, i)
 		}
 	}
 }
 
-func (r *report) checkGlob(at field, glob string) bool {
-	isStray := func(c rune) bool {
-		return unicode.IsSpace(c) || !unicode.IsPrint(c) || unicode.Is(unicode.Quotation_Mark, c) || strings.ContainsRune(",{}|", c)
+// checkPlace checks a rule's pool and ports.
+func (r *report) checkPlace(c Config, i int) {
+	rule, at := c.Expose[i], ruleField(i)
+
+	switch {
+	case r.isUnreadable(at.key("machine")) || r.isUnreadable(at.key("expose")):
+	case rule.Pool != "" || rule.Machine == "":
+		if r.checkPoolName(c, at.key("pool"), rule.Pool) && !rule.Ports.IsZero() {
+			r.checkPortsInPool(at.key("ports"), rule.Ports, poolField(rule.Pool), c.Pools[rule.Pool])
+		}
+	case !rule.Ports.IsZero() && !slices.ContainsFunc(sortedKeys(c.Pools), func(name string) bool { return r.isUnreadable(poolField(name).key("ports")) }):
+		r.add(at.key("ports"), "%s is not among the ports of any of the %s; choose ports of one, or widen its range", rule.Ports, field("pools"))
 	}
 
-	switch _, err := path.Match(glob, ""); {
-	case glob == "":
-		r.add(at, `is missing; name a machine set, or give a glob such as "*-control-planes"`)
-	case len(glob) > maxGlobLength:
-		r.add(at, "is longer than the limit of %d bytes; shorten it", maxGlobLength)
-	case strings.ContainsFunc(glob, isStray):
-		r.add(at, "%s has a space, quotation mark, comma, brace or bar, and so matches no set; give one name or glob in each rule", quote(glob))
-	case err != nil:
-		r.add(at, "%s is no valid glob; use * for any text, ? for one character and [a-c] for one of several", quote(glob))
-	default:
-		return true
+	if !rule.Ports.IsZero() {
+		r.checkReservation(c, i)
 	}
-
-	return false
 }
 
-// checkReachable refuses a rule that asks for something of its own, but can never be the first to match.
-// One that asks for nothing is harmless, and is what --expose adds.
-func (r *report) checkReachable(c Config, i int) {
+func (r *report) checkDenial(at field, rule Rule) {
+	refuse := func(name string, given bool) {
+		if given {
+			r.add(at.key(name), "means nothing when %s is false; remove one of them", at.key("expose"))
+		}
+	}
+
+	refuse("pool", rule.Pool != "")
+	refuse("ports", !rule.Ports.IsZero())
+	refuse("apiServer", rule.APIServer != nil && rule.Machine == "")
+}
+
+// checkFollowing checks running and pause. A machine's rule may leave running to that of its set, which the config does not tell.
+func (r *report) checkFollowing(c Config, i int) {
+	rule, at := c.Expose[i], ruleField(i)
+
+	if rule.Running != "" && !checkEnum(r, at.key("running"), rule.Running) {
+		return
+	}
+
+	setFollows := func(other Rule) bool { return other.Machine == "" && other.Running == RunningFollow }
+
+	switch {
+	case rule.Pause == 0:
+	case rule.Pause < 0 || rule.Pause > maxPause:
+		r.add(at.key("pause"), "%s is not between 0 and %.0fh; write a wait such as 6m, or leave this out", rule.Pause, maxPause.Hours())
+	case rule.Running == RunningFollow:
+	case rule.Machine == "" || rule.Running != "" || !slices.ContainsFunc(c.Expose, setFollows):
+		r.add(at.key("pause"), "is the wait between two machines that follow the rule, and none does; set %s to follow, or remove this", at.key("running"))
+	}
+}
+
+// checkAdmitted refuses a rule none of whose sets may use its pools. Where some may, the others are told so when they are selected.
+func (r *report) checkAdmitted(c Config, i int) {
+	rule, at := c.Expose[i], ruleField(i)
+
+	check := func(at field, name string) {
+		globs := c.Pools[name].MachineSets
+
+		// One that is wrong is reported at its pool.
+		mayAdmit := func(glob string) bool { return globError(glob) != nil || mayOverlap(glob, rule.MachineSet) }
+
+		if len(globs) > 0 && len(globs) <= maxEntries && !slices.ContainsFunc(globs, mayAdmit) {
+			r.add(at, "%s does not admit %s; add it there, or name another pool", poolField(name).key("machineSets"), quote(rule.MachineSet))
+		}
+	}
+
+	if rule.Denies() {
+		return
+	}
+
+	check(at.key("pool"), rule.Pool)
+
+	if rule.APIServer != nil && rule.APIServer.Pool != rule.Pool {
+		check(at.key("apiServer").key("pool"), rule.APIServer.Pool)
+	}
+}
+
+func (r *report) checkGlob(at field, glob string) bool {
+	err := globError(glob)
+	if err != nil {
+		r.add(at, "%v", err)
+	}
+
+	return err == nil
+}
+
+// checkReachable reports whether a set's rule can be the first to match, and refuses one that cannot but says something of its own.
+// One that says nothing is harmless, and is what --expose adds.
+func (r *report) checkReachable(c Config, i int) bool {
 	rule := c.Expose[i]
 	implied, _ := c.PoolName("")
 
 	for j, earlier := range c.Expose[:i] {
-		if len(earlier.MachineSet) > maxGlobLength {
+		if earlier.Machine != "" || len(earlier.MachineSet) > maxGlobLength || !covers(earlier.MachineSet, rule.MachineSet) {
 			continue
 		}
 
-		shadows := earlier.MachineSet == "*" || earlier.MachineSet == rule.MachineSet || rule.isLiteral() && earlier.Matches(rule.MachineSet)
-		if !shadows {
-			continue
+		// In a file, leaving these out says something too: that the set is to be exposed, and its machines left alone.
+		speaks := r.lines[ruleField(i)] != 0 || conductOf(rule) != conduct{}
+		contradicts := speaks && conductOf(rule) != conductOf(earlier)
+
+		// Released versions accept a glob behind a wider one, so that must still start.
+		released := earlier.MachineSet != "*" && earlier.MachineSet != rule.MachineSet && !isLiteral(rule.MachineSet) && conductOf(rule) == conduct{}
+		asks := !rule.Ports.IsZero() || rule.APIServer != nil || !rule.Denies() && rule.Pool != earlier.Pool && rule.Pool != implied
+
+		if contradicts || asks && !released {
+			r.add(ruleField(i), "never applies, since %s matches %s first; move it above that rule, merge them, or remove it", ruleField(j), quote(rule.MachineSet))
 		}
 
-		if !rule.Ports.IsZero() || rule.APIServer != nil || rule.Pool != earlier.Pool && rule.Pool != implied {
-			r.add(ruleField(i), "never applies, since %s matches %s first; move it above that rule, or merge them", ruleField(j), quote(rule.MachineSet))
-		}
-
-		return
+		return false
 	}
+
+	return true
+}
+
+// conduct is what a rule says apart from where its machines are exposed.
+type conduct struct {
+	pause           time.Duration
+	denies, follows bool
+}
+
+func conductOf(rule Rule) conduct {
+	return conduct{pause: rule.Pause, denies: rule.Denies(), follows: rule.Running == RunningFollow}
 }
 
 func (r *report) checkPoolName(c Config, at field, name string) bool {
@@ -122,113 +205,14 @@ func (r *report) checkReservation(c Config, i int) {
 		r.add(at, "%v", err)
 	}
 
-	if !rule.isLiteral() {
+	if !isLiteral(rule.MachineSet) {
 		r.add(at, "are reserved for one set, but %s is a glob; name the set, or remove the ports", ruleField(i).key("machineSet"))
 	}
 
+	// A machine's ports may lie among those of its set.
 	for j, earlier := range c.Expose[:i] {
 		if rule.Ports.Overlaps(earlier.Ports) && (rule.Machine == "") == (earlier.Machine == "") {
-			r.add(at, "%s overlaps %s of %s; give each set its own ports", rule.Ports, earlier.Ports, ruleField(j).key("ports"))
-
-			return
-		}
-	}
-}
-
-func (r *report) checkAPIServer(c Config, i int) {
-	rule, at := c.Expose[i], ruleField(i).key("apiServer")
-	server := rule.APIServer
-	pool, poolAt := c.Pools[server.Pool], poolField(server.Pool)
-
-	if len(server.SourceRanges) == 0 {
-		r.add(at.key("sourceRanges"), "is missing; list the networks that may reach the Kubernetes API, or 0.0.0.0/0 to open it to everybody")
-	}
-
-	r.checkSourceRanges(at.key("sourceRanges"), server.SourceRanges)
-	r.checkAdvertise(at.key("advertise"), server.Advertise)
-	r.checkAddresses(at.key("address"), server.Address, poolAt.key("ipFamilies"), pool.IPFamilies)
-
-	if server.Pool != rule.Pool {
-		r.checkPoolName(c, at.key("pool"), server.Pool)
-	}
-
-	if _, known := poolFields[pool.Type]; known && pool.Type != resources.PoolLoadBalancer {
-		r.add(at.key("pool"), "must be a LoadBalancer pool, but %s is %s; name one here", poolAt.key("type"), pool.Type)
-	} else if preset, ok := loadbalancer.Lookup(pool.LoadBalancer); ok && known {
-		r.checkCanAsk(at.key("address"), server.Address, poolAt, preset)
-
-		if preset.BindsHostPorts {
-			r.checkHostPort(c, i, preset)
-		}
-	}
-
-	if targetsOf(pool) == loadbalancer.TargetsPods {
-		r.add(at.key("pool"), "%s has ip targets, with which AWS sends traffic only to endpoints that name a pod, and this Service's name none; "+
-			"name a pool here whose annotation %s is instance", poolAt, loadbalancer.TargetTypeAnnotation)
-	}
-
-	if len(server.Address) > 0 {
-		r.checkOwnAddress(c, i)
-	}
-}
-
-const kubeletPort = 10250
-
-// checkHostPort makes sure that a rule's API server Service has its port to itself, where the load balancer takes it on the nodes.
-func (r *report) checkHostPort(c Config, i int, preset loadbalancer.Preset) {
-	const takes = "%s is %s, which takes the port %d on the nodes"
-
-	rule, at := c.Expose[i], ruleField(i).key("apiServer").key("port")
-	server := rule.APIServer
-	presetAt := poolField(server.Pool).key("loadBalancer")
-	nodes := c.Pools[server.Pool].Labels[preset.NodePoolLabel]
-
-	// A pool of nodes may have none of the host's API servers.
-	if server.Port == kubeletPort || (server.Port == resources.APIServerPort && nodes == "") {
-		r.add(at, takes+" away from the host cluster's own API server or kubelet; set this to a free port, such as 16443", presetAt, preset.Name, server.Port)
-
-		return
-	}
-
-	if !rule.isLiteral() {
-		r.add(at, takes+" for one set only, but %s is a glob; give each set a rule and a port of its own",
-			presetAt, preset.Name, server.Port, ruleField(i).key("machineSet"))
-	}
-
-	for j, earlier := range c.Expose[:i] {
-		if earlier.APIServer == nil || earlier.APIServer.Port != server.Port || c.Pools[earlier.APIServer.Pool].LoadBalancer != preset.Name {
-			continue
-		}
-
-		if others := c.Pools[earlier.APIServer.Pool].Labels[preset.NodePoolLabel]; nodes == others || nodes == "" || others == "" {
-			r.add(at, takes+", and %s has it already; give each set a port of its own", presetAt, preset.Name, server.Port, ruleField(j).key("apiServer"))
-
-			return
-		}
-	}
-}
-
-// checkOwnAddress makes sure that no other Service of ours asks for the address of a rule's API server Service.
-func (r *report) checkOwnAddress(c Config, i int) {
-	rule, at := c.Expose[i], ruleField(i).key("apiServer").key("address")
-
-	if !rule.isLiteral() {
-		r.add(at, "serves one set, but %s is a glob; name the set, or remove the address", ruleField(i).key("machineSet"))
-	}
-
-	for _, name := range sortedKeys(c.Pools) {
-		if address, common := commonAddress(rule.APIServer.Address, c.Pools[name].Address); common {
-			r.add(at, "%s is also in %s; give the API servers an address of their own", address, poolField(name).key("address"))
-		}
-	}
-
-	for j, earlier := range c.Expose[:i] {
-		if earlier.APIServer == nil {
-			continue
-		}
-
-		if address, common := commonAddress(rule.APIServer.Address, earlier.APIServer.Address); common {
-			r.add(at, "%s is also in %s; give each set an address of its own", address, ruleField(j).key("apiServer").key("address"))
+			r.add(at, "%s overlaps %s of %s; give each set or machine its own ports", rule.Ports, earlier.Ports, ruleField(j).key("ports"))
 
 			return
 		}

@@ -46,8 +46,10 @@ func many(format string, count int) string {
 }
 
 const (
-	anAddress = "address: 203.0.113.10"
-	aRange    = "sourceRanges: 192.0.2.0/24"
+	anAddress  = "address: 203.0.113.10"
+	aRange     = "sourceRanges: 192.0.2.0/24"
+	aUUID      = "3f2b8c1e-7a4d-4e9b-9c55-0d6e1f2a3b4c"
+	lowAndHigh = "pools: {a: {ports: 1-9}, b: {ports: 10-19}}\n"
 )
 
 // Each of these has one mistake, and so must get one message.
@@ -177,6 +179,76 @@ var refused = []struct{ text, message string }{
 	{pool("type: NodePort") + rules("machineSet: a, ports: 31000"), "while Kubernetes picks the ports"},
 	{pool("type: External") + rules("machineSet: a, ports: 31000"), "others choose the ports"},
 
+	// Rules for one machine, and rules that deny or are followed.
+	{rules("running: follow"), "or name one machine in expose[0].machine"},
+	{rules("machine: a, machineSet: a"), "line 2: expose[0].machine: cannot go with expose[0].machineSet (line 2)"},
+	{rules("machine: 'a-*'"), "is a glob, but this names one machine"},
+	{rules("machine: 'a, b'"), "neither a request ID nor a UUID"},
+	{rules("machine: " + strings.Repeat("a", 254)), "neither a request ID nor a UUID"},
+	{lowAndHigh + rules("machine: [a, b]"), "expose[0].machine: must be a single value"},
+	{rules("machine: "+aUUID, "machine: "+strings.ToUpper(aUUID)), "line 3: expose[1].machine: repeats expose[0].machine (line 2)"},
+	{rules("machine: a, apiServer: {" + aRange + "}"), "serves a whole set"},
+	{rules("machine: a, pool: other"), `there is no pool "other"`},
+	{lowAndHigh + rules("machine: a, ports: 99"), "99 is not among the ports of any of the pools (line 1)"},
+	{lowAndHigh + rules("machine: a, ports: 9-11"), "9-11 is not within 1-9 of pools.a.ports"},
+	{lowAndHigh + rules("machine: a, pool: b, ports: 1"), "1 is not within 10-19 of pools.b.ports"},
+	{pool("ports: 1..9") + rules("machine: a, ports: 2"), "neither a port nor a range"},
+	{rules("machine: a, ports: 52000", "machine: b, ports: 52000-52001"), "overlaps 52000 of expose[0].ports (line 2)"},
+	{lowAndHigh + rules("machineSet: a, expose: never"), "write true or false"},
+	{rules("machineSet: a, expose: false, pool: default"), "expose[0].pool: means nothing when expose[0].expose (line 2) is false"},
+	{rules("machine: a, expose: false, ports: 52000"), "expose[0].ports: means nothing"},
+	{rules("machineSet: a, expose: false, apiServer: {" + aRange + "}"), "expose[0].apiServer: means nothing"},
+	{rules("machineSet: a, running: folow, pause: 6m"), `did you mean "follow"?`},
+	{rules("machineSet: a, running: true"), "use one of: keep, follow"},
+	{rules("machineSet: a, running: follow, pause: 6"), `line 2: expose[0].pause: "6" is not a duration; write a number with the unit`},
+	{rules("machineSet: a, running: follow, pause: 1d"), "is not a duration"},
+	{rules("machineSet: a, running: follow, pause: 0"), "is no wait at all"},
+	{rules("machineSet: a, running: follow, pause: -1m"), "is no wait at all"},
+	{rules("machineSet: a, running: follow, pause: 24h1s"), "not between 0 and 24h"},
+	{rules("machineSet: a, pause: 6m"), "set expose[0].running to follow"},
+	{rules("machine: a, pause: 6m", "machineSet: a"), "set expose[0].running to follow"},
+	{rules("machine: a, running: keep, pause: 6m", "machineSet: a, running: follow"), "set expose[0].running (line 2) to follow"},
+	{rules("machineSet: 'a*'", "machineSet: ab, expose: false"), "line 3: expose[1]: never applies"},
+	{rules("machineSet: 'a*'", "machineSet: 'ab-*', running: follow"), "never applies"},
+	{rules("machineSet: '*', expose: false, running: follow", "machineSet: a"), "never applies"},
+	{rules("machineSet: '*', running: follow", "machineSet: a, running: keep"), "never applies"},
+	{rules("machineSet: '*', running: follow", "machineSet: a, running: follow, pause: 1h"), "never applies"},
+
+	// Tenants.
+	{pool("machineSets: []"), "line 3: pools.p.machineSets: is empty"},
+	{pool("machineSets:"), "remove it to admit all"},
+	{pool("machineSets: a, b") + rules("machineSet: a"), "pools.p.machineSets[0]: \"a, b\" has a space"},
+	{pool("machineSets: [a, a]"), "machineSets[1]: repeats"},
+	{pool("machineSets: [" + many("a%d-%d", 65) + "]"), "past the limit of 64"},
+	{pool("machineSets: 'a-*'") + rules("machineSet: b"), `line 5: expose[0].pool: pools.p.machineSets (line 3) does not admit "b"`},
+	{pool("machineSets: ['a-*', c]") + rules("machineSet: 'b-*', pool: p"), `does not admit "b-*"`},
+	{pool("machineSets: '*-workers'") + rules("machineSet: '*-planes'"), "does not admit"},
+	{apiServerPool("machineSets: b"), "expose[0].apiServer.pool: pools.p.machineSets (line 3) does not admit"},
+	{pool(anAddress, "share: pool", "shareKey: a"), "set pools.p.loadBalancer, or put the key in an annotation"},
+	{pool("loadBalancer: k3s", "share: pool", "shareKey: a"), "has no sharing key"},
+	{pool("loadBalancer: metallb", "shareKey: a"), "line 4: pools.p.shareKey: puts the whole pool on one address, but pools.p.share is none"},
+	{pool("loadBalancer: metallb", "share: machineSet", "shareKey: a"), "set that to pool"},
+	{pool("loadBalancer: cilium", "share: pool", "shareKey: a,b"), "is no sharing key"},
+	{pool("loadBalancer: kube-vip", "share: pool", anAddress, "shareKey: Edge"), "cannot name the Lease"},
+	{pool("type: NodePort", "shareKey: a"), "shareKey: means nothing"},
+	{"pools:\n  a: &a {loadBalancer: metallb, share: pool, shareKey: a, " + anAddress + "}\n  b: {<<: *a, ports: 1-9, shareKey: b}", "the same shareKey"},
+	{pool("addressRanges: []"), "addressRanges: is empty"},
+	{pool("addressRanges: 203.0.113.7/24"), "write 203.0.113.0/24"},
+	{pool("addressRanges: 203.0.113.1-203.0.113.9", anAddress), "is not a network"},
+	{pool("addressRanges: [" + many("10.%d.%d.0/24", 65) + "]"), "past the limit of 64"},
+	{pool("addressRanges: 192.0.2.0/24", anAddress), "line 4: pools.p.address[0]: 203.0.113.10 lies outside pools.p.addressRanges (line 3)"},
+	{pool("addressRanges: 192.0.2.0/24") + rules("machineSet: a, apiServer: {"+aRange+", "+anAddress+"}"), "apiServer.address[0]: 203.0.113.10 lies outside"},
+	{pool("addressRanges: 192.0.2.0/24", "advertise: a.example"), "is announced in their place"},
+	{pool("addressRanges: 192.0.2.0/24", "ipFamilies: [IPv4, IPv6]"), "has no IPv6 network"},
+	{pool("type: Static", "ports: 1", anAddress, "addressRanges: 192.0.2.0/24"), "addressRanges: means nothing"},
+
+	// DHCP.
+	{pool("loadBalancer: kube-vip", "annotations: {kube-vip.io/loadbalancerIPs: 0.0.0.0}"), "ask for DHCP with `address: 0.0.0.0`"},
+	{pool("loadBalancer: metallb", "share: pool", "address: 0.0.0.0"), "for DHCP give a pool `loadBalancer: kube-vip`"},
+	{pool("loadBalancer: kube-vip", "address: 0.0.0.0", "share: pool"), "an address of its own; use none"},
+	{pool("loadBalancer: kube-vip", "address: 0.0.0.0", "ipFamilies: IPv6"), "remove IPv6"},
+	{pool("loadBalancer: kube-vip", "advertise: 0.0.0.0"), "cannot be reached from another host"},
+
 	// The API server's Service.
 	{rules("machineSet: a, apiServer: "), "apiServer.sourceRanges: is missing"},
 	{rules("machineSet: a, apiServer: {port: 0, " + aRange + "}"), "from 1 to 65535"},
@@ -251,6 +323,13 @@ func TestAcceptedAtTheEdge(t *testing.T) {
 		"pools: {a: {type: Static, ports: 1, " + anAddress + "}, b: {type: Static, ports: 2, " + anAddress + "}}",
 		"pools: {default: {type: NodePort}, lb: {}}\n" + rules("machineSet: 'a*', apiServer: {pool: lb, "+aRange+"}"),
 		rules("machineSet: a, ports: 52000-52999", "machineSet: '*'", "machineSet: b"),
+		lowAndHigh + rules("machineSet: 'a*', pool: a", "machineSet: 'ab*', pool: b"),
+		lowAndHigh + rules("machineSet: a, pool: a, ports: 1-3", "machine: a-1, ports: 2", "machine: a-2", "machineSet: '*', expose: no"),
+		rules("machineSet: '*', running: Follow, pause: 24h", "machine: a, pause: 1ms", "machine: b, expose: false"),
+		rules("machineSet: 'a?', expose: false", "machineSet: 'a*'"),
+		pool("machineSets: ['a-*', '[b-c]']") + rules("machineSet: b", "machineSet: '*-planes'", "machineSet: d, expose: false"),
+		"pools:\n  a: &a {loadBalancer: metallb, share: pool, shareKey: Edge_1, " + anAddress + "}\n  b: {<<: *a, ports: 1-9}",
+		"pools:\n  a: &a {loadBalancer: kube-vip, address: 0.0.0.0, addressRanges: 192.0.2.0/24}\n  b: {<<: *a, ports: 1-9}",
 		`backend: {addresses: ['10.0.0.{{ .InfraID | trimPrefix "vm-" }}', '{{ slice .MachineID 0 8 }}.example.net']}`,
 	} {
 		_, err := config.Parse([]byte(text))
@@ -264,6 +343,13 @@ func TestValidateWhatWasBuiltInGo(t *testing.T) {
 	extended := mustParse(t, "pools: {default: {}, b: {type: External}}\n"+rules("machineSet: '*', pool: b"))
 	extended.Expose = append(extended.Expose, config.Rule{MachineSet: "from-a-flag"})
 	require.NoError(t, extended.Validate())
+
+	withdrawn := mustParse(t, pool("machineSets: a")+rules("machineSet: from-a-flag, expose: false, running: follow"))
+	withdrawn.Expose = append(withdrawn.Expose, config.Rule{MachineSet: "from-a-flag"})
+	require.NoError(t, withdrawn.Validate())
+
+	backwards := config.Config{Expose: []config.Rule{{MachineSet: "a", Running: config.RunningFollow, Pause: -1}}}
+	require.ErrorContains(t, backwards.Validate(), "expose[0].pause")
 
 	err := config.Config{
 		Pools:    map[string]config.Pool{"p": {Ports: config.PortRange{Last: 9}, Address: []netip.Addr{{}}, SourceRanges: []netip.Prefix{{}}}},
