@@ -90,8 +90,9 @@ linters:
             - {pkg: github.com/omni-kubespan/omni-kubespan/internal/kubespan, desc: the chains call this package}
         outside:
           list-mode: lax
-          files: ["${base-path}/internal/{omni,kube,dns,wake,throttle,telemetry,version}/**", "!$test"]
+          files: ["${base-path}/internal/{omni,kube,dns,filewatch,wake,throttle,telemetry,version}/**", "!$test"]
           allow:
+            - github.com/omni-kubespan/omni-kubespan/internal/filewatch
             - github.com/omni-kubespan/omni-kubespan/internal/omni/
             - github.com/omni-kubespan/omni-kubespan/internal/telemetry/
             - github.com/omni-kubespan/omni-kubespan/internal/throttle
