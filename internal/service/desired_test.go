@@ -106,3 +106,37 @@ func TestAServiceWithoutItsLabelsIsKnownByItsClaim(t *testing.T) {
 	svc.Name += "-copy"
 	assert.False(t, service.IsOurs("test", svc))
 }
+
+func TestSharingKey(t *testing.T) {
+	t.Parallel()
+
+	for fields, want := range map[string]string{
+		"share: none": "", "share: pool": resources.ServiceName("test-pool-default"), "share: pool, shareKey: Edge_1": "Edge_1",
+	} {
+		claim := claimIn(t, "loadBalancer: metallb, "+fields)
+
+		assert.Equal(t, want, service.SharingKey("test", claim))
+		assert.Equal(t, want, service.ForMachine("test", claim, nil).Annotations["metallb.io/allow-shared-ip"])
+	}
+}
+
+func TestDHCPIsAskedForAndOnlyTheLeaseAnnounced(t *testing.T) {
+	t.Parallel()
+
+	const annotation = "kube-vip.io/loadbalancerIPs"
+
+	claim := claimIn(t, "loadBalancer: kube-vip, address: 0.0.0.0")
+	made := service.ForMachine("test", claim, nil)
+
+	assert.Equal(t, "0.0.0.0", made.Annotations[annotation])
+	assert.Equal(t, made, service.ForMachine("test", claim, made))
+	assert.Empty(t, service.KnownEndpoints(claim))
+	assert.Empty(t, service.ChooseAddresses(claim, service.Network{Service: servedAt("0.0.0.0")}).Endpoints)
+
+	leased := service.ChooseAddresses(claim, service.Network{Service: servedAt("192.168.0.155")})
+	assert.Equal(t, addrs("192.168.0.155"), service.AddressesOf(leased.Endpoints))
+	assert.Empty(t, leased.Problem)
+
+	claim.Assigned = leased.Assigned
+	assert.Equal(t, "0.0.0.0", service.ForMachine("test", claim, nil).Annotations[annotation], "a leased address is not ours to take again")
+}

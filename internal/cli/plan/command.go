@@ -53,12 +53,14 @@ It works offline, from the config and the flags alone, with the controller's own
 
 	c.config.Register(set)
 	set.StringVar(&c.in.MachineSet, "machine-set", "", "the machine set's `name`, such as prod-control-planes for the cluster prod")
+	set.StringVar(&c.in.Machine, "machine", "", "plan only the machine of the set that has this request `ID` or UUID, with its own rule")
 	set.IntVar(&c.in.Count, "count", 3, "how many machines it has, at most "+strconv.Itoa(MaxCount))
 	set.StringVar(&c.in.TalosVersion, "talos-version", strings.TrimSpace(gendata.VersionTag), "its Talos `version`, which decides the form of the patches")
 	set.StringVar(&c.in.ProviderData, "provider-data", "", "its MachineClass's provider data, as `YAML`")
 	set.StringVar(&c.id, "id", string(flags.DefaultProvider), "infra provider `ID`")
 	set.StringVar(&c.in.Namespace, "namespace", metav1.NamespaceDefault, "`namespace` of the VMs and their Services")
 	set.StringVarP(&c.output, "output", "o", string(output.FormatTable), "`format`: table, json or yaml")
+	cmd.MarkFlagsMutuallyExclusive("machine", "count")
 
 	return cmd
 }
@@ -67,6 +69,10 @@ func (c *command) run(cmd *cobra.Command) error {
 	in := c.in
 	in.MachineSet, in.TalosVersion = strings.TrimSpace(in.MachineSet), strings.TrimSpace(in.TalosVersion)
 	in.Provider = cmp.Or(resources.Provider(strings.TrimSpace(c.id)), flags.DefaultProvider)
+
+	if in.Machine = strings.TrimSpace(in.Machine); in.Machine != "" {
+		in.Count = 1
+	}
 
 	switch {
 	case in.MachineSet == "":

@@ -7,6 +7,7 @@ package plan
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 	"strings"
 
 	"github.com/siderolabs/gen/xslices"
@@ -57,7 +58,9 @@ func (p *planner) planPorts() {
 func (p *planner) judgePorts() {
 	rule, _ := allocator.MatchRule(p.in.Config, p.in.MachineSet)
 
-	if !rule.Ports.Covers(p.selection.Reserved) || strings.ContainsAny(rule.MachineSet, "*?[") {
+	pinned := p.selection.Own && slices.ContainsFunc(p.in.Config.Expose, func(own config.Rule) bool { return own.Names(p.machine(0).Machine) && !own.Ports.IsZero() })
+
+	if !pinned && (!rule.Ports.Covers(p.selection.Reserved) || strings.ContainsAny(rule.MachineSet, "*?[")) {
 		p.unknown(PartPorts, "Other machine sets can take these ports too, and each machine gets the lowest that is free. "+
 			"To fix them, give the set a rule of its own with `ports`.")
 	}
@@ -73,7 +76,7 @@ func (p *planner) judgePorts() {
 			Message: fmt.Sprintf("the set may take %d of the ports of the pool %q, so %d of its machines would wait", len(p.ports), p.Pool, -spare),
 			Cure:    fmt.Sprintf("Widen `ports` to at least %d, which leaves one for a replacement machine.", p.in.Count+1),
 		})
-	case spare == 0:
+	case spare == 0 && !pinned:
 		p.warn(resources.Condition{
 			Reason:  ReasonNoRoomForReplacement,
 			Message: "the set takes all its ports, so a replacement machine has no endpoint until the one that it replaces is gone",
@@ -83,11 +86,11 @@ func (p *planner) judgePorts() {
 }
 
 func (p *planner) allow(ports config.PortRange) {
-	_, settings := p.pool.ClaimSettings()
+	frozen, settings := p.pool.ClaimSettings()
 
 	p.Firewall = append(p.Firewall, FirewallRule{
 		Purpose: PurposeKubeSpan, Protocol: corev1.ProtocolUDP, FirstPort: ports.First, LastPort: ports.Last,
-		Destinations: destinations(settings.Advertise, p.pool.Address), Sources: append([]netip.Prefix{}, p.pool.SourceRanges...),
+		Destinations: destinations(settings.Advertise, frozen.Address), Sources: append([]netip.Prefix{}, p.pool.SourceRanges...),
 	})
 }
 

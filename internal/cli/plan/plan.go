@@ -10,6 +10,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/google/uuid"
 	"github.com/siderolabs/gen/xslices"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -18,6 +19,7 @@ import (
 	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
 	"github.com/omni-kubespan/omni-kubespan/internal/apiserver"
 	"github.com/omni-kubespan/omni-kubespan/internal/service"
+	"github.com/omni-kubespan/omni-kubespan/internal/service/loadbalancer"
 	"github.com/omni-kubespan/omni-kubespan/internal/talosconfig"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
@@ -36,7 +38,9 @@ type Input struct {
 	MachineSet   string
 	TalosVersion string
 	ProviderData string
-	Count        int
+	// Machine, if set, is the request ID or the UUID of the first machine.
+	Machine string
+	Count   int
 }
 
 type planner struct {
@@ -60,6 +64,10 @@ func Make(in Input) (*Plan, error) {
 	p.selection = allocator.Select(in.Config, p.machine(0))
 
 	switch problem := p.selection.Problem; {
+	case in.Machine != "" && !p.selection.Own:
+		return nil, fmt.Errorf("no rule names the machine %q: compare the two spellings, or leave --machine out to plan the set", in.Machine)
+	case p.selection.Denied:
+		return nil, p.denial()
 	case !p.selection.Selected:
 		return nil, fmt.Errorf("the machine set %q would not be exposed: select it with --expose, a rule in --config, or --provider-data", in.MachineSet)
 	case !p.selection.OK():
@@ -75,6 +83,7 @@ func Make(in Input) (*Plan, error) {
 	}
 
 	p.unknown(PartMachineIDs, "Omni ends each ID in six random characters, and which machine gets which port is not fixed.")
+	p.planRules()
 	p.planPorts()
 
 	for i := range in.Count {
@@ -100,11 +109,21 @@ func (p *Plan) Fits() bool {
 
 // machine has an ID as long as Omni's, so that names are shortened where the real ones would be.
 func (p *planner) machine(i int) allocator.Machine {
-	return allocator.Machine{
+	machine := allocator.Machine{
 		Machine:      config.Machine{ProviderID: string(p.in.Provider), MachineSet: p.in.MachineSet, RequestID: fmt.Sprintf("%s-xx%04d", p.in.MachineSet, i+1)},
 		TalosVersion: p.in.TalosVersion,
 		ProviderData: p.in.ProviderData,
 	}
+
+	switch {
+	case i > 0 || p.in.Machine == "":
+	case uuid.Validate(p.in.Machine) == nil:
+		machine.MachineID = p.in.Machine
+	default:
+		machine.RequestID = p.in.Machine
+	}
+
+	return machine
 }
 
 func (p *planner) planMachine(i int) (Machine, error) {
@@ -123,6 +142,10 @@ func (p *planner) planMachine(i int) (Machine, error) {
 		machine.Waits = resources.ReasonPoolFull
 
 		return machine, nil
+	}
+
+	if preset, _ := loadbalancer.Lookup(p.pool.LoadBalancer); preset.SharingAnnotation != "" {
+		p.SharingKey = service.SharingKey(p.in.Provider, claim)
 	}
 
 	if allocator.HasService(p.pool.Type) {
@@ -162,11 +185,15 @@ func (p *planner) addressesKnown() bool {
 		return !isAddr
 	}
 
-	switch {
+	switch frozen, _ := p.pool.ClaimSettings(); {
 	case slices.ContainsFunc(p.pool.Advertise, isName):
 		p.unknown(PartAddresses, "The host names in `advertise` are resolved by the controller, so the endpoints and the patches follow then.")
-	case len(p.pool.Advertise) > 0 || len(p.pool.Address) > 0:
+	case len(p.pool.Advertise) > 0 || len(frozen.Address) > 0:
 		return true
+	case frozen.DHCP:
+		p.unknown(PartAddresses, "The load balancer leases the addresses by DHCP, so the endpoints and the patches follow then.")
+	case p.pool.Type == resources.PoolNodePort && len(p.pool.AddressRanges) > 0:
+		p.unknown(PartAddresses, "The addresses are the nodes' ExternalIPs and InternalIPs in `addressRanges`, so the endpoints and the patches follow from those.")
 	case p.pool.Type == resources.PoolLoadBalancer:
 		p.unknown(PartAddresses, "The load balancer picks the addresses, so the endpoints and the patches follow then. Set `address` on the pool to know them now.")
 	case p.pool.Type == resources.PoolNodePort:

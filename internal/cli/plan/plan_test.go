@@ -203,3 +203,46 @@ kubespan: {directNetworks: [10.42.0.0/16]}`, "1.13.3", 1).NetworkPolicy.Spec
 
 	assert.Nil(t, planFor(t, exposed+"backend: {addresses: [192.0.2.7]}", "1.13.3", 1).NetworkPolicy)
 }
+
+func TestWhatRulesAndTenantsChange(t *testing.T) {
+	t.Parallel()
+
+	const uuid = "3f2b8c1e-7a4d-4e9b-9c55-0d6e1f2a3b4c"
+
+	cfg, err := config.Parse([]byte(`
+pools:
+  acme: {loadBalancer: metallb, ports: 52000-52009, address: 203.0.113.10, share: pool, shareKey: edge, machineSets: "acme-*"}
+  nodes: {type: NodePort, addressRanges: 10.0.0.0/8}
+  leased: {loadBalancer: kube-vip, ports: 53000-53009, address: 0.0.0.0}
+expose:
+  - {machine: acme-cp-x7k2p9, ports: 52001}
+  - {machine: ` + uuid + `, expose: false}
+  - {machineSet: "old-*", expose: false}
+  - {machineSet: "*-cp", pool: acme, running: follow, pause: 90s}
+  - {machineSet: lab, pool: nodes, running: follow}
+  - {machineSet: home, pool: leased}
+`))
+	require.NoError(t, err)
+
+	for _, test := range []struct{ set, machine, want, refusal string }{
+		{set: "acme-cp", want: `(?s)may use the pool: acme-\*.*the key edge.*pause of 1m30s.*52002-52009.*acme-cp-x7k2p9 \(52001\), ` + uuid + ` \(not exposed\)`},
+		{set: "acme-cp", machine: "acme-cp-x7k2p9", want: `(?s)acme-cp-x7k2p9 +52001 +203.0.113.10:52001.*UDP +52001 `},
+		{set: "lab", want: `(?s)Only addresses in 10.0.0.0/8.*waiting for the last one's peers.*InternalIPs`},
+		{set: "home", want: `(?s)53000 +\(not known\).*keep their endpoints.*53000-53009 +\(not known\).*by DHCP`},
+		{set: "acme-cp", machine: uuid, refusal: "are released, one at a time"},
+		{set: "acme-cp", machine: "acme-cp-other", refusal: "no rule names the machine"},
+		{set: "old-cp", refusal: "`expose: false`; running machines that have an endpoint keep theirs"},
+		{set: "globex-cp", refusal: "PoolNotAllowed"},
+	} {
+		made, err := plan.Make(plan.Input{Config: cfg, Provider: "kubevirt", MachineSet: test.set, Machine: test.machine, TalosVersion: "1.12.4", Count: 1})
+		if test.refusal != "" {
+			assert.ErrorContains(t, err, test.refusal)
+
+			continue
+		}
+
+		require.NoError(t, err)
+		assert.Regexp(t, test.want, printed(t, made, output.FormatTable))
+		assert.Empty(t, made.Warnings)
+	}
+}

@@ -66,6 +66,8 @@ func (p *Plan) table(out page) error {
 		out.block("Each machine:", p.behaviour(p.Machines[0]))
 	}
 
+	out.block("The pool and the rule:", p.terms())
+
 	if len(p.Firewall) > 0 {
 		out.row()
 		out.row("ALLOW", "PORTS", "TO", "FROM")

@@ -37,6 +37,15 @@ type Plan struct {
 	NetworkPolicy *networkingv1.NetworkPolicy `json:"networkPolicy,omitempty"`
 	// KeepRetired means that an endpoint which is replaced stays announced. A new machine has no such endpoint.
 	KeepRetired bool `json:"keepRetired"`
+
+	// MachineSets and AddressRanges are the pool's.
+	MachineSets   []string       `json:"machineSets,omitempty"`
+	AddressRanges []netip.Prefix `json:"addressRanges,omitempty"`
+	// SharingKey is the one that the load balancer is given: the pool's shareKey, or one that is generated.
+	SharingKey string `json:"sharingKey,omitempty"`
+	// Follow means that running machines move to this plan, and Pause is the rule's wait between two.
+	Follow bool   `json:"follow,omitempty"`
+	Pause  string `json:"pause,omitempty"`
 }
 
 // Machine is what one machine would get.
@@ -109,6 +118,7 @@ type Part string
 // The parts that may be unknown.
 const (
 	PartMachineIDs       Part = "machineIDs"
+	PartMachineRules     Part = "machineRules"
 	PartPorts            Part = "ports"
 	PartAddresses        Part = "addresses"
 	PartClusterIPs       Part = "clusterIPs"
