@@ -11,6 +11,7 @@ import (
 	"github.com/cosi-project/runtime/pkg/controller"
 	"github.com/cosi-project/runtime/pkg/resource"
 	"github.com/siderolabs/gen/optional"
+	"github.com/siderolabs/gen/xslices"
 	"github.com/siderolabs/omni/client/pkg/omni/resources/infra"
 	"go.uber.org/zap"
 
@@ -44,10 +45,11 @@ func (c exposureController) Settings() controller.QSettings {
 			input(infra.NewConfigPatchRequest(""), controller.InputQMapped),
 			input(resources.NewKubeSpanExposure(provider, ""), controller.InputQMapped),
 			input(resources.NewAllocatedEndpoint(provider, ""), controller.InputQMapped),
+			input(resources.NewMove(provider, ""), controller.InputQMapped),
 			// Services, EndpointSlices, Events, nodes, DNS, free ports and clusters.
 			c.reconciler.Waker.Input(),
 		},
-		// It also writes AllocatedEndpoints and ConfigPatchRequests, past the runtime as they have other owners, and Services.
+		// It also writes AllocatedEndpoints, Moves and ConfigPatchRequests, past the runtime as they have other owners, and Services.
 		Outputs:     []controller.Output{{Type: resources.NewKubeSpanExposure(provider, "").Metadata().Type(), Kind: controller.OutputExclusive}},
 		Concurrency: optional.Some[uint](exposureWorkers),
 		RunHook: func(ctx context.Context, _ *zap.Logger, r controller.QRuntime) error {
@@ -64,6 +66,10 @@ func (c exposureController) Settings() controller.QSettings {
 func (c exposureController) MapInput(
 	_ context.Context, _ *zap.Logger, _ controller.QRuntime, md controller.ReducedResourceMetadata,
 ) ([]resource.Pointer, error) {
+	if md.Type() == resources.NewMove(c.reconciler.Provider, "").Metadata().Type() {
+		return xslices.Map(c.reconciler.MachinesOf(md.ID()), primaryOf), nil
+	}
+
 	request, ours := md.ID(), true
 
 	if md.Type() == infra.ConfigPatchRequestType {
@@ -76,7 +82,11 @@ func (c exposureController) MapInput(
 		return nil, nil
 	}
 
-	return []resource.Pointer{infra.NewMachineRequestStatus(request).Metadata()}, nil
+	return []resource.Pointer{primaryOf(request)}, nil
+}
+
+func primaryOf(request resource.ID) resource.Pointer {
+	return infra.NewMachineRequestStatus(request).Metadata()
 }
 
 func (c exposureController) Reconcile(ctx context.Context, _ *zap.Logger, r controller.QRuntime, ptr resource.Pointer) error {

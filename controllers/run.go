@@ -18,6 +18,7 @@ import (
 
 	"github.com/cosi-project/runtime/pkg/state"
 	"github.com/prometheus/client_golang/prometheus"
+	"github.com/siderolabs/omni/client/pkg/client"
 	"go.uber.org/zap"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/rest"
@@ -27,6 +28,7 @@ import (
 	"github.com/omni-kubespan/omni-kubespan/internal/exposure"
 	"github.com/omni-kubespan/omni-kubespan/internal/kube"
 	"github.com/omni-kubespan/omni-kubespan/internal/kubespan"
+	"github.com/omni-kubespan/omni-kubespan/internal/move"
 	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
 	"github.com/omni-kubespan/omni-kubespan/internal/step"
 	"github.com/omni-kubespan/omni-kubespan/internal/telemetry/metrics"
@@ -40,6 +42,8 @@ type Options struct {
 	State state.State
 	// OperatorState is Omni's state under a key with the Operator role, or nil.
 	OperatorState state.State
+	// OperatorClient, unless nil, is the client of that key. With it a move sees a machine's peers come back, and need not wait out its pause.
+	OperatorClient *client.Client
 	// Kubernetes is the cluster in which the machines run. It may be nil if all pools are Static.
 	Kubernetes *rest.Config
 	// Logger may be nil.
@@ -140,6 +144,7 @@ func validate(cfg config.Config, hasKubernetes bool) error {
 func (env *environment) serve(ctx context.Context, wg *sync.WaitGroup) {
 	machines := exposure.NewReconciler(ctx, exposure.Options{
 		Environment: env.Environment,
+		Operator:    move.Operator{State: env.operator, Client: env.operatorClient},
 		Waker:       wake.NewPaced("machines"),
 		Chooser:     kubespan.WithoutOperator(env.Config.KubeSpan),
 		OnAnnounced: func(waited time.Duration) { env.metrics.TimeToAnnounce.Observe(waited.Seconds()) },
@@ -198,9 +203,10 @@ func (env *environment) runWithProviderKey(ctx context.Context, machines *exposu
 type environment struct {
 	step.Environment
 
-	operator state.State
-	metrics  *metrics.Metrics
-	health   *health
+	operator       state.State
+	operatorClient *client.Client
+	metrics        *metrics.Metrics
+	health         *health
 	// serving is nil between two configs.
 	serving atomic.Pointer[reconcilers]
 }
@@ -211,7 +217,7 @@ type reconcilers struct {
 }
 
 func newEnvironment(opts Options) (*environment, error) {
-	env := &environment{operator: opts.OperatorState, Environment: step.Environment{
+	env := &environment{operator: opts.OperatorState, operatorClient: opts.OperatorClient, Environment: step.Environment{
 		Omni:     opts.State,
 		DNS:      net.DefaultResolver,
 		Logger:   cmp.Or(opts.Logger, zap.NewNop()),

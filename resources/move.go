@@ -43,6 +43,8 @@ type MoveSpec struct {
 	PeersSeen bool `yaml:"peersSeen,omitempty" protobuf:"7"`
 	// PeersDown are the public keys of those that were not up, and are not waited for.
 	PeersDown []string `yaml:"peersDown,omitempty" protobuf:"8"`
+	// OwnAddresses means that the machine has announced its own addresses since the move began, so that hiding them withdraws them.
+	OwnAddresses bool `yaml:"ownAddresses,omitempty" protobuf:"9"`
 }
 
 // DeepCopy implements typed.DeepCopyable.

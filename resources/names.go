@@ -37,6 +37,9 @@ const (
 
 	// AnnotationClaim holds a copy of the claim on its Service, as JSON, from which a claim that Omni has lost is restored.
 	AnnotationClaim = LabelPrefix + "claim"
+
+	// AnnotationClosed says since when a Service that a move is about to delete has led nowhere.
+	AnnotationClosed = LabelPrefix + "closed"
 )
 
 // ExposureOwner owns every KubeSpanExposure. It is also the name of the controller that writes them.

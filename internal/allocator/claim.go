@@ -48,6 +48,10 @@ func Refresh(cfg config.Config, claim Claim, machine Machine, selection Selectio
 	)
 
 	switch {
+	case selection.Denied:
+		denied := resources.ReasonNoLongerSelected.Because("its rule says `expose: false`; it keeps its endpoint")
+		denied.Cure = "Add `running: follow` to that rule to release it, or delete the machine."
+		warnings = append(warnings, denied)
 	case !selection.Selected:
 		warnings = append(warnings, resources.ReasonNoLongerSelected.Because("no rule selects this machine any more; it keeps its endpoint"))
 	case !selection.OK():
@@ -91,8 +95,14 @@ func Refresh(cfg config.Config, claim Claim, machine Machine, selection Selectio
 	}
 
 	if len(kept) > 0 {
-		warnings = append(warnings, resources.ReasonPoolChanged.Because(
-			"the config has changed since this machine got its endpoint from the pool %q; it keeps its %s", claim.Pool, strings.Join(kept, ", ")))
+		changed := resources.ReasonPoolChanged.Because(
+			"the config has changed since this machine got its endpoint from the pool %q; it keeps its %s", claim.Pool, strings.Join(kept, ", "))
+
+		if kept[0] == "backend" {
+			changed.Cure = "Undo the edit. A new selector applies when the VM restarts; between pods and addresses, replace the machine."
+		}
+
+		warnings = append(warnings, changed)
 	}
 
 	return claim, warnings
@@ -106,6 +116,7 @@ func ChangedFields(held, now resources.FrozenSettings) []string {
 		name string
 		same bool
 	}{
+		{"type", held.Type == now.Type},
 		{"loadBalancer", held.LoadBalancer == now.LoadBalancer},
 		{"address", slices.Equal(held.Address, now.Address) && held.DHCP == now.DHCP},
 		{"share", held.Share == now.Share},

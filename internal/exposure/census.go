@@ -5,8 +5,6 @@
 package exposure
 
 import (
-	"maps"
-	"slices"
 	"sync"
 	"time"
 
@@ -14,6 +12,7 @@ import (
 	"github.com/cosi-project/runtime/pkg/state"
 
 	"github.com/omni-kubespan/omni-kubespan/internal/kubespan"
+	"github.com/omni-kubespan/omni-kubespan/internal/move"
 	"github.com/omni-kubespan/omni-kubespan/internal/telemetry/metrics"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
@@ -25,6 +24,10 @@ type census struct {
 	setups map[string]map[kubespan.Setup]int
 	// turns has the last turn of each machine set that has had one.
 	turns map[string]turn
+	// moved has the machine that each set's move names.
+	moved map[string]resource.ID
+	// onSet is told of a set whose siblingsOf may have changed.
+	onSet func(machineSet string)
 	mu    sync.Mutex
 }
 
@@ -38,37 +41,108 @@ type censusEntry struct {
 	setup      kubespan.Setup
 	status     metrics.Status
 	machineSet string
+	// move is the reason of its warning about a move.
+	move resources.Reason
+	// down means that its endpoint leads to no running VM.
+	down bool
 }
 
-func newCensus() *census {
-	return &census{entries: map[resource.ID]censusEntry{}, setups: map[string]map[kubespan.Setup]int{}, turns: map[string]turn{}}
+func newCensus(onSet func(machineSet string)) *census {
+	return &census{
+		entries: map[resource.ID]censusEntry{}, setups: map[string]map[kubespan.Setup]int{}, turns: map[string]turn{}, moved: map[string]resource.ID{}, onSet: onSet,
+	}
 }
 
 // observe takes in one watch event.
 func (c *census) observe(event state.Event) {
-	exposure, ok := event.Resource.(*resources.KubeSpanExposure)
-	if !ok || event.Type == state.Bootstrapped || event.Type == state.Noop { // these carry an empty resource of the kind
+	if event.Type == state.Bootstrapped || event.Type == state.Noop { // these carry an empty resource of the kind
 		return
 	}
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
 
-	id, spec := exposure.Metadata().ID(), exposure.TypedSpec()
+	switch res := event.Resource.(type) {
+	case *resources.KubeSpanExposure:
+		c.observeExposure(res.Metadata().ID(), *res.TypedSpec(), event.Type != state.Destroyed)
+	case *resources.Move:
+		if c.moved[res.Metadata().ID()] = res.TypedSpec().MachineRequest; event.Type == state.Destroyed {
+			delete(c.moved, res.Metadata().ID())
+		}
+	}
+}
 
-	c.countSetup(c.entries[id], -1)
+func (c *census) observeExposure(id resource.ID, spec resources.KubeSpanExposureSpec, exists bool) {
+	before := c.entries[id]
+
+	c.countSetup(before, -1)
 	delete(c.entries, id)
 
 	if spec.WithdrawnAt.After(c.turns[spec.MachineSet].start) {
 		c.turns[spec.MachineSet] = turn{start: spec.WithdrawnAt, request: id}
 	}
 
-	if event.Type != state.Destroyed {
+	if exists {
+		backend, _ := spec.Link(resources.LinkBackend)
+
 		c.entries[id] = censusEntry{
-			setup: kubespan.RecordedSetup(*spec), status: metrics.Status{Phase: spec.Phase, Reason: spec.Reason}, machineSet: spec.MachineSet,
+			setup: kubespan.RecordedSetup(spec), status: metrics.Status{Phase: spec.Phase, Reason: spec.Reason}, machineSet: spec.MachineSet,
+			move: move.WarningOf(spec.Warnings).Reason, down: len(spec.Endpoints) > 0 && backend.State == resources.LinkBroken,
 		}
 		c.countSetup(c.entries[id], 1)
 	}
+
+	if now := c.entries[id]; now.move != before.move || now.down != before.down {
+		c.onSet(spec.MachineSet)
+	}
+}
+
+// siblings sums up the other machines of a set.
+type siblings struct {
+	// withdrawal is the last turn of one of them to withdraw retired endpoints.
+	withdrawal time.Time
+	// down is one that is down.
+	down        resource.ID
+	any, moving bool
+}
+
+func (c *census) siblingsOf(machineSet string, request resource.ID) siblings {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+
+	var others siblings
+
+	if last := c.turns[machineSet]; last.request != request {
+		others.withdrawal = last.start
+	}
+
+	for id, entry := range c.entries {
+		if entry.machineSet != machineSet || id == request {
+			continue
+		}
+
+		others.any, others.moving = true, others.moving || (entry.move != "" && entry.move != resources.ReasonMoveBlocked)
+
+		if entry.down {
+			others.down = max(others.down, id)
+		}
+	}
+
+	return others
+}
+
+// movedSet returns the set whose move names the machine, if there is one.
+func (c *census) movedSet(request resource.ID) string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+
+	for machineSet, moved := range c.moved {
+		if moved == request {
+			return machineSet
+		}
+	}
+
+	return ""
 }
 
 func (c *census) countSetup(entry censusEntry, delta int) {
@@ -123,23 +197,42 @@ func (c *census) takeTurn(machineSet string, request resource.ID, now time.Time)
 	return c.turns[machineSet]
 }
 
-// requests returns the IDs of the exposures.
-func (c *census) requests() []resource.ID {
+// requests returns the machines that have an exposure or a move, of one set or with the empty name of all.
+func (c *census) requests(machineSet string) []resource.ID {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 
-	return slices.Collect(maps.Keys(c.entries))
-}
+	var ids []resource.ID
 
-// byStatus counts the exposures by their phase and reason.
-func (c *census) byStatus() map[metrics.Status]int {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-
-	counts := map[metrics.Status]int{}
-	for _, entry := range c.entries {
-		counts[entry.status]++
+	for id, entry := range c.entries {
+		if machineSet == "" || entry.machineSet == machineSet {
+			ids = append(ids, id)
+		}
 	}
 
-	return counts
+	for set, id := range c.moved {
+		if id != "" && (machineSet == "" || set == machineSet) {
+			ids = append(ids, id)
+		}
+	}
+
+	return ids
+}
+
+// counts counts the exposures by their phase and reason, and by what they say of a move.
+func (c *census) counts() (map[metrics.Status]int, map[resources.Reason]int) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+
+	byStatus, byMove := map[metrics.Status]int{}, map[resources.Reason]int{}
+
+	for _, entry := range c.entries {
+		byStatus[entry.status]++
+
+		if entry.move != "" {
+			byMove[entry.move]++
+		}
+	}
+
+	return byStatus, byMove
 }

@@ -18,7 +18,7 @@ import (
 func TestTheCensusCountsExposuresAndNoBookmarks(t *testing.T) {
 	t.Parallel()
 
-	c := newCensus()
+	c := newCensus(func(string) {})
 
 	observe := func(event state.EventType, id resource.ID, form resources.Form) {
 		exposure := resources.NewKubeSpanExposure(provider, id)

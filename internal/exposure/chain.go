@@ -14,8 +14,10 @@ import (
 
 	"github.com/omni-kubespan/omni-kubespan/config"
 	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
+	"github.com/omni-kubespan/omni-kubespan/internal/move"
 	"github.com/omni-kubespan/omni-kubespan/internal/patchrequest"
 	"github.com/omni-kubespan/omni-kubespan/internal/service"
+	"github.com/omni-kubespan/omni-kubespan/internal/step"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
@@ -24,14 +26,83 @@ type writers struct {
 	claims   *claims
 	services service.Keeper
 	patches  patchrequest.Keeper
+	turn     *move.Turn
 }
 
-// expose saves from top to bottom, until a step says that the later ones cannot follow. release removes in reverse.
-func expose(ctx context.Context, cfg config.Config, seen observed, around view, write writers, chosen selected, report *report) {
+// serve keeps a live machine's endpoint. If its rule has it follow an edit, it waits for its turn, and then moves or gives up the endpoint.
+func serve(ctx context.Context, cfg config.Config, seen observed, around view, write writers, chosen selected, report *report) {
 	if !report.add(resources.LinkSelected, createExposure(ctx, write.claims.exposure, report.summary())) {
 		return
 	}
 
+	wanted := wantedMove(cfg, seen, chosen)
+
+	waiting := takeTurn(ctx, cfg, seen, around, write.turn, chosen, wanted)
+	if waiting.Raced() {
+		report.addMove(waiting)
+
+		return
+	}
+
+	_, moving := write.turn.Own()
+
+	switch {
+	case chosen.released || (moving && wanted.release):
+		unexpose(ctx, cfg, seen, write, chosen, report)
+	case moving && waiting.OK():
+		waiting = relocate(ctx, cfg, seen, around, write, chosen, wanted, report)
+	default:
+		expose(ctx, cfg, seen, around, write, chosen, report)
+	}
+
+	if moving && !report.result.Raced() && !report.result.Pending {
+		waiting = endTurn(ctx, cfg, seen, around, write, chosen, waiting.Problem, *report).And(step.Result{Err: waiting.Err, Recheck: waiting.Recheck})
+	}
+
+	report.addMove(waiting)
+}
+
+// relocate gets the new port, then closes the old Service, and only then exposes the machine anew. Without a port, the old endpoint stands.
+func relocate(ctx context.Context, cfg config.Config, seen observed, around view, write writers, chosen selected, wanted intent, report *report) step.Result {
+	target, result := reservePort(ctx, cfg, seen, around, write.claims, chosen, wanted)
+	if result.OK() {
+		chosen = target
+	}
+
+	chosen.moving, chosen.follows = true, wanted.follows
+
+	if isObsolete(seen, chosen) {
+		if closed := closeService(ctx, seen, write.services, chosen); !report.add(resources.LinkService, closed) {
+			return result
+		}
+
+		seen.service = nil
+	}
+
+	spec, _ := write.turn.Own()
+	chosen.clusterEndpoints, report.status.Pool = spec.From.Announcement.ClusterEndpoints, chosen.claim.Pool
+
+	expose(ctx, cfg, seen, around, write, chosen, report)
+
+	return result
+}
+
+// unexpose takes the endpoints out of the patch, which keeps KubeSpan on, and then closes the Service. The claims go at the end of the move.
+func unexpose(ctx context.Context, cfg config.Config, seen observed, write writers, chosen selected, report *report) {
+	patch, result := stripPatch(ctx, cfg.KubeSpan, seen, write, chosen.announcer(seen, chosen.claim, nil))
+	if report.setPatch(patch); !report.add(resources.LinkPatchWritten, result) {
+		return
+	}
+
+	report.released = true
+
+	if chosen.released || report.add(resources.LinkService, closeService(ctx, seen, write.services, chosen)) {
+		report.status.Service, report.status.Backends = "", nil
+	}
+}
+
+// expose saves from top to bottom, until a step says that the later ones cannot follow. release removes in reverse.
+func expose(ctx context.Context, cfg config.Config, seen observed, around view, write writers, chosen selected, report *report) {
 	locate := locateOwn
 	if chosen.claim.Frozen.Type == resources.PoolExternal {
 		locate = locateExternal
@@ -53,7 +124,10 @@ func expose(ctx context.Context, cfg config.Config, seen observed, around view, 
 		return
 	}
 
-	report.add(resources.LinkPortClaimed, dropUnboundClaims(ctx, seen, write.claims, write.patches, patch))
+	// An undone edit leads back to the old port.
+	if !chosen.moving {
+		report.add(resources.LinkPortClaimed, dropUnboundClaims(ctx, seen, write.claims, write.patches, patch))
+	}
 }
 
 // locateOwn claims a port, keeps a Service on it, and finds the addresses. It returns the claim with its endpoints, and the Service, or nil.
@@ -72,7 +146,11 @@ func locateOwn(
 		return port.claim, nil, false
 	}
 
-	svc, result := keepService(ctx, seen, around, write.services, port.claim, port.service)
+	svc, result := keepService(ctx, seen, around, write.services, chosen.withClusterIPs(port.claim), port.service)
+	if result.Unused {
+		report.status.Service = ""
+	}
+
 	if report.setService(svc); !report.add(resources.LinkService, result) {
 		return port.claim, nil, false
 	}

@@ -37,6 +37,13 @@ func (c *claims) bound() []resource.ID {
 	return c.exposure.Spec().Claims
 }
 
+// hides reports whether the bound claims say that the machine hides its own addresses.
+func (c *claims) hides() bool {
+	return slices.ContainsFunc(c.stored, func(claim *resources.AllocatedEndpoint) bool {
+		return slices.Contains(c.bound(), claim.Metadata().ID()) && claim.TypedSpec().Announcement.Mode == resources.EndpointsStable
+	})
+}
+
 // acquire creates a claim unless it exists, and returns the request that holds it. A clash is a failed create, so it needs no lock.
 func (c *claims) acquire(ctx context.Context, id resource.ID, spec allocator.Claim) (resource.ID, error) {
 	if c.get(id) != nil {
@@ -102,6 +109,10 @@ func (c *claims) save(ctx context.Context, id resource.ID, spec allocator.Claim)
 
 func (c *claims) saveAnnouncement(ctx context.Context, announcement resources.Announcement) error {
 	for _, id := range c.bound() {
+		if c.get(id) == nil {
+			continue
+		}
+
 		spec := *c.get(id).TypedSpec()
 		spec.Announcement = announcement
 

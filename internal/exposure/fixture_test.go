@@ -58,7 +58,7 @@ func newSite(t *testing.T, text string) site {
 		Chooser:     kubespan.WithoutOperator(cfg.KubeSpan), Waker: wake.New("test"), OnAnnounced: func(time.Duration) {},
 	})
 
-	return site{Reconciler: r, t: t, idx: &index{ledger: allocator.New(provider, cfg, nil, func() {}), census: newCensus()}}
+	return site{Reconciler: r, t: t, idx: &index{ledger: allocator.New(provider, cfg, nil, func() {}), census: newCensus(func(string) {})}}
 }
 
 // request adds a machine of the set cp, which has joined Omni.
@@ -82,7 +82,7 @@ func (s site) destroy(res resource.Resource) {
 }
 
 func (s site) read(id resource.ID) observed {
-	seen, result := s.observe(s.t.Context(), s.Omni, s.idx.ledger, id, false)
+	seen, result := s.observe(s.t.Context(), s.Omni, s.idx, id, false)
 	require.NoError(s.t, result.Err)
 
 	return seen
@@ -98,7 +98,7 @@ func (s site) stepInputs(id resource.ID) (observed, view, writers, selected) {
 
 // run makes one pass.
 func (s site) run(id resource.ID, cached bool) step.Result {
-	seen, result := s.observe(s.t.Context(), s.Omni, s.idx.ledger, id, cached)
+	seen, result := s.observe(s.t.Context(), s.Omni, s.idx, id, cached)
 	require.NoError(s.t, result.Err)
 
 	runtime := owned.New(s.Omni, resources.ExposureOwner)

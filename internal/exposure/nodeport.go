@@ -57,10 +57,10 @@ func allocateNodePort(
 				}
 			}
 
-			desired := service.ForMachine(seen.provider, chosen.claim, port.service)
+			desired := service.ForMachine(seen.provider, chosen.withClusterIPs(chosen.claim), port.service)
 			desired.Spec.Ports[0].NodePort = int32(asked)
 
-			switch port.service, result = services.Ensure(ctx, port.service, desired); {
+			switch port.service, result = ensureService(ctx, around, services, port.service, desired); {
 			case asked != 0 && kube.IsNodePortTaken(result.Err):
 				refused = append(refused, asked)
 			case !result.OK():

@@ -5,12 +5,12 @@
 package exposure
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/netip"
 	"slices"
 	"strconv"
-	"time"
 
 	"github.com/cosi-project/runtime/pkg/resource"
 	"github.com/siderolabs/gen/xslices"
@@ -20,6 +20,7 @@ import (
 	"github.com/omni-kubespan/omni-kubespan/config"
 	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
 	"github.com/omni-kubespan/omni-kubespan/internal/kube"
+	"github.com/omni-kubespan/omni-kubespan/internal/move"
 	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
 	"github.com/omni-kubespan/omni-kubespan/internal/patchrequest"
 	"github.com/omni-kubespan/omni-kubespan/internal/service"
@@ -39,6 +40,8 @@ type observed struct {
 	// service and patch have the names that ours would have, but may be somebody else's.
 	service *corev1.Service
 	patch   *infra.ConfigPatchRequest
+	// move is that of the machine's set, and may be another machine's.
+	move *resources.Move
 	// kubeErr says why service may be out of date.
 	kubeErr error
 
@@ -52,7 +55,7 @@ type observed struct {
 
 // observe reads the patch request first, so that its version guards against an update from an exposure or a claim that is older than it.
 // It reads the machine request last. If that then lives, nobody had begun to release what was read before it.
-func (r *Reconciler) observe(ctx context.Context, caches omnistate.Reader, ledger *allocator.Ledger, id resource.ID, cached bool) (observed, step.Result) {
+func (r *Reconciler) observe(ctx context.Context, caches omnistate.Reader, idx *index, id resource.ID, cached bool) (observed, step.Result) {
 	seen, source := observed{id: id, provider: r.Provider, namespace: r.services.Namespace(), cached: cached}, caches
 	if !cached {
 		source = r.Omni
@@ -71,11 +74,15 @@ func (r *Reconciler) observe(ctx context.Context, caches omnistate.Reader, ledge
 		return seen, step.FromOmni(fmt.Errorf("failed to read the exposure: %w", err))
 	}
 
-	if seen.claims, err = readClaims(ctx, source, r.Provider, id, slices.Concat(seen.status().Claims, ledger.ClaimsOf(id))); err != nil {
+	if seen.claims, err = readClaims(ctx, source, r.Provider, id, slices.Concat(seen.status().Claims, idx.ledger.ClaimsOf(id))); err != nil {
 		return seen, step.FromOmni(fmt.Errorf("failed to read the claims: %w", err))
 	}
 
 	seen.service, seen.kubeErr = r.services.Read(ctx, resources.ServiceName(id), cached)
+
+	if seen.move, err = readMove(ctx, caches, source, resources.NewMove(r.Provider, cmp.Or(seen.status().MachineSet, idx.census.movedSet(id))), seen); err != nil {
+		return seen, step.FromOmni(fmt.Errorf("failed to read the move: %w", err))
+	}
 
 	// The status only ever gains its UUID, so the cache will do, unless another instance has seen that first.
 	seen.requestStatus, err = omnistate.Find(ctx, caches, infra.NewMachineRequestStatus(id))
@@ -95,6 +102,20 @@ func (r *Reconciler) observe(ctx context.Context, caches omnistate.Reader, ledge
 	seen.cached = cached && !seen.isNew()
 
 	return seen, result
+}
+
+// readMove comes after the Service, so that one which is closed or gone is seen with its move. A new machine needs no fresh read.
+func readMove(ctx context.Context, caches, source omnistate.Reader, like *resources.Move, seen observed) (*resources.Move, error) {
+	if like.Metadata().ID() == "" {
+		return nil, nil //nolint:nilnil // there is none
+	}
+
+	cached, err := omnistate.Find(ctx, caches, like)
+	if err != nil || (cached == nil && len(seen.announced()) == 0 && seen.patch == nil) {
+		return nil, err
+	}
+
+	return omnistate.Find(ctx, source, like)
 }
 
 func readClaims(
@@ -142,6 +163,18 @@ func (o observed) machine() allocator.Machine {
 	return allocator.MachineOf(o.request, o.requestStatus)
 }
 
+// moveID is the ID that a move of the machine has. One that is in no set waits for no other.
+func (o observed) moveID() resource.ID {
+	switch {
+	case o.move != nil:
+		return o.move.Metadata().ID()
+	case o.request != nil:
+		return cmp.Or(o.machine().MachineSet, o.id)
+	default:
+		return ""
+	}
+}
+
 // status returns the stored status, or the zero one.
 func (o observed) status() resources.KubeSpanExposureSpec {
 	if o.exposure == nil {
@@ -149,6 +182,11 @@ func (o observed) status() resources.KubeSpanExposureSpec {
 	}
 
 	return *o.exposure.TypedSpec()
+}
+
+// ownMove returns the set's move if it is this machine's.
+func (o observed) ownMove() (resources.MoveSpec, bool) {
+	return (&move.Turn{Stored: o.move, Request: o.id}).Own()
 }
 
 func (o observed) ownsPatch() bool {
@@ -208,6 +246,8 @@ const (
 func topicPort(port uint16) wake.Topic   { return wake.Topic("port " + strconv.Itoa(int(port))) }
 func topicLabel(value string) wake.Topic { return wake.Topic("label " + value) }
 
+func topicSet(machineSet string) wake.Topic { return wake.Topic("set " + machineSet) }
+
 func topicEndpoint(endpoint netip.AddrPort) wake.Topic { return wake.Topic(endpoint.String()) }
 
 // view is what one machine sees of the others, of the host cluster and of DNS. It can change none of them.
@@ -225,7 +265,8 @@ type view struct {
 	nodePortRounds *throttle.Limiter
 	// clusterIPRefusals counts its tries to get its cluster IP back, and returns how often its endpoints go back to retired ones.
 	clusterIPRefusals, returns *throttle.Limiter
-	takeTurn                   func(machineSet string, request resource.ID, now time.Time) turn
+	census                     *census
+	guest                      func(ctx context.Context, machine string) move.Guest
 
 	id resource.ID
 }
@@ -247,6 +288,13 @@ func (v view) proposePort(machine allocator.Machine, candidates config.PortRange
 	v.await(topicFreePort)
 
 	return v.ledger.Choose(machine, candidates, skip)
+}
+
+// siblings returns what the other machines of the set are doing.
+func (v view) siblings(machineSet string) siblings {
+	v.await(topicSet(machineSet))
+
+	return v.census.siblingsOf(machineSet, v.id)
 }
 
 // announcer returns another machine that has the endpoint.

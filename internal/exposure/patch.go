@@ -78,6 +78,20 @@ func withdraw(ctx context.Context, cfg config.KubeSpan, seen observed, patches p
 	return keepPatch(ctx, cfg, seen, patches, machine, chosen.ClusterEndpoints)
 }
 
+// stripPatch leaves what the machine needs without an endpoint: KubeSpan on, and its own addresses announced. No claim is restored from it.
+func stripPatch(ctx context.Context, cfg config.KubeSpan, seen observed, write writers, machine kubespan.Announcer) (announcement, step.Result) {
+	all := resources.Announcement{Mode: resources.EndpointsAll}
+
+	// First, or an undone release would hide the addresses again.
+	if err := write.claims.saveAnnouncement(ctx, all); err != nil {
+		return unchanged(seen, seen.patch), step.FromOmni(err)
+	}
+
+	machine.Claim = allocator.Claim{Announcement: all}
+
+	return keepPatch(ctx, cfg, seen, write.patches, machine, nil)
+}
+
 // keepPatch creates no patch request without an endpoint. One that has lost its last goes on enabling KubeSpan.
 func keepPatch(
 	ctx context.Context, cfg config.KubeSpan, seen observed, patches patchrequest.Writer, machine kubespan.Announcer, endpoints []netip.AddrPort,

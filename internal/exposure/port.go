@@ -15,6 +15,7 @@ import (
 
 	"github.com/omni-kubespan/omni-kubespan/config"
 	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
+	"github.com/omni-kubespan/omni-kubespan/internal/move"
 	"github.com/omni-kubespan/omni-kubespan/internal/patchrequest"
 	"github.com/omni-kubespan/omni-kubespan/internal/service"
 	"github.com/omni-kubespan/omni-kubespan/internal/step"
@@ -29,12 +30,14 @@ type claimedPort struct {
 	lost bool
 }
 
-// claimPort gives the machine one claim, and binds it in the exposure. The binding then holds for the machine's life.
+// claimPort gives the machine one claim, and binds it in the exposure. The binding then holds until the machine moves.
 func claimPort(
 	ctx context.Context, cfg config.Config, seen observed, around view, claims *claims, services service.Writer, chosen selected,
 ) (claimedPort, step.Result) {
 	port := claimedPort{claim: chosen.claim, service: seen.service}
-	port.claim.Port = cmp.Or(boundPort(claims.bound()), port.claim.Port)
+	if !chosen.rebinds {
+		port.claim.Port = cmp.Or(boundPort(claims.bound()), port.claim.Port)
+	}
 
 	var result step.Result
 
@@ -57,14 +60,19 @@ func claimPort(
 	}
 
 	id := resources.ClaimID(port.claim.Port)
-	if err := claims.bind(ctx, port.claim.Pool, id); err != nil {
+
+	// Endpoints stand only under the settings that they were found with.
+	if stored := claims.get(id).TypedSpec(); len(move.Changes(*stored, port.claim)) == 0 {
+		port.claim.Endpoints, port.claim.Assigned = stored.Endpoints, stored.Assigned
+	} else {
+		port.claim.Endpoints = nil
+	}
+
+	if err := claims.save(ctx, id, port.claim); err != nil {
 		return port, step.FromOmni(err)
 	}
 
-	stored := claims.get(id).TypedSpec()
-	port.claim.Endpoints, port.claim.Assigned = stored.Endpoints, stored.Assigned
-
-	return port, step.FromOmni(claims.save(ctx, id, port.claim))
+	return port, step.FromOmni(claims.bind(ctx, port.claim.Pool, id))
 }
 
 // keepPort makes sure of the claim on a port that the machine already has, and reports whether another live machine holds it.
@@ -138,20 +146,18 @@ func tryPort(ctx context.Context, around view, claims *claims, claim allocator.C
 	return holder == claim.MachineRequest, err
 }
 
-// dropUnboundClaims releases the claims that lost a race to be bound, or that an External Service has moved away from.
+// dropUnboundClaims releases the claims that lost a race to be bound, or that the machine has moved away from and no longer announces.
 func dropUnboundClaims(ctx context.Context, seen observed, claims *claims, patches patchrequest.Remover, patch announcement) step.Result {
 	unbound := xslices.Filter(claims.stored, func(claim *resources.AllocatedEndpoint) bool {
-		announced := slices.ContainsFunc(claim.TypedSpec().Endpoints, func(endpoint netip.AddrPort) bool {
-			return slices.Contains(patch.endpoints, endpoint) || slices.Contains(patch.retired, endpoint)
+		spec := claim.TypedSpec()
+		announced := slices.ContainsFunc(slices.Concat(patch.endpoints, patch.retired), func(endpoint netip.AddrPort) bool {
+			return slices.Contains(spec.Endpoints, endpoint) || (spec.Frozen.Type != resources.PoolExternal && spec.Port == endpoint.Port())
 		})
 
 		return !announced && !slices.Contains(claims.bound(), claim.Metadata().ID())
 	})
 
-	// Only an External pool's can have been announced before.
-	if slices.ContainsFunc(unbound, func(claim *resources.AllocatedEndpoint) bool {
-		return claim.TypedSpec().Frozen.Type == resources.PoolExternal
-	}) {
+	if len(unbound) > 0 {
 		if err := patches.Prove(ctx, seen.provider.PatchID(seen.id), patch.request); err != nil {
 			return step.FromOmni(err)
 		}

@@ -16,10 +16,12 @@ import (
 	"github.com/cosi-project/runtime/pkg/resource"
 	"github.com/cosi-project/runtime/pkg/state/owned"
 	"go.uber.org/zap"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/omni-kubespan/omni-kubespan/internal/dns"
 	"github.com/omni-kubespan/omni-kubespan/internal/kube"
 	"github.com/omni-kubespan/omni-kubespan/internal/kubespan"
+	"github.com/omni-kubespan/omni-kubespan/internal/move"
 	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
 	"github.com/omni-kubespan/omni-kubespan/internal/patchrequest"
 	"github.com/omni-kubespan/omni-kubespan/internal/service"
@@ -34,6 +36,8 @@ type Options struct {
 	step.Environment
 
 	Chooser kubespan.Chooser
+	// Operator shows whether a machine that moves has its config and its peers.
+	Operator move.Operator
 	// Waker wakes machine requests.
 	Waker *wake.Waker
 	// OnAnnounced is told how long a machine has waited for its first patch request.
@@ -108,7 +112,7 @@ func (r *Reconciler) Reconcile(ctx context.Context, runtime controller.ReaderWri
 	defer func() { idx.ledger.Settle(id, boundPort(bound)) }()
 
 	return step.Converge(r.services.TakingBack(ctx, resources.ServiceName(id), isLive, func(cached bool) step.Result {
-		seen, result := r.observe(ctx, runtime, idx.ledger, id, cached)
+		seen, result := r.observe(ctx, runtime, idx, id, cached)
 		if result.Stop {
 			return result
 		}
@@ -140,18 +144,19 @@ func (r *Reconciler) pass(ctx context.Context, runtime omnistate.Writer, idx *in
 	chosen, exposure := selectMachine(r.Config, seen), write.claims.exposure
 
 	switch {
-	case !chosen.Selected && len(seen.status().Claims) == 0: // it never got a port
-		return step.FromOmni(exposure.Destroy(ctx))
-	case !chosen.Selected:
-		return step.Result{}
 	case chosen.OK():
 		chosen = chosen.withSetup(r.Chooser, seen, idx.census.setupOf(seen.machine().MachineSet))
+	case chosen.Selected:
+	case len(seen.status().Claims) == 0: // it has no port, and no patch that keeps KubeSpan on
+		return step.FromOmni(exposure.Destroy(ctx))
+	default:
+		return step.Result{}
 	}
 
 	report := newReport(seen, chosen)
 
 	if chosen.OK() {
-		expose(ctx, r.Config, seen, r.viewOf(seen.id, idx), write, chosen, report)
+		serve(ctx, r.Config, seen, r.viewOf(seen.id, idx), write, chosen, report)
 	}
 
 	if len(report.status.Endpoints) > 0 && len(seen.status().Endpoints) == 0 && len(seen.outside()) == 0 {
@@ -177,11 +182,12 @@ func (r *Reconciler) writers(runtime omnistate.Writer, seen observed) writers {
 		},
 		services: r.services.Refusing(seen.kubeErr),
 		patches:  r.patches,
+		turn:     &move.Turn{Stored: seen.move, Omni: r.Omni, Limiter: r.statusWrites, Provider: r.Provider, MachineSet: seen.moveID(), Request: seen.id},
 	}
 
 	if seen.cached {
 		exposure.Writer, write.claims.writer = omnistate.Refuse(step.ErrStale), omnistate.Refuse(step.ErrStale)
-		write.services, write.patches = write.services.Refusing(step.ErrStale), write.patches.Refusing(step.ErrStale)
+		write.services, write.patches, write.turn.Omni = write.services.Refusing(step.ErrStale), write.patches.Refusing(step.ErrStale), nil
 	}
 
 	return write
@@ -189,7 +195,7 @@ func (r *Reconciler) writers(runtime omnistate.Writer, seen observed) writers {
 
 func (r *Reconciler) viewOf(id resource.ID, idx *index) view {
 	return view{
-		id: id, omni: r.Omni, ledger: idx.ledger, takeTurn: idx.census.takeTurn, cache: r.cache, uncached: r.Kube,
+		id: id, omni: r.Omni, ledger: idx.ledger, census: idx.census, guest: r.Operator.Guest, cache: r.cache, uncached: r.Kube,
 		lookup: r.resolver.For(id), await: func(topic wake.Topic) { r.Waker.Await(topic, id) },
 		nodePortRounds: r.nodePortRounds, clusterIPRefusals: r.clusterIPRefusals, returns: r.returns,
 	}
@@ -197,6 +203,11 @@ func (r *Reconciler) viewOf(id resource.ID, idx *index) view {
 
 func (r *Reconciler) release(ctx context.Context, seen observed, write writers) step.Result {
 	logger := r.Logger.With(zap.String("machine", seen.id))
+
+	// The next machine need not wait for one that is gone.
+	if err := write.turn.End(ctx); err != nil {
+		return step.FromOmni(err)
+	}
 
 	// Without either, this may be a wrong or an empty Omni, and the machine alive in another.
 	if known := seen.exposure != nil || len(seen.claims) > 0; !known {
@@ -257,16 +268,28 @@ func (r *Reconciler) publish(ctx context.Context, seen observed, exposure *expos
 		r.returns.Count(seen.id)
 	}
 
+	r.tell(ctx, seen, cmp.Or(report.service, seen.service), before, now)
+
+	return flapping
+}
+
+// tell puts a change of status into the log, and on the Service.
+func (r *Reconciler) tell(ctx context.Context, seen observed, svc *corev1.Service, before, now resources.KubeSpanExposureSpec) {
+	services := r.services.Refusing(seen.kubeErr)
+
+	if event, ok := move.EventFor(before.Warnings, now.Warnings); ok {
+		r.Logger.Info("move changed", zap.String("machine", seen.id), zap.String("reason", event.Reason), zap.String("message", event.Message))
+		services.RecordEvent(ctx, svc, event)
+	}
+
 	if now.Phase == before.Phase && now.Reason == before.Reason && slices.Equal(now.Endpoints, before.Endpoints) {
-		return flapping
+		return
 	}
 
 	r.Logger.Info("exposure changed", zap.String("machine", seen.id), zap.String("phase", string(now.Phase)), zap.Stringers("endpoints", now.Endpoints),
 		zap.String("reason", string(now.Reason)), zap.String("message", headline(now).Message))
 
 	if event, ok := eventFor(before, now); ok {
-		r.services.Refusing(seen.kubeErr).RecordEvent(ctx, cmp.Or(report.service, seen.service), event)
+		services.RecordEvent(ctx, svc, event)
 	}
-
-	return flapping
 }

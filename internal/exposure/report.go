@@ -10,6 +10,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/omni-kubespan/omni-kubespan/internal/move"
 	"github.com/omni-kubespan/omni-kubespan/internal/service"
 	"github.com/omni-kubespan/omni-kubespan/internal/step"
 	"github.com/omni-kubespan/omni-kubespan/resources"
@@ -25,6 +26,7 @@ type report struct {
 	namespace string
 	result    step.Result
 	status    resources.KubeSpanExposureSpec
+	released  bool
 }
 
 func newReport(seen observed, chosen selected) *report {
@@ -70,6 +72,17 @@ func (r *report) setService(svc *corev1.Service) {
 	}
 }
 
+// addMove puts what a move waits for before the other warnings, in place of those that it is about to cure.
+func (r *report) addMove(result step.Result) {
+	if !result.OK() {
+		r.status.Warnings = slices.Insert(slices.DeleteFunc(r.status.Warnings, func(warning resources.Condition) bool {
+			return warning.Reason == resources.ReasonPoolChanged || warning.Reason == resources.ReasonNoLongerSelected
+		}), 0, result.Problem)
+	}
+
+	r.result = r.result.And(result)
+}
+
 func (r *report) setPatch(patch announcement) {
 	r.status.Endpoints, r.status.Retired = patch.endpoints, patch.retired
 	r.status.Warnings = append(r.status.Warnings, patch.warnings...)
@@ -84,6 +97,8 @@ func (r *report) summary() resources.KubeSpanExposureSpec {
 	status.Phase = resources.PhasePending
 	if len(status.Endpoints) > 0 {
 		status.Phase = resources.PhaseAnnounced
+	} else if r.released {
+		status.Phase = resources.PhaseReleased
 	}
 
 	status.Reason = headline(status).Reason
@@ -118,5 +133,6 @@ func eventFor(before, now resources.KubeSpanExposureSpec) (service.Event, bool) 
 	event := service.WarningOf(condition)
 	event.Warning = condition.Reason != resources.ReasonWaitingForMachine
 
-	return event, condition.Reason != ""
+	// A move has Events of its own.
+	return event, condition.Reason != "" && move.WarningOf([]resources.Condition{condition}).Reason == ""
 }

@@ -54,7 +54,12 @@ func retire(
 		return retired, result
 	}
 
-	turn := around.takeTurn(claim.MachineSet, seen.id, time.Now())
+	// The outage that follows must not meet that of a move.
+	if others := around.siblings(claim.MachineSet); seen.move != nil || others.moving {
+		return retired[:min(len(retired), maxRetired)], result
+	}
+
+	turn := around.census.takeTurn(claim.MachineSet, seen.id, time.Now())
 	if turn.request != seen.id || time.Since(turn.start) > turnLength {
 		result.Recheck = max(time.Until(turn.start.Add(withdrawalInterval)), time.Second)
 

@@ -74,7 +74,7 @@ func TestOneMachineOfASetAnHourWithdrawsItsOldestEndpoint(t *testing.T) {
 	assert.Len(t, first.announced(), 5)
 
 	// A restart knows of the turn from the exposure.
-	s.idx.census = newCensus()
+	s.idx.census = newCensus(func(string) {})
 	s.idx.census.observe(state.Event{Type: state.Created, Resource: first.exposure})
 
 	assert.Len(t, s.moveThrough("b", 1, 2, 3, 4, 5).status().Retired, 5)

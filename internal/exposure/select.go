@@ -6,6 +6,7 @@ package exposure
 
 import (
 	"context"
+	"net/netip"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -13,6 +14,7 @@ import (
 	"github.com/omni-kubespan/omni-kubespan/config"
 	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
 	"github.com/omni-kubespan/omni-kubespan/internal/kubespan"
+	"github.com/omni-kubespan/omni-kubespan/internal/move"
 	"github.com/omni-kubespan/omni-kubespan/internal/service"
 	"github.com/omni-kubespan/omni-kubespan/internal/step"
 	"github.com/omni-kubespan/omni-kubespan/resources"
@@ -22,26 +24,54 @@ import (
 type selected struct {
 	allocator.Selection
 
+	// asked is the selection that the config makes, whatever the machine holds.
+	asked    allocator.Selection
 	claim    allocator.Claim
 	setup    kubespan.Setup
 	machine  kubespan.Machine
 	guest    kubespan.Guest
 	warnings []resources.Condition
+	// clusterEndpoints are those that the machine's Service had before a move.
+	clusterEndpoints []netip.AddrPort
+	// held means that the claim is one that it has, and rebinds that it replaces the bound one.
+	held, rebinds bool
+	// released means that it has given up its endpoint, and lives on.
+	released bool
+	// moving and follows are those of kubespan.Announcer.
+	moving, follows bool
 }
 
 // selectMachine applies the config to a machine. One that has an endpoint keeps it, whatever the config says now.
 func selectMachine(cfg config.Config, seen observed) selected {
 	machine := seen.machine()
 	chosen := selected{Selection: allocator.Select(cfg, machine), setup: kubespan.RecordedSetup(seen.status())}
+	chosen.asked = chosen.Selection
+	_, moving := seen.ownMove()
 
 	if held, ok := heldClaim(seen); ok {
+		// Omni's claim is from before a move, as after a restore. Peers use the Service's.
+		if served, ok := servedClaim(seen); ok && !moving && seen.kubeErr == nil && served.Port != 0 && len(move.Changes(served, held)) > 0 {
+			served.Announcement = held.Announcement
+			held, chosen.rebinds = served, true
+		}
+
 		// The patch request's copy counts even if it has no choice, as when an earlier release has rewritten it.
 		if announcement, recorded := seen.patchAnnouncement(); recorded {
 			held.Announcement = announcement
 		}
 
+		if seen.kubeErr == nil {
+			held = service.CorrectAddress(cfg, held, seen.service)
+		}
+
 		chosen.claim, chosen.warnings = allocator.Refresh(cfg, held, machine, chosen.Selection, seen.exposure)
-		chosen.Selected, chosen.Problem = true, resources.Condition{}
+		chosen.Selected, chosen.Problem, chosen.held = true, resources.Condition{}, true
+
+		return chosen
+	}
+
+	if !chosen.Selected && (moving || (seen.ownsPatch() && len(seen.patchContent().Endpoints) == 0)) {
+		chosen.Selected, chosen.released = true, true
 
 		return chosen
 	}
@@ -101,6 +131,24 @@ func heldClaim(seen observed) (allocator.Claim, bool) {
 	return allocator.Claim{}, false
 }
 
+// servedClaim returns the copy of the claim on the machine's Service.
+func servedClaim(seen observed) (allocator.Claim, bool) {
+	if !service.IsOurs(seen.provider, seen.service) {
+		return allocator.Claim{}, false
+	}
+
+	return service.ClaimOf(seen.service)
+}
+
+// withClusterIPs returns a claim whose new Service asks for the cluster IPs of the one before the move, announced or not.
+func (s selected) withClusterIPs(claim allocator.Claim) allocator.Claim {
+	if len(claim.Announcement.ClusterEndpoints) == 0 {
+		claim.Announcement.ClusterEndpoints = s.clusterEndpoints
+	}
+
+	return claim
+}
+
 // withSetup adds in which form, and by which patch, KubeSpan is turned on.
 func (s selected) withSetup(chooser kubespan.Chooser, seen observed, ofSet kubespan.Setup) selected {
 	s.machine = kubespan.Machine{
@@ -122,6 +170,11 @@ func (s selected) withSetup(chooser kubespan.Chooser, seen observed, ofSet kubes
 // announcer returns the machine with the claim and the Service, or nil, that the chain has got it.
 func (s selected) announcer(seen observed, claim allocator.Claim, svc *corev1.Service) kubespan.Announcer {
 	machine := kubespan.Announcer{Machine: s.machine, Setup: s.setup, Guest: s.guest, Claim: claim, Unconfigured: isUnconfigured(seen)}
+	machine.Moving, machine.Follows = s.moving, s.follows
+
+	if claim.Frozen.Type == resources.PoolStatic {
+		machine.Claim.Announcement.ClusterEndpoints = nil
+	}
 
 	// Another instance may have seen a newer Service than our cache has.
 	if seen.kubeErr == nil || len(claim.Announcement.ClusterEndpoints) == 0 {

@@ -37,7 +37,7 @@ func keepService(
 	}
 
 	if result.OK() {
-		current, result = ensureService(ctx, seen, around, services, claim, current)
+		current, result = ensureService(ctx, around, services, current, service.ForMachine(seen.provider, claim, current))
 	}
 
 	if kube.IsNodePortTaken(result.Err) {
@@ -58,26 +58,24 @@ func keepService(
 const clusterIPPatience = 2 * time.Second
 
 // ensureService restores a Service with the cluster IP that the machine announces, or with any if that has gone to another.
-func ensureService(
-	ctx context.Context, seen observed, around view, services service.Writer, claim allocator.Claim, current *corev1.Service,
-) (*corev1.Service, step.Result) {
-	svc, result := services.Ensure(ctx, current, service.ForMachine(seen.provider, claim, current))
-	if current != nil || len(claim.Announcement.ClusterEndpoints) == 0 || !kube.IsClusterIPRefused(result.Err) {
+func ensureService(ctx context.Context, around view, services service.Writer, current, desired *corev1.Service) (*corev1.Service, step.Result) {
+	svc, result := services.Ensure(ctx, current, desired)
+	if current != nil || desired.Spec.ClusterIP == "" || !kube.IsClusterIPRefused(result.Err) {
 		return svc, result
 	}
 
-	wait := around.clusterIPRefusals.Wait(seen.id)
+	wait := around.clusterIPRefusals.Wait(around.id)
 	if wait == 0 {
-		wait = around.clusterIPRefusals.Count(seen.id)
+		wait = around.clusterIPRefusals.Count(around.id)
 	}
 
 	if wait <= clusterIPPatience {
 		return nil, step.Result{Problem: result.Problem, Recheck: wait}
 	}
 
-	claim.Announcement.ClusterEndpoints = nil
+	desired.Spec.ClusterIP, desired.Spec.ClusterIPs = "", nil
 
-	return services.Ensure(ctx, nil, service.ForMachine(seen.provider, claim, nil))
+	return services.Ensure(ctx, nil, desired)
 }
 
 // rivalService reports a Service of ours that was made for the same port, as when a backup has brought back a deleted machine.
@@ -98,8 +96,11 @@ func rivalService(provider resources.Provider, around view, claim allocator.Clai
 func checkBackend(
 	ctx context.Context, cfg config.Backend, seen observed, around view, writer service.SliceWriter, claim allocator.Claim, svc *corev1.Service,
 ) ([]netip.Addr, step.Result) {
-	if svc == nil {
-		return seen.status().Backends, step.Result{Unused: claim.Frozen.Type == resources.PoolStatic, Skipped: claim.Frozen.Type != resources.PoolStatic}
+	switch {
+	case claim.Frozen.Type == resources.PoolStatic:
+		return nil, step.Result{Unused: true}
+	case svc == nil:
+		return seen.status().Backends, step.Result{Skipped: true}
 	}
 
 	var result step.Result

@@ -48,7 +48,10 @@ func (r *Reconciler) FollowKubernetes(ctx context.Context, wg *sync.WaitGroup) b
 
 // FollowOmni starts a new index for a runtime that watches the kinds. It returns the state for that runtime, and what to call at its end.
 func (r *Reconciler) FollowOmni(kinds []resource.Kind) (state.State, func()) {
-	idx := &index{ledger: allocator.New(r.Provider, r.Config, kinds, func() { r.Waker.Notify(topicFreePort) }), census: newCensus()}
+	idx := &index{
+		ledger: allocator.New(r.Provider, r.Config, kinds, func() { r.Waker.Notify(topicFreePort) }),
+		census: newCensus(func(machineSet string) { r.Waker.Notify(topicSet(machineSet)) }),
+	}
 	r.index.Store(idx)
 
 	return omnistate.Tap(r.Omni, func(event state.Event) {
@@ -75,7 +78,7 @@ func (r *Reconciler) Sweep(ctx context.Context, caches omnistate.Reader) error {
 		return err
 	}
 
-	requests := slices.Concat(idx.ledger.Requests(), idx.census.requests(), r.orphans.IDs())
+	requests := slices.Concat(idx.ledger.Requests(), idx.census.requests(""), r.orphans.IDs())
 
 	if r.cache != nil {
 		for _, svc := range r.cache.Services() {
@@ -97,6 +100,11 @@ func (r *Reconciler) Sweep(ctx context.Context, caches omnistate.Reader) error {
 	}
 
 	return nil
+}
+
+// MachinesOf returns the machines that a change of a set's move concerns.
+func (r *Reconciler) MachinesOf(machineSet string) []resource.ID {
+	return r.index.Load().census.requests(machineSet)
 }
 
 func (r *Reconciler) kubernetesChanged() {
@@ -169,9 +177,8 @@ func (r *Reconciler) Metrics() (metrics.Snapshot, bool) {
 		return metrics.Snapshot{}, false
 	}
 
-	snapshot := metrics.Snapshot{
-		Machines: idx.census.byStatus(), PoolPorts: map[string]int{}, PoolClaims: idx.ledger.ClaimsByPool(), OrphanedServices: len(r.orphans.IDs()),
-	}
+	snapshot := metrics.Snapshot{PoolPorts: map[string]int{}, PoolClaims: idx.ledger.ClaimsByPool(), OrphanedServices: len(r.orphans.IDs())}
+	snapshot.Machines, snapshot.Moves = idx.census.counts()
 
 	for name, pool := range r.Config.Pools {
 		snapshot.PoolClaims[name] += 0

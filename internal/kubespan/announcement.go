@@ -25,15 +25,22 @@ type Announcer struct {
 	ClusterEndpoints []netip.AddrPort
 	// Unconfigured means that the patch can still be in the machine's first config.
 	Unconfigured bool
+	// Moving means that it has its set's turn to move, and Follows that it then takes the mode that the config names.
+	Moving, Follows bool
 }
 
 // ChooseAnnouncement returns what a machine announces beside its outside endpoints.
 //
-// A machine that has announced its own addresses never hides them, as their expiry would take it out of the mesh. The other way is safe.
+// A machine that has announced its own addresses hides them only in a move, as their expiry takes it out of the mesh. The other way is safe.
 func ChooseAnnouncement(cfg config.KubeSpan, m Announcer) resources.Announcement {
 	chosen := m.Claim.Announcement
 
-	switch {
+	switch mode := NewMode(cfg, m); {
+	case m.Moving && m.Follows && mode != "":
+		chosen.Mode, chosen.Obstacle = mode, ""
+	// Its old endpoint is closed, so it needs a path as a new machine does.
+	case m.Moving && m.hides() && m.knowsSubnets() && m.firstObstacle(true) == resources.ObstacleNoPath && m.isLocated():
+		chosen.Obstacle = resources.ObstacleNoPath
 	case chosen.Mode == "" && (m.HasPatch || m.Announced):
 		return chosen
 	// The operator key may tell the form a moment after the first patch.
@@ -54,6 +61,30 @@ func ChooseAnnouncement(cfg config.KubeSpan, m Announcer) resources.Announcement
 	}
 
 	return chosen
+}
+
+// NewMode returns the mode to which a move would bring the machine, if that is another than it has.
+func NewMode(cfg config.KubeSpan, m Announcer) resources.EndpointsMode {
+	switch {
+	case !m.HasPatch, cfg.Endpoints == "", m.hides() == (cfg.Endpoints == resources.EndpointsStable):
+		return ""
+	case cfg.Endpoints == resources.EndpointsAll:
+		return cfg.Endpoints
+	}
+
+	m.Unconfigured, m.Claim.Announcement.ClusterEndpoints = true, m.ClusterEndpoints
+
+	return onlyIf(m.knowsSubnets() && m.firstObstacle(true) == "" && m.laterObstacle() == "", cfg.Endpoints)
+}
+
+// knowsSubnets is false where the guest's subnets would be guessed, though the operator key has shown them before.
+func (m Announcer) knowsSubnets() bool {
+	return m.Setup.Cluster == "" || m.Guest.Talos != talosconfig.Version{}
+}
+
+// isLocated is false while a Service that would give it cluster endpoints is missing.
+func (m Announcer) isLocated() bool {
+	return len(m.ClusterEndpoints) > 0 || len(m.Claim.Announcement.ClusterEndpoints) == 0
 }
 
 // firstObstacle returns what keeps a new machine from hiding its addresses. Some things count only if the config has not asked for that.
@@ -86,10 +117,8 @@ func (m Announcer) laterObstacle() resources.Obstacle {
 	case m.Setup.Form == resources.FormUnknown:
 		return resources.ObstacleFormChanged
 	case len(inside) > 0:
-		// An edit of the source ranges closes the retired endpoints too. The guest's subnets are not guessed where the operator key has shown them.
-		knowsSubnets := m.Setup.Cluster == "" || m.Guest.Talos != talosconfig.Version{}
-
-		return onlyIf(len(settings.SourceRanges) > 0 && !settings.Hairpin && knowsSubnets && m.Guest.mayDrop(inside), resources.ObstacleNoPath)
+		// An edit of the source ranges closes the retired endpoints too.
+		return onlyIf(len(settings.SourceRanges) > 0 && !settings.Hairpin && m.knowsSubnets() && m.Guest.mayDrop(inside), resources.ObstacleNoPath)
 	case len(m.Claim.Endpoints) == 0, !settings.Hairpin && mayBlockNeighbours(settings):
 		return resources.ObstacleNoPath
 	default:
@@ -108,29 +137,31 @@ func mayBlockNeighbours(settings resources.Settings) bool {
 
 // WhyAll says why a machine announces its own addresses, and how to get one that does not. The reason is left to the caller.
 func WhyAll(chosen resources.Announcement) (cause, cure string) {
+	const follow = "`kubespan.endpoints: stable`, and `running: follow` on its rule."
+
 	switch chosen.Obstacle {
 	case resources.ObstacleNotAPod:
-		return "it is no pod", "Set `kubespan.endpoints: stable`, with `hairpin: true` if the machines reach each other's outside endpoints, and replace the machine."
+		return "it is no pod", "Set `hairpin: true` if the machines reach each other's outside endpoints; then set " + follow
 	case resources.ObstacleExternalService:
-		return "its Service is not ours to restore, and etcd would depend on it", "Set `kubespan.endpoints: stable`, and replace the machine."
+		return "its Service is not ours to restore, and etcd would depend on it", "Set " + follow
 	case resources.ObstacleOwnFilter:
-		return "a patch of yours sets filters.endpoints", "Remove that filter or set `kubespan.endpoints: stable`, and replace the machine."
+		return "a patch of yours sets filters.endpoints", "Remove that filter; then set " + follow
 	case resources.ObstacleFormUnknown:
 		return "no form of KubeSpan's configuration was known to be safe",
-			"Give --omni-operator-key-file, or set `kubespan.enable` to the form that the cluster uses, and replace the machine."
+			"Give --omni-operator-key-file, or set `kubespan.enable` to the form that the cluster uses; then set " + follow
 	case resources.ObstacleFormChanged:
-		return "its patch had to do without a form while the cluster's changed, and hiding them again causes an outage", "Replace the machine."
+		return "its patch had to do without a form while the cluster's changed, and hiding them again causes an outage", "Set " + follow
 	case resources.ObstacleNoPath:
 		return "its neighbours might have reached neither its outside endpoint nor a cluster IP outside the guest's subnets",
 			"Set `hairpin: true` on the pool if they reach the outside endpoints, " +
-				"or give the guest other subnets than the host's, with --omni-operator-key-file so that they are seen; then replace the machine."
+				"or give the guest other subnets than the host's, with --omni-operator-key-file so that they are seen; then set " + follow
 	case resources.ObstacleJoinedEarlier:
-		return "it had joined Omni before its patch could be written, and hiding them later causes an outage", "Replace the machine while the controller runs."
+		return "it had joined Omni before its patch could be written, and hiding them later causes an outage", "Set " + follow
 	}
 
 	if chosen.Mode == resources.EndpointsAll {
-		return "kubespan.endpoints was all when it was exposed", "Remove that setting, and replace the machine."
+		return "kubespan.endpoints was all, or it was released once", "Set " + follow
 	}
 
-	return "an earlier release exposed it, and hiding them later causes an outage", "Replace the machine."
+	return "an earlier release exposed it, and hiding them later causes an outage", "Set " + follow
 }

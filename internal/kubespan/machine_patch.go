@@ -67,8 +67,8 @@ func (m Announcer) leftOut(cfg config.KubeSpan, announces bool) []resources.Cond
 		cause, cure := WhyAll(m.Claim.Announcement)
 		warnings = append(warnings, notApplied(cure, "kubespan.endpoints is stable, but this machine announces its own addresses: %s", cause))
 	case cfg.Endpoints == resources.EndpointsAll && m.hides():
-		warnings = append(warnings, notApplied("Undo the edit, or replace the machine.",
-			"kubespan.endpoints is all, but this machine goes on hiding its own addresses, as the choice holds for its life"))
+		warnings = append(warnings, notApplied("Undo the edit, or add `running: follow` to its rule.",
+			"kubespan.endpoints is all, but this machine goes on hiding its own addresses"))
 	}
 
 	return warnings

@@ -17,6 +17,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/omni-kubespan/omni-kubespan/config"
 	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
 	"github.com/omni-kubespan/omni-kubespan/internal/dns"
 	"github.com/omni-kubespan/omni-kubespan/internal/step"
@@ -96,6 +97,20 @@ func ChooseAddresses(claim allocator.Claim, network Network) Addresses {
 	return result
 }
 
+// CorrectAddress gives a claim its pool's address in place of a declared one that its Service has never had. No peer can be using that.
+func CorrectAddress(cfg config.Config, claim allocator.Claim, service *corev1.Service) allocator.Claim {
+	frozen, _ := cfg.Pools[claim.Pool].ClaimSettings()
+	neverAssigned := service != nil && len(service.Status.LoadBalancer.Ingress)+len(claim.Assigned) == 0 && len(claim.Frozen.Address) > 0
+
+	// A Service cannot change its primary family.
+	if neverAssigned && frozen.Type == resources.PoolLoadBalancer && slices.Equal(allocator.ChangedFields(claim.Frozen, frozen), []string{"address"}) &&
+		(len(frozen.Address) == 0 || frozen.Address[0].Is4() == claim.Frozen.Address[0].Is4()) {
+		claim.Frozen = frozen
+	}
+
+	return claim
+}
+
 // Ingress returns the addresses and the host names at which a load balancer serves a Service.
 func Ingress(service *corev1.Service) (addrs []netip.Addr, names []string) {
 	for _, ingress := range service.Status.LoadBalancer.Ingress {
@@ -146,7 +161,7 @@ func loadBalancerAddresses(claim allocator.Claim, held []netip.Addr, network Net
 
 			return nil
 		case !step.ContainsAll(addrs, declared):
-			result.Problem = resources.ReasonAddressMismatch.Because("the pool declares %v, but the load balancer assigned %v", declared, addrs)
+			result.Problem = resources.ReasonAddressMismatch.Because("the Service asks for %v, but the load balancer assigned %v", declared, addrs)
 		case len(declared) > 0:
 			addrs = declared
 		}

@@ -28,7 +28,7 @@ const PortName = "kubespan"
 
 // ForMachine returns the Service that a claim calls for: a new one, or a copy of the current one with only our fields changed.
 func ForMachine(provider resources.Provider, claim allocator.Claim, current *corev1.Service) *corev1.Service {
-	clusterIPs := xslices.Map(AddressesOf(claim.Announcement.ClusterEndpoints), netip.Addr.String)
+	clusterIPs := AddressesOf(claim.Announcement.ClusterEndpoints)
 
 	// It is chosen after the Service is made, and would cost a write.
 	claim.Announcement = resources.Announcement{}
@@ -43,12 +43,32 @@ func ForMachine(provider resources.Provider, claim allocator.Claim, current *cor
 	if current != nil {
 		previous, _ := allocator.DecodeClaim(current.Annotations)
 		shape.previous = previous.Settings
+
+		if len(previous.Frozen.Address) > 0 && !slices.Equal(previous.Frozen.Address, claim.Frozen.Address) {
+			current = withoutAddress(current, previous.Frozen.LoadBalancer)
+		}
 	}
 
 	service := build(provider, claim, shape, current)
 
-	if current == nil && len(clusterIPs) > 0 {
-		service.Spec.ClusterIP, service.Spec.ClusterIPs = clusterIPs[0], clusterIPs
+	delete(service.Annotations, resources.AnnotationClosed)
+
+	// After a move they may be of other families.
+	if asked := xslices.Map(OfFamilies(clusterIPs, familiesOf(service)), netip.Addr.String); current == nil && len(asked) > 0 {
+		service.Spec.ClusterIP, service.Spec.ClusterIPs = asked[0], asked
+	}
+
+	return service
+}
+
+// withoutAddress returns a copy of the Service that asks for no address.
+func withoutAddress(current *corev1.Service, loadBalancer string) *corev1.Service {
+	service := current.DeepCopy()
+	service.Spec.LoadBalancerIP = ""
+
+	preset, _ := loadbalancer.Lookup(loadBalancer)
+	for _, key := range preset.AddressAnnotations() {
+		delete(service.Annotations, key)
 	}
 
 	return service

@@ -10,25 +10,20 @@ import (
 	"slices"
 	"time"
 
-	"github.com/cosi-project/runtime/api/v1alpha1"
 	"github.com/cosi-project/runtime/pkg/resource"
-	"github.com/cosi-project/runtime/pkg/safe"
-	stateclient "github.com/cosi-project/runtime/pkg/state/protobuf/client"
 	"github.com/siderolabs/gen/xslices"
 	"github.com/siderolabs/talos/pkg/machinery/resources/kubespan"
 	"golang.org/x/sync/errgroup"
-	"google.golang.org/grpc/metadata"
 	grpcstatus "google.golang.org/grpc/status"
 
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/output"
+	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
 const (
 	// peerCalls is how many machines are asked at once.
 	peerCalls = 64
-	// peerTimeout is how long a machine may take to answer.
-	peerTimeout = 10 * time.Second
 	// peerBudget is how long a report goes on asking further machines, so that many dead ones cannot hold it up.
 	peerBudget = 15 * time.Second
 )
@@ -84,13 +79,7 @@ func (r *Reader) addPeers(ctx context.Context, machines []*subject) {
 }
 
 func (r *Reader) askPeers(ctx context.Context, cluster, machine string) (Peers, error) {
-	// Talos serves its resources for one node a call, which takes the header "node" and not the client's "nodes".
-	ctx, cancel := context.WithTimeout(metadata.AppendToOutgoingContext(ctx, "node", machine), peerTimeout)
-	defer cancel()
-
-	talos := stateclient.NewAdapter(v1alpha1.NewStateClient(r.client.Talos().WithCluster(cluster)))
-
-	statuses, err := safe.StateListAll[*kubespan.PeerStatus](ctx, talos)
+	statuses, err := omnistate.ReadPeers(ctx, r.client, cluster, machine)
 	if err != nil {
 		return Peers{}, err
 	}

@@ -135,7 +135,7 @@ func (c *command) run(ctx context.Context) error {
 	if operator != nil {
 		defer operator.Close()
 
-		opts.OperatorState = operator.State
+		opts.OperatorState, opts.OperatorClient = operator.State, operator.Client
 
 		mon.AddOperatorKey(operator)
 		wg.Go(func() { operator.KeepKey(ctx, c.omni.OperatorKeyFile, opts.Logger) })
