@@ -104,7 +104,7 @@ func (c *Embedded) setReadiness(err error) {
 
 // WithOperatorKey is an edit for Embed.
 func (e *Env) WithOperatorKey(options *controllers.Options) {
-	options.OperatorState = e.StateAs(e.OperatorKey)
+	options.OperatorState, options.OperatorClient = e.StateAs(e.OperatorKey), e.ClientAs(e.OperatorKey)
 }
 
 // RESTConfig reads a kubeconfig file.

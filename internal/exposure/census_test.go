@@ -31,7 +31,8 @@ func TestTheCensusCountsExposuresAndNoBookmarks(t *testing.T) {
 	observe(state.Bootstrapped, "", resources.FormUnknown)
 	observe(state.Noop, "", resources.FormUnknown)
 
-	assert.Equal(t, map[metrics.Status]int{{Phase: resources.PhaseAnnounced}: 1}, c.byStatus())
+	byStatus, _ := c.counts()
+	assert.Equal(t, map[metrics.Status]int{{Phase: resources.PhaseAnnounced}: 1}, byStatus)
 	assert.Equal(t, resources.FormLegacy, c.setupOf("cp").Form)
 
 	observe(state.Created, "b", resources.FormDocument)
@@ -39,5 +40,5 @@ func TestTheCensusCountsExposuresAndNoBookmarks(t *testing.T) {
 
 	observe(state.Destroyed, "a", resources.FormLegacy)
 	assert.Equal(t, resources.FormDocument, c.setupOf("cp").Form)
-	assert.Equal(t, []resource.ID{"b"}, c.requests())
+	assert.Equal(t, []resource.ID{"b"}, c.requests(""))
 }
