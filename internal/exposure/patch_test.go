@@ -116,7 +116,7 @@ func TestAnInstanceWhoseCacheIsBehindLearnsThatAMachineHasJoined(t *testing.T) {
 	s, behind := newSite(t, staticPool), newSite(t, staticPool)
 	s.serve("a")
 
-	seen, result := s.observe(t.Context(), behind.Omni, s.idx.ledger, "a", false)
+	seen, result := s.observe(t.Context(), behind.Omni, s.idx, "a", false)
 	assert.NoError(t, result.Err)
 	assert.Equal(t, "uuid-a", seen.machine().MachineID)
 }
