@@ -31,7 +31,8 @@ const machineSet = "prod-control-planes"
 type site struct {
 	*harness.Env
 
-	t *testing.T
+	t          *testing.T
+	controller *harness.Process
 }
 
 // newSite starts omni-kubespan with one pool, given as YAML in flow style, from which machineSet is exposed.
@@ -45,7 +46,7 @@ func newSiteWithConfig(t *testing.T, config string) *site {
 	t.Helper()
 
 	s := &site{Env: harness.NewStandIn(t, harness.WithKube(startCluster(t))), t: t}
-	s.Run(config)
+	s.controller = s.Run(config)
 
 	t.Cleanup(func() {
 		if t.Failed() {
