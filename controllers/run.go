@@ -26,6 +26,7 @@ import (
 	"github.com/omni-kubespan/omni-kubespan/config"
 	"github.com/omni-kubespan/omni-kubespan/internal/apiserver"
 	"github.com/omni-kubespan/omni-kubespan/internal/exposure"
+	"github.com/omni-kubespan/omni-kubespan/internal/installation"
 	"github.com/omni-kubespan/omni-kubespan/internal/kube"
 	"github.com/omni-kubespan/omni-kubespan/internal/kubespan"
 	"github.com/omni-kubespan/omni-kubespan/internal/move"
@@ -58,6 +59,9 @@ type Options struct {
 	ProviderID string
 	// Namespace holds the machines' pods and Services. The default is "default".
 	Namespace string
+	// TakeOverFrom names an installation, as in its ControllerStatus, that this one replaces even if it runs or is on another host cluster.
+	// Without it, Run stands back in those cases, and tells OnReady why.
+	TakeOverFrom string
 	// Config says which machines to expose, and how. The zero value exposes those that ask for it in their provider data.
 	Config config.Config
 	// DryRun logs each write in place of making it.
@@ -83,12 +87,22 @@ func Run(ctx context.Context, opts Options) error {
 		defer opts.Metrics.Unregister(env.metrics)
 	}
 
+	site := installation.Site{Omni: env.Omni, Kube: env.Kube, Provider: env.Provider, TakeOverFrom: opts.TakeOverFrom}
+	keeper := installation.NewKeeper(site, env.Logger, env.health.setWaiting)
+
+	defer keeper.Stop(ctx)
+
 	// All progress is stored, so a reload is a restart of the controllers. The clients, the counters and readiness outlast it.
 	for {
 		var wg sync.WaitGroup
 
 		serving, stop := context.WithCancel(ctx)
-		wg.Go(func() { env.serve(serving, &wg) })
+
+		if opts.DryRun {
+			wg.Go(func() { env.serve(serving) })
+		} else {
+			wg.Go(func() { keeper.Run(serving, installation.PoolsOf(env.Config), env.serve) })
+		}
 
 		next, reloaded := env.nextConfig(ctx, opts.Reload)
 
@@ -141,7 +155,10 @@ func validate(cfg config.Config, hasKubernetes bool) error {
 }
 
 // serve runs the controllers with one config, until the context ends.
-func (env *environment) serve(ctx context.Context, wg *sync.WaitGroup) {
+func (env *environment) serve(ctx context.Context) {
+	wg := new(sync.WaitGroup)
+	defer wg.Wait()
+
 	machines := exposure.NewReconciler(ctx, exposure.Options{
 		Environment: env.Environment,
 		Operator:    move.Operator{State: env.operator, Client: env.operatorClient},

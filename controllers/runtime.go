@@ -156,23 +156,33 @@ type health struct {
 	env     *environment
 	onReady func(error)
 	errs    map[source]error
+	// waiting is why the controllers do not run.
+	waiting error
 	mu      sync.Mutex
 }
 
 func newHealth(env *environment, onReady func(error)) *health {
 	h := &health{env: env, onReady: onReady, errs: map[source]error{}}
+	h.setWaiting(nil)
+
+	return h
+}
+
+// setWaiting takes why the controllers do not run, or nil when they are about to. Either way nothing is watched yet.
+func (h *health) setWaiting(cause error) {
+	h.mu.Lock()
+	h.waiting = cause
+	h.mu.Unlock()
 
 	h.set(sourceOmni, errNotListed)
 
-	if env.Kube != nil {
+	if h.env.Kube != nil {
 		h.set(sourceKubernetes, errNotListed)
 	}
 
-	if env.operator != nil {
+	if h.env.operator != nil {
 		h.set(sourceOperator, errNotListed)
 	}
-
-	return h
 }
 
 func (h *health) set(from source, err error) {
@@ -199,6 +209,6 @@ func (h *health) set(from source, err error) {
 	}
 
 	if h.onReady != nil {
-		h.onReady(cmp.Or(h.errs[sourceKubernetes], h.errs[sourceOmni]))
+		h.onReady(cmp.Or(h.waiting, h.errs[sourceKubernetes], h.errs[sourceOmni]))
 	}
 }

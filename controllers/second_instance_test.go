@@ -10,6 +10,7 @@ import (
 	"io"
 	"net/http"
 	"net/netip"
+	"slices"
 	"sync/atomic"
 	"testing"
 
@@ -180,7 +181,7 @@ func TestAStaleExternalServiceDoesNotMoveAnEndpointBack(t *testing.T) {
 	second.waitLooked(calls)
 
 	env.WaitEndpoints(id, "203.0.113.21:53000")
-	assert.Empty(t, env.StandIn.Writes(second.key))
+	assert.Empty(t, slices.DeleteFunc(env.StandIn.Writes(second.key), sandbox.Call.IsHeartbeat))
 }
 
 func TestAnInstanceHeldUpBetweenItsReadsDoesNotMoveAnEndpointBack(t *testing.T) {
@@ -254,7 +255,7 @@ func TestAnExternalServiceThatOneInstanceHasNotSeenKeepsItsEndpoint(t *testing.T
 
 	// Judged as they come, because two instances that undo each other's writes never come to rest.
 	env.StandIn.AddHook(func(_ context.Context, call sandbox.Call, next func() error) error {
-		if call.IsWrite() && call.By(second.key) {
+		if call.IsWrite() && !call.IsHeartbeat() && call.By(second.key) {
 			assert.Equal(t, status, call.Type, "the lagging instance sent %s", call)
 		}
 

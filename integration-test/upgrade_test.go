@@ -179,6 +179,9 @@ func record(t *testing.T, server *kubeserver.Server, path string, scenario store
 		stored  = storedState{Config: scenario.config, Operator: scenario.operator}
 		written = map[string]resource.Resource{}
 		mu      sync.Mutex
+
+		// It names the cluster of the recording, which is another host than that of any later test.
+		heartbeat = resources.NewControllerStatus(env.Provider).Metadata().Type()
 	)
 
 	env.StandIn.Observe(func(change sandbox.Change) {
@@ -187,7 +190,7 @@ func record(t *testing.T, server *kubeserver.Server, path string, scenario store
 
 		if change.New == nil {
 			delete(written, resource.String(change.Old))
-		} else if !strings.HasPrefix(change.New.Metadata().Type(), "InfraProvider") {
+		} else if typ := change.New.Metadata().Type(); !strings.HasPrefix(typ, "InfraProvider") && typ != heartbeat {
 			written[resource.String(change.New)] = change.New
 		}
 	})

@@ -28,7 +28,9 @@ func (p Provider) Namespace() resource.Namespace {
 
 // Definitions returns the definitions of all our types for this provider.
 func (p Provider) Definitions() []meta.ResourceDefinitionSpec {
-	return []meta.ResourceDefinitionSpec{p.exposureDefinition(), p.allocatedEndpointDefinition(), p.apiServerEndpointDefinition(), p.moveDefinition()}
+	return []meta.ResourceDefinitionSpec{
+		p.exposureDefinition(), p.allocatedEndpointDefinition(), p.apiServerEndpointDefinition(), p.moveDefinition(), p.controllerStatusDefinition(),
+	}
 }
 
 func (p Provider) resourceType(plural string) resource.Type {
@@ -59,6 +61,7 @@ func (p Provider) Register() error {
 		protobuf.RegisterDynamic[AllocatedEndpointSpec](p.allocatedEndpointDefinition().Type, &AllocatedEndpoint{}),
 		protobuf.RegisterDynamic[APIServerEndpointSpec](p.apiServerEndpointDefinition().Type, &APIServerEndpoint{}),
 		protobuf.RegisterDynamic[MoveSpec](p.moveDefinition().Type, &Move{}),
+		protobuf.RegisterDynamic[ControllerStatusSpec](p.controllerStatusDefinition().Type, &ControllerStatus{}),
 	); err != nil {
 		return fmt.Errorf("failed to register the resources of provider %q: %w", p, err)
 	}

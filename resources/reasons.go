@@ -69,6 +69,14 @@ const (
 	ReasonMoveStalled Reason = "MoveStalled"
 )
 
+// Reasons about a whole installation.
+const (
+	ReasonControllerDown    Reason = "ControllerDown"
+	ReasonOtherInstallation Reason = "OtherInstallation"
+	ReasonOtherHost         Reason = "OtherHost"
+	ReasonPoolClash         Reason = "PoolClash"
+)
+
 // Reasons that only an APIServerEndpoint has.
 const (
 	ReasonNoAPIServer           Reason = "NoAPIServer"
@@ -121,6 +129,10 @@ var cures = map[Reason]string{
 	ReasonMoveBlocked:             "Correct what the message names, or undo the edit. The endpoint stands meanwhile.",
 	ReasonMoving:                  "Wait. To go back, undo the edit.",
 	ReasonMoveStalled:             "Correct what the message names, or undo the edit to go back. No other machine of the set moves meanwhile.",
+	ReasonControllerDown:          "Start `omni-kubespan run`; if it runs, see its log and `omni-kubespan check`. Endpoints stand meanwhile.",
+	ReasonOtherInstallation:       "Remove one of the two, or correct --namespace. One installation serves a provider.",
+	ReasonOtherHost:               "Correct the kubeconfig.",
+	ReasonPoolClash:               "Give each provider's pool `ports` of its own; to share a load balancer's address, also give both one `shareKey`.",
 	ReasonNotVisible:              "Check this link by hand.",
 	ReasonNoLongerSelected:        "Select the machine again, or release it with a rule that has `expose: false` and `running: follow`.",
 	ReasonPoolChanged:             "Undo the edit, or add `running: follow` to the rule to have its machines move one at a time.",

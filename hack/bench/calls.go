@@ -12,9 +12,11 @@ import (
 
 	"github.com/prometheus/common/expfmt"
 	"github.com/prometheus/common/model"
+
+	"github.com/omni-kubespan/omni-kubespan/internal/testing/sandbox"
 )
 
-// calls are counted by the servers, refused ones included. A watch is a read.
+// calls are counted by the servers, refused ones included. A watch is a read. The heartbeat is left out.
 type calls struct {
 	omniWrites, omniReads, kubeWrites, kubeReads int
 }
@@ -35,8 +37,9 @@ func (s *site) countCalls(ctx context.Context, during func() error) (calls, erro
 	}
 
 	writes, reads, err := s.kubeCalls(ctx)
-	counted := calls{kubeWrites: writes - writesBefore, kubeReads: reads - readsBefore, omniWrites: len(s.omni.Writes())}
-	counted.omniReads = len(s.omni.Calls()) - counted.omniWrites
+	counted := calls{kubeWrites: writes - writesBefore, kubeReads: reads - readsBefore}
+	counted.omniWrites = len(slices.DeleteFunc(s.omni.Writes(), sandbox.Call.IsHeartbeat))
+	counted.omniReads = len(slices.DeleteFunc(s.omni.Calls(), sandbox.Call.IsHeartbeat)) - counted.omniWrites
 
 	return counted, err
 }

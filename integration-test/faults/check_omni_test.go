@@ -274,7 +274,10 @@ func (c *checker) omniWrite(from sender, call sandbox.Call, next func() error) e
 	c.mu.Lock()
 	defer c.mu.Unlock()
 
-	c.writes++
+	if !call.IsHeartbeat() {
+		c.writes++
+	}
+
 	c.noteLocked("  by %s: %s", from.name, shortCall(call))
 	c.countOmniWrite(from, call)
 

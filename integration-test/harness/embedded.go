@@ -117,7 +117,7 @@ func (e *Env) RESTConfig(kubeconfigFile string) *rest.Config {
 	return restConfig
 }
 
-// Stop returns when Run has. The controllers write nothing on their way out, so to the servers it is like a kill.
+// Stop returns when Run has. On its way out it writes only the ControllerStatus, so to all else it is like a kill.
 func (c *Embedded) Stop() {
 	c.stopped.Store(true)
 	c.stop()

@@ -7,6 +7,7 @@ package harness
 import (
 	"cmp"
 	"context"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -160,13 +161,13 @@ func (o *Omni) OtherProviderState() state.State {
 	return o.StateAs(o.uncountedKey("other"+randomName(), sandbox.RoleInfraProvider))
 }
 
-// OmniWrites returns the writes sent so far with ProviderKey, OperatorKey or a key from NewKey, refused ones included.
-// On a real Omni they have only a Verb. It may be called from any goroutine.
+// OmniWrites returns the writes sent so far with ProviderKey, OperatorKey or a key from NewKey, refused ones included, but no heartbeat.
+// On a real Omni they have only a Verb and a Type. It may be called from any goroutine.
 func (o *Omni) OmniWrites() []sandbox.Call {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 
-	return o.writes(o.countedKeys...)
+	return slices.DeleteFunc(o.writes(o.countedKeys...), sandbox.Call.IsHeartbeat)
 }
 
 func connect(t testing.TB, endpoint, encodedKey string) *client.Client {

@@ -173,9 +173,8 @@ func startWriteCounter(t testing.TB, endpoint string) *writeCounter {
 
 	counter := &writeCounter{endpoint: "grpc://" + listener.Addr().String()}
 
-	director := func(ctx context.Context, method string) (proxy.Mode, []proxy.Backend, error) {
+	director := func(ctx context.Context, _ string) (proxy.Mode, []proxy.Backend, error) {
 		headers, _ := metadata.FromIncomingContext(ctx)
-		counter.note(headers, method)
 
 		return proxy.One2One, []proxy.Backend{&proxy.SingleBackend{GetConn: func(ctx context.Context) (context.Context, *grpc.ClientConn, error) {
 			return metadata.NewOutgoingContext(ctx, headers), conn, nil
@@ -183,7 +182,10 @@ func startWriteCounter(t testing.TB, endpoint string) *writeCounter {
 	}
 
 	server := grpc.NewServer(grpc.ForceServerCodecV2(proxy.Codec()), grpc.UnknownServiceHandler(proxy.TransparentHandler(director)),
-		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 10 * time.Second}))
+		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 10 * time.Second}),
+		grpc.StreamInterceptor(func(server any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handle grpc.StreamHandler) error {
+			return handle(server, countedStream{ServerStream: stream, counter: counter, method: info.FullMethod})
+		}))
 	t.Cleanup(server.Stop)
 
 	go server.Serve(listener) //nolint:errcheck // It ends with Stop.
@@ -191,8 +193,50 @@ func startWriteCounter(t testing.TB, endpoint string) *writeCounter {
 	return counter
 }
 
-func (c *writeCounter) note(headers metadata.MD, method string) {
+// countedStream shows each request to the counter.
+type countedStream struct {
+	grpc.ServerStream
+
+	counter *writeCounter
+	method  string
+}
+
+func (s countedStream) RecvMsg(frame any) error {
+	if err := s.ServerStream.RecvMsg(frame); err != nil {
+		return err
+	}
+
+	body, err := proxy.Codec().Marshal(frame)
+	headers, _ := metadata.FromIncomingContext(s.Context())
+
+	s.counter.note(headers, s.method, body.Materialize())
+
+	return err
+}
+
+// writtenType returns the type that a write's request names.
+func writtenType(verb sandbox.Verb, body []byte) string {
+	var (
+		create  v1alpha1.CreateRequest
+		update  v1alpha1.UpdateRequest
+		destroy v1alpha1.DestroyRequest
+	)
+
+	switch {
+	case verb == sandbox.Create && create.UnmarshalVT(body) == nil:
+		return create.GetResource().GetMetadata().GetType()
+	case verb == sandbox.Update && update.UnmarshalVT(body) == nil:
+		return update.GetNewResource().GetMetadata().GetType()
+	case verb == sandbox.Destroy && destroy.UnmarshalVT(body) == nil:
+		return destroy.GetType()
+	default:
+		return ""
+	}
+}
+
+func (c *writeCounter) note(headers metadata.MD, method string, body []byte) {
 	call := sandbox.Call{Time: time.Now(), Verb: sandbox.Verb(path.Base(method))}
+	call.Type = writtenType(call.Verb, body)
 
 	if call.Verb == "TeardownAndDestroy" {
 		call.Verb = sandbox.Teardown

@@ -10,6 +10,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"strings"
 	"sync"
 	"time"
@@ -51,6 +52,7 @@ type Client struct {
 	core      typedcorev1.CoreV1Interface
 	discovery typeddiscoveryv1.DiscoveryV1Interface
 	reviews   typedauthorizationv1.SelfSubjectAccessReviewInterface
+	http      *http.Client
 	log       *writeLog
 }
 
@@ -69,8 +71,9 @@ func NewClient(config *rest.Config, namespace string, dryRun bool, logger *zap.L
 	discovery, discoveryErr := typeddiscoveryv1.NewForConfig(config)
 	authorization, authorizationErr := typedauthorizationv1.NewForConfig(config)
 	coordination, coordinationErr := typedcoordinationv1.NewForConfig(config)
+	plain, plainErr := rest.HTTPClientFor(config)
 
-	if err := cmp.Or(coreErr, discoveryErr, authorizationErr, coordinationErr); err != nil {
+	if err := cmp.Or(coreErr, discoveryErr, authorizationErr, coordinationErr, plainErr); err != nil {
 		return nil, fmt.Errorf("failed to create the Kubernetes client: %w", err)
 	}
 
@@ -85,6 +88,7 @@ func NewClient(config *rest.Config, namespace string, dryRun bool, logger *zap.L
 		core:      core,
 		discovery: discovery,
 		reviews:   authorization.SelfSubjectAccessReviews(),
+		http:      plain,
 		log:       log,
 	}, nil
 }

@@ -76,3 +76,9 @@ func (f *Kube) Client(needed bool) (*kube.Client, error) {
 
 	return kube.NewClient(config, f.Namespace, false, zap.NewNop())
 }
+
+// RegisterTakeOver adds the flag by which the user says that a move of the controller is meant.
+func RegisterTakeOver(flags *pflag.FlagSet, from *string) {
+	flags.StringVar(from, "take-over-from", "",
+		"replace the installation with this `name`, even one on another host cluster; the refusal tells the name, which holds only once")
+}

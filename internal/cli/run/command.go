@@ -33,6 +33,7 @@ type command struct {
 	kube           flags.Kube
 	log            flags.Log
 	metricsAddress string
+	takeOverFrom   string
 	config         flags.Config
 	leaseSeconds   uint16
 	leaderElect    bool
@@ -69,6 +70,7 @@ SIGHUP reloads the config file. A bad file changes nothing.`,
 	set.BoolVar(&c.requireKube, "require-kubernetes", false, "connect to Kubernetes even if all pools are Static, for the machines of past or future pools")
 	set.StringVar(&c.metricsAddress, "metrics-address", "", "serve /metrics, /healthz and /readyz on this `host:port`")
 	set.BoolVar(&c.leaderElect, "leader-elect", false, "run the controllers only while holding a Lease in --namespace")
+	flags.RegisterTakeOver(set, &c.takeOverFrom)
 	set.BoolVar(&c.dryRun, "dry-run", false,
 		"log each write in place of making it; read-only credentials will do. A new Service gets no cluster IP, so ask plan what its machine would announce")
 
@@ -163,7 +165,7 @@ func (c *command) run(ctx context.Context) error {
 
 // options reads all that does not need Omni's keys.
 func (c *command) options(ctx context.Context) (controllers.Options, error) {
-	opts := controllers.Options{Namespace: c.kube.Namespace, DryRun: c.dryRun}
+	opts := controllers.Options{Namespace: c.kube.Namespace, TakeOverFrom: c.takeOverFrom, DryRun: c.dryRun}
 
 	if c.dryRun && c.leaderElect {
 		return opts, errors.New("--leader-elect writes a Lease, and --dry-run writes nothing: leave one out")

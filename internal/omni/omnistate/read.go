@@ -8,6 +8,7 @@ import (
 	"bytes"
 	"context"
 	"fmt"
+	"time"
 
 	"github.com/cosi-project/runtime/pkg/resource"
 	"github.com/cosi-project/runtime/pkg/safe"
@@ -89,6 +90,16 @@ func ReadRole(ctx context.Context, st state.State) (Role, error) {
 	}
 
 	return Role(user.TypedSpec().Value.GetRole()), nil
+}
+
+// ReadClock returns the time by Omni's clock, which makes the current user's resource anew for each read.
+func ReadClock(ctx context.Context, reader Reader) (time.Time, error) {
+	user, err := reader.Get(ctx, virtual.NewCurrentUser().Metadata())
+	if err != nil {
+		return time.Time{}, err
+	}
+
+	return user.Metadata().Created(), nil
 }
 
 // CanOperate reports whether the role may write config patches and machine labels.

@@ -8,6 +8,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -51,6 +52,11 @@ type Call struct {
 // IsWrite reports whether the call asks for a change.
 func (c Call) IsWrite() bool {
 	return c.Verb == Create || c.Verb == Update || c.Verb == Teardown || c.Verb == Destroy
+}
+
+// IsHeartbeat reports whether the call is about a ControllerStatus, which alone is written at rest.
+func (c Call) IsHeartbeat() bool {
+	return strings.HasPrefix(c.Type, "ControllerStatuses.")
 }
 
 // By reports whether one of the keys signed the call.
