@@ -88,7 +88,7 @@ func Run(ctx context.Context, opts Options) error {
 	}
 
 	site := installation.Site{Omni: env.Omni, Kube: env.Kube, Provider: env.Provider, TakeOverFrom: opts.TakeOverFrom}
-	keeper := installation.NewKeeper(site, env.Logger, env.health.setWaiting)
+	keeper := installation.NewKeeper(site, installation.Options{Logger: env.Logger, OnWait: env.health.setWaiting, OnFailure: env.health.failedToStart})
 
 	defer keeper.Stop(ctx)
 

@@ -21,6 +21,7 @@ import (
 	"github.com/cosi-project/runtime/pkg/state"
 	"go.uber.org/zap"
 
+	"github.com/omni-kubespan/omni-kubespan/internal/installation"
 	"github.com/omni-kubespan/omni-kubespan/internal/wake"
 )
 
@@ -183,6 +184,22 @@ func (h *health) setWaiting(cause error) {
 	if h.env.operator != nil {
 		h.set(sourceOperator, errNotListed)
 	}
+}
+
+// failedToStart counts an outage before the first watch like one after it.
+func (h *health) failedToStart(err error) {
+	from := sourceKubernetes
+
+	if !errors.Is(err, installation.ErrKubernetes) {
+		from, err = sourceOmni, fmt.Errorf("failed to watch Omni: %w", err)
+		h.env.metrics.WatchRestarts.WithLabelValues(string(from)).Inc()
+	}
+
+	h.mu.Lock()
+	h.waiting = err
+	h.mu.Unlock()
+
+	h.set(from, err)
 }
 
 func (h *health) set(from source, err error) {

@@ -239,6 +239,7 @@ func TestCleanupRemovesInReverseAndResumes(t *testing.T) {
 		require.ElementsMatch(t, order[gone:], kinds(), "after %d writes", gone+1)
 	}
 
+	assert.Regexp(t, "(?s)delete +ControllerStatus.*Made 1 changes", cleanupRun(t, env, 0, "--yes"))
 	assert.Contains(t, cleanupRun(t, env, 0, "--yes"), "Nothing to remove.")
 }
 

@@ -94,6 +94,11 @@ func (o Observed) liveIn(namespace string) []Service {
 	return slices.DeleteFunc(slices.Clone(o.Services), func(service Service) bool { return !service.Live || service.Namespace != namespace })
 }
 
+// Objection says why an installation in this place must stand back, if it must.
+func (o Observed) Objection() resources.Condition {
+	return cmp.Or(o.OtherHost(), o.otherInstallation())
+}
+
 // OtherHost objects if the Services are in another cluster than this. It holds whether or not a controller runs there.
 func (o Observed) OtherHost() resources.Condition {
 	var objection resources.Condition
@@ -115,8 +120,8 @@ func (o Observed) OtherHost() resources.Condition {
 	return objection
 }
 
-// OtherInstallation objects while the heartbeat of an installation in another place lasts.
-func (o Observed) OtherInstallation() resources.Condition {
+// otherInstallation objects while the heartbeat of an installation in another place lasts.
+func (o Observed) otherInstallation() resources.Condition {
 	if !o.yields() || Lifetime(o.Status, o.Now) == 0 {
 		return resources.Condition{}
 	}

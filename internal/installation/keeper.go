@@ -35,12 +35,20 @@ const (
 	maxRetry    = 10 * time.Second
 )
 
+// Options say whom a Keeper tells.
+type Options struct {
+	Logger *zap.Logger
+	// OnWait is called with why this installation stands back, and with nil when it begins to serve.
+	OnWait func(error)
+	// OnFailure is called for each try that has not found out whether it may.
+	OnFailure func(error)
+}
+
 // Keeper keeps the ControllerStatus for this installation, or stands back for another. It is not safe for concurrent use.
 type Keeper struct {
 	Site
+	Options
 
-	logger *zap.Logger
-	onWait func(error)
 	writer omnistate.Writer
 	here   Place
 	pools  []resources.PoolStatus
@@ -54,10 +62,10 @@ type Keeper struct {
 	serving bool
 }
 
-// NewKeeper returns a keeper that calls onWait with why this installation does not serve, and with nil once it does.
-func NewKeeper(site Site, logger *zap.Logger, onWait func(error)) *Keeper {
+// NewKeeper returns a keeper that does not serve yet.
+func NewKeeper(site Site, opts Options) *Keeper {
 	return &Keeper{
-		Site: site, logger: logger, onWait: onWait,
+		Site: site, Options: opts,
 		writer: omnistate.Throttle(owned.New(site.Omni, resources.ControllerStatusOwner), throttle.New(throttle.ObjectBurst)),
 	}
 }
@@ -110,7 +118,7 @@ func (k *Keeper) Stop(ctx context.Context) {
 	}
 
 	if err != nil && !omnistate.IsRace(err) {
-		k.logger.Warn("the stop is not recorded, so `status` shows it only when the heartbeat is old", zap.Error(err))
+		k.Logger.Warn("the stop is not recorded, so `status` shows it only when the heartbeat is old", zap.Error(err))
 	}
 }
 
@@ -157,7 +165,7 @@ func (k *Keeper) repeat(ctx context.Context, changed <-chan struct{}, step func(
 		default:
 			wait = retry.NextBackOff()
 
-			k.say("cannot start; all endpoints stand while this is retried, and `omni-kubespan check` may show why", err)
+			k.OnFailure(err)
 		}
 
 		select {
@@ -171,11 +179,11 @@ func (k *Keeper) repeat(ctx context.Context, changed <-chan struct{}, step func(
 
 func (k *Keeper) say(what string, cause error) {
 	if cause.Error() != k.said {
-		k.logger.Warn(what, zap.Error(cause))
+		k.Logger.Warn(what, zap.Error(cause))
 	}
 
 	if k.said = cause.Error(); !k.serving {
-		k.onWait(cause)
+		k.OnWait(cause)
 	}
 }
 
@@ -188,7 +196,7 @@ func (k *Keeper) acquire(ctx context.Context) (time.Duration, error) {
 
 	stored := seen.stored()
 
-	if objection := cmp.Or(seen.OtherHost(), seen.OtherInstallation()); objection.Reason != "" {
+	if objection := seen.Objection(); objection.Reason != "" {
 		k.rival = stored.Installation
 		k.say("standing back, and writing nothing", fmt.Errorf("%s: %s. %s", objection.Reason, objection.Message, objection.Cure))
 
@@ -221,7 +229,7 @@ func (k *Keeper) acquire(ctx context.Context) (time.Duration, error) {
 	}
 
 	k.serving = true
-	k.onWait(nil)
+	k.OnWait(nil)
 
 	return 0, nil
 }

@@ -6,6 +6,7 @@ package installation
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -28,6 +29,9 @@ type Site struct {
 	TakeOverFrom string
 }
 
+// ErrKubernetes marks a failure that is not Omni's.
+var ErrKubernetes = errors.New("failed to watch Kubernetes")
+
 // Observe writes nothing.
 func (s Site) Observe(ctx context.Context) (Observed, error) {
 	var (
@@ -39,7 +43,7 @@ func (s Site) Observe(ctx context.Context) (Observed, error) {
 		o.Here.Namespace = s.Kube.Namespace
 
 		if o.Here.Host, err = s.Kube.ClusterID(ctx); err != nil {
-			return o, err
+			return o, fmt.Errorf("%w: %w", ErrKubernetes, err)
 		}
 	}
 
@@ -56,7 +60,7 @@ func (s Site) Observe(ctx context.Context) (Observed, error) {
 
 	if o.Status != nil && !isHere {
 		if o.Now, err = omnistate.ReadClock(ctx, s.Omni); err != nil {
-			return o, fmt.Errorf("failed to read Omni's clock: %w", err)
+			return o, fmt.Errorf("cannot read the time: %w", err)
 		}
 	}
 
@@ -70,7 +74,7 @@ func (s Site) Observe(ctx context.Context) (Observed, error) {
 func (s Site) readStatus(ctx context.Context) (*resources.ControllerStatus, error) {
 	status, err := omnistate.Find(ctx, s.Omni, resources.NewControllerStatus(s.Provider))
 	if err != nil {
-		return nil, fmt.Errorf("failed to read the ControllerStatus in Omni: %w", err)
+		return nil, fmt.Errorf("cannot read the ControllerStatus: %w", err)
 	}
 
 	return status, nil
@@ -106,7 +110,7 @@ func (s Site) recordedServices(ctx context.Context) ([]Service, error) {
 		listed()
 	})
 	if !complete {
-		return nil, fmt.Errorf("failed to watch Omni: %w", err)
+		return nil, err
 	}
 
 	// Messages name the first.
@@ -118,7 +122,7 @@ func (s Site) recordedServices(ctx context.Context) ([]Service, error) {
 func (s Site) find(ctx context.Context, services []Service) error {
 	all, err := s.Kube.ListServices(ctx, "")
 	if err != nil {
-		return fmt.Errorf("failed to list the Services: %w", err)
+		return fmt.Errorf("%w: %w", ErrKubernetes, err)
 	}
 
 	names := map[string]bool{}

@@ -27,7 +27,7 @@ func (c *Client) ClusterID(ctx context.Context) (string, error) {
 
 	response, err := c.http.Do(request)
 	if err != nil {
-		return "", fmt.Errorf("failed to reach Kubernetes: %w", err)
+		return "", err
 	}
 
 	defer response.Body.Close() //nolint:errcheck // it is not read
@@ -35,7 +35,7 @@ func (c *Client) ClusterID(ctx context.Context) (string, error) {
 	id, code := response.Header.Get(flowcontrolv1.ResponseHeaderMatchedPriorityLevelConfigurationUID), response.StatusCode
 
 	if id == "" && (code == http.StatusUnauthorized || code == http.StatusTooManyRequests || code >= http.StatusInternalServerError) {
-		return "", fmt.Errorf("failed to reach Kubernetes: %s answers %s", c.Host, response.Status)
+		return "", fmt.Errorf("%s answers %s", c.Host, response.Status)
 	}
 
 	return id, nil

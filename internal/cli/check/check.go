@@ -37,6 +37,8 @@ type options struct {
 	Operator   loaded[*omniconn.Conn]
 	Kubernetes loaded[*kube.Client]
 	Provider   resources.Provider
+	// TakeOverFrom names the installation that this one is to replace.
+	TakeOverFrom string
 	// Timeout bounds the wait for a server in each check. One that has not answered is not asked again.
 	Timeout     time.Duration
 	LeaderElect bool
@@ -68,8 +70,10 @@ func runChecks(ctx context.Context, opts options, out io.Writer) bool {
 		func(ctx context.Context) { cluster = c.checkKubernetes(ctx) },
 		func(ctx context.Context) { cluster = c.checkRBAC(ctx, cluster) },
 		func(ctx context.Context) { cluster = c.checkOrphans(ctx, cluster, taken) },
+		func(ctx context.Context) { c.checkInstallation(ctx, cluster, taken) },
 		func(context.Context) { c.checkMachines(taken) },
 		func(context.Context) { c.checkPools(taken) },
+		func(ctx context.Context) { c.checkNeighbors(ctx, cmp.Or(operator.reader(), provider.reader()), taken) },
 		func(ctx context.Context) { hosts = c.checkBackends(ctx, cluster, taken) },
 		func(ctx context.Context) { c.checkSubnets(ctx, cmp.Or(operator.reader(), provider.reader()), hosts) },
 	} {

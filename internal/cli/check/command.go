@@ -50,6 +50,7 @@ ingress firewall is closed to KubeSpan.`,
 	f.omni.RegisterOperator(set)
 	f.kube.Register(set)
 	f.config.Register(set)
+	flags.RegisterTakeOver(set, &f.opts.TakeOverFrom)
 	set.BoolVar(&f.opts.LeaderElect, "leader-elect", false, "also check what run needs with this flag")
 	set.DurationVar(&f.opts.Timeout, "timeout", 15*time.Second, "how long each check waits for a server")
 

@@ -28,6 +28,9 @@ type options struct {
 	kubernetes *kube.Client
 	provider   resources.Provider
 
+	// takeOverFrom names the installation whose host cluster this need not be.
+	takeOverFrom string
+
 	// machineSet and cluster narrow the work, unless they are empty.
 	machineSet string
 	cluster    string
@@ -89,6 +92,11 @@ func newPlan(ctx context.Context, opts options) (*plan, error) {
 		return nil, err
 	}
 
+	record, err := p.installation(ctx)
+	if err != nil {
+		return nil, err
+	}
+
 	made := &plan{canary: p.canary()}
 
 	// First, while the read that has confirmed them is fresh.
@@ -103,6 +111,7 @@ func newPlan(ctx context.Context, opts options) (*plan, error) {
 	}
 
 	made.addStage(lease)
+	made.addStage(record)
 
 	return made, nil
 }

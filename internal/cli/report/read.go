@@ -64,6 +64,10 @@ type Reader struct {
 	state  state.CoreState
 	peers  map[resource.ID]peerAnswer
 	query  Query
+
+	// clockAhead is how far Omni's clock is ahead of this one, once it has been read.
+	clockAhead     *time.Duration
+	heartbeatLasts time.Duration
 }
 
 // NewReader returns a reader.
@@ -135,6 +139,14 @@ func (r *Reader) report(ctx context.Context, from *snapshot.Mirror) (Report, err
 
 	if err = r.addLive(ctx, from, all, chosen); err != nil {
 		return Report{}, err
+	}
+
+	r.heartbeatLasts = 0
+
+	for _, taken := range snapshots {
+		if err = r.addInstallation(ctx, from, taken.Provider, chosen); err != nil {
+			return Report{}, err
+		}
 	}
 
 	report := Report{
@@ -241,6 +253,7 @@ func (r *Reader) followUntilBreak(ctx context.Context, yield func(Report, error)
 		case <-ctx.Done():
 			return ctx.Err()
 		case <-r.peersDue():
+		case <-r.heartbeatDue():
 		case <-changed:
 			time.Sleep(settleTime)
 		}

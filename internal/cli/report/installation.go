@@ -1,0 +1,105 @@
+// This Source Code Form is subject to the terms of the Mozilla Public
+// License, v. 2.0. If a copy of the MPL was not distributed with this
+// file, You can obtain one at http://mozilla.org/MPL/2.0/.
+
+package report
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/omni-kubespan/omni-kubespan/internal/installation"
+	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
+	"github.com/omni-kubespan/omni-kubespan/internal/snapshot"
+	"github.com/omni-kubespan/omni-kubespan/resources"
+)
+
+// addInstallation warns a provider's machines of a controller that is down, and of another provider's hold on their ports.
+// No link breaks, as endpoints outlast the controller.
+func (r *Reader) addInstallation(ctx context.Context, from *snapshot.Mirror, provider resources.Provider, chosen []*subject) error {
+	status, err := snapshot.ReadController(ctx, from, provider)
+	if err != nil {
+		return err
+	}
+
+	down, err := r.judgeHeartbeat(ctx, status)
+	if err != nil {
+		return err
+	}
+
+	neighbors, err := snapshot.ReadNeighbors(ctx, from, provider)
+	if err != nil && !isDenied(err) {
+		return err
+	}
+
+	byPool := map[string]resources.Condition{}
+
+	for _, pool := range cmp.Or(status, resources.NewControllerStatus(provider)).TypedSpec().Pools {
+		for _, neighbor := range neighbors {
+			byPool[pool.Name] = cmp.Or(byPool[pool.Name], neighbor.PoolClash(pool))
+		}
+	}
+
+	for _, s := range chosen {
+		if s.Provider != provider {
+			continue
+		}
+
+		clash := byPool[s.Pool]
+		for _, neighbor := range neighbors {
+			clash = cmp.Or(neighbor.EndpointClash(s.Endpoints), clash)
+		}
+
+		for _, condition := range []resources.Condition{clash, down} {
+			if condition.Reason != "" {
+				s.Warnings = slices.Insert(s.Warnings, 0, Warning{Condition: condition})
+			}
+		}
+	}
+
+	return nil
+}
+
+// judgeHeartbeat goes by Omni's clock alone, and notes when to judge again.
+func (r *Reader) judgeHeartbeat(ctx context.Context, status *resources.ControllerStatus) (resources.Condition, error) {
+	const stale = "the links up to PatchWritten are as it last saw them, and no new machine gets an endpoint"
+
+	if status == nil {
+		return resources.Condition{}, nil
+	}
+
+	last := installation.LastHeartbeat(status).UTC().Format(time.RFC3339)
+
+	if status.TypedSpec().Stopped {
+		return resources.ReasonControllerDown.Because("the controller stopped at %s: %s", last, stale), nil
+	}
+
+	if r.clockAhead == nil {
+		now, err := omnistate.ReadClock(ctx, r.state)
+		if err != nil {
+			return resources.Condition{}, err
+		}
+
+		r.clockAhead = new(time.Until(now))
+	}
+
+	lifetime := installation.Lifetime(status, time.Now().Add(*r.clockAhead))
+	if lifetime == 0 {
+		return resources.ReasonControllerDown.Because("the controller's last heartbeat was at %s: %s", last, stale), nil
+	}
+
+	r.heartbeatLasts = min(cmp.Or(r.heartbeatLasts, lifetime), lifetime)
+
+	return resources.Condition{}, nil
+}
+
+// heartbeatDue fires when the first heartbeat of the last report runs out.
+func (r *Reader) heartbeatDue() <-chan time.Time {
+	if r.heartbeatLasts == 0 {
+		return nil
+	}
+
+	return time.After(r.heartbeatLasts)
+}
