@@ -384,7 +384,9 @@ func TestTheNextMachineWaitsForPeersWhereTheyCanBeSeen(t *testing.T) {
 
 	// The first needs no pause, and a locked one would be cut off.
 	s.instance.Reload(poolAndRule(static+newAddress, "running: follow, pause: 24h") + legacy)
-	s.WaitExposure(s.ids[0], isAtRest, func(spec *resources.KubeSpanExposureSpec) bool { return spec.Endpoints[0].Addr().String() == newAddress })
+	s.WaitExposure(s.ids[0], isAtRest, func(spec *resources.KubeSpanExposureSpec) bool {
+		return spec.Endpoints[0].Addr().String() == newAddress
+	})
 	assert.Contains(t, s.WaitReason(s.ids[1], resources.ReasonMoveBlocked).Message, "locked")
 }
 

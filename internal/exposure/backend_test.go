@@ -22,10 +22,15 @@ func TestWithoutAServiceTheBackendsStand(t *testing.T) {
 	seen := observed{exposure: resources.NewKubeSpanExposure(provider, "a")}
 	seen.exposure.TypedSpec().Backends = []netip.Addr{netip.MustParseAddr("10.244.0.1")}
 
-	for poolType, want := range map[resources.PoolType]step.Result{resources.PoolStatic: {Unused: true}, resources.PoolLoadBalancer: {Skipped: true}} {
-		backends, result := checkBackend(t.Context(), config.Backend{}, seen, view{}, nil, allocator.Claim{Frozen: resources.FrozenSettings{Type: poolType}}, nil)
-
-		assert.Equal(t, seen.status().Backends, backends, poolType)
-		assert.Equal(t, want, result, poolType)
+	check := func(poolType resources.PoolType) ([]netip.Addr, step.Result) {
+		return checkBackend(t.Context(), config.Backend{}, seen, view{}, nil, allocator.Claim{Frozen: resources.FrozenSettings{Type: poolType}}, nil)
 	}
+
+	backends, result := check(resources.PoolLoadBalancer)
+	assert.Equal(t, seen.status().Backends, backends)
+	assert.Equal(t, step.Result{Skipped: true}, result)
+
+	backends, result = check(resources.PoolStatic)
+	assert.Empty(t, backends, "they are those of the pool that it has moved from")
+	assert.Equal(t, step.Result{Unused: true}, result)
 }
