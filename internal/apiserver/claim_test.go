@@ -200,3 +200,29 @@ func TestWhoseCertificateIsPatched(t *testing.T) {
 		assert.Equal(t, wanted, pasted, "pasted as it is, the patch has one form")
 	}
 }
+
+func TestAPIServerObeysItsPoolsLimits(t *testing.T) {
+	t.Parallel()
+
+	cfg, err := config.Parse([]byte(`
+pools: {acme: {loadBalancer: kube-vip, address: 0.0.0.0, addressRanges: 203.0.113.0/24, machineSets: "acme-*"}}
+expose: {machineSet: "*", apiServer: {sourceRanges: 192.0.2.0/24}}`))
+	require.NoError(t, err)
+
+	_, configured := NewClaim(cfg, "globex-cp")
+	assert.False(t, configured)
+
+	claim, _ := NewClaim(cfg, "acme-cp")
+	svc := service.ForAPIServer("kubevirt", claim, nil)
+	assert.Equal(t, "0.0.0.0", svc.Annotations["kube-vip.io/loadbalancerIPs"])
+
+	svc.Spec.IPFamilies = []corev1.IPFamily{corev1.IPv4Protocol}
+	svc.Status.LoadBalancer.Ingress = []corev1.LoadBalancerIngress{{IP: "10.0.0.1"}}
+
+	found := ChooseAddresses(claim, []string{"lb.example.net"}, service.Network{Service: svc})
+	assert.Equal(t, resources.ReasonAddressOutOfRange, found.Problem.Reason)
+	assert.Equal(t, []string{"lb.example.net"}, found.Hosts)
+
+	svc.Status.LoadBalancer.Ingress = append(svc.Status.LoadBalancer.Ingress, corev1.LoadBalancerIngress{IP: "203.0.113.5"})
+	assert.Equal(t, []string{"203.0.113.5:6443"}, ChooseAddresses(claim, nil, service.Network{Service: svc}).Endpoints)
+}
