@@ -24,7 +24,9 @@ var poolFields = map[resources.PoolType][]string{
 		"ports", "loadBalancer", "address", "share", "advertise", "sourceRanges", "class", "annotations", "labels", "trafficPolicy", "ipFamilies",
 		"allocateNodePorts", "hairpin", "machineSets", "shareKey", "addressRanges",
 	},
-	resources.PoolNodePort: {"ports", "advertise", "annotations", "labels", "trafficPolicy", "ipFamilies", "nodeSelector", "hairpin", "machineSets", "addressRanges"},
+	resources.PoolNodePort: {
+		"ports", "advertise", "annotations", "labels", "trafficPolicy", "ipFamilies", "nodeSelector", "hairpin", "machineSets", "addressRanges",
+	},
 	resources.PoolStatic:   {"ports", "address", "advertise", "hairpin", "machineSets"},
 	resources.PoolExternal: {"advertise", "ipFamilies", "nodeSelector", "hairpin", "machineSets", "addressRanges"},
 }

@@ -172,3 +172,8 @@ func (p Provider) ClusterPatchOwner() string {
 func IsClusterPatchOwner(owner string) bool {
 	return strings.HasPrefix(owner, clusterPatchOwnerPrefix)
 }
+
+// PoolSharingKey returns the sharing key of a pool that has no shareKey.
+func (p Provider) PoolSharingKey(pool string) string {
+	return ServiceName(string(p) + "-pool-" + pool)
+}

@@ -88,12 +88,12 @@ const (
 )
 
 var cures = map[Reason]string{
-	ReasonInvalidProviderData:     "Give this machine a `machine:` rule, as its provider data cannot change. For new ones, correct the MachineClass with omnictl apply.",
+	ReasonInvalidProviderData:     "Give this machine a `machine:` rule, as its provider data cannot change. Correct the MachineClass with omnictl apply.",
 	ReasonUnknownPool:             "Add the pool to the config file, or name another in a `machine:` rule, and for new machines in the MachineClass.",
 	ReasonPoolNotAllowed:          "Add the set to the pool's `machineSets`, or name another pool: in its rule, its MachineClass or a `machine:` rule.",
 	ReasonUnsupportedTalos:        "Replace the machine with one that runs Talos 1.8 or later.",
 	ReasonPoolFull:                "Widen `ports`, or delete a machine: the first port to come free is taken at once.",
-	ReasonPortTaken:               "Delete the Service or the machine that holds the port now, or give this machine other `ports` in a `machine:` rule with `running: follow`.",
+	ReasonPortTaken:               "Delete what holds the port now, or give this machine other `ports` in a `machine:` rule with `running: follow`.",
 	ReasonEndpointConflict:        "Give each machine's Service an address and port of its own.",
 	ReasonKubernetesNotConfigured: "Restart with --kubeconfig-file.",
 	ReasonKubernetesUnavailable:   "Check the connection to the API server with `omni-kubespan check`. The call is retried.",

@@ -28,7 +28,7 @@ func HasService(poolType resources.PoolType) bool {
 func NewClaim(cfg config.Config, poolName string, machine Machine) (Claim, error) {
 	pool := cfg.Pools[poolName]
 	claim := Claim{MachineRequest: machine.RequestID, MachineSet: machine.MachineSet, Pool: poolName}
-	claim.Frozen, claim.Settings = pool.ClaimSettings()
+	claim.Frozen, claim.Settings = claimSettings(cfg, poolName, machine)
 
 	var err error
 
@@ -37,6 +37,17 @@ func NewClaim(cfg config.Config, poolName string, machine Machine) (Claim, error
 	}
 
 	return claim, err
+}
+
+// claimSettings leaves out a shareKey that the pool would have anyway, so that writing it down moves no machine.
+func claimSettings(cfg config.Config, poolName string, machine Machine) (resources.FrozenSettings, resources.Settings) {
+	frozen, settings := cfg.Pools[poolName].ClaimSettings()
+
+	if frozen.ShareKey == resources.Provider(machine.ProviderID).PoolSharingKey(poolName) {
+		frozen.ShareKey = ""
+	}
+
+	return frozen, settings
 }
 
 // Refresh applies to a held claim those edits of the config that cannot move it, and warns of the others.
@@ -70,7 +81,7 @@ func Refresh(cfg config.Config, claim Claim, machine Machine, selection Selectio
 	case pool.Type != claim.Frozen.Type:
 		kept = append(kept, "type", "settings")
 	default:
-		frozen, settings := pool.ClaimSettings()
+		frozen, settings := claimSettings(cfg, claim.Pool, machine)
 		kept = append(kept, ChangedFields(claim.Frozen, frozen)...)
 		claim.Settings = liveSettings(claim, pool)
 

@@ -91,3 +91,23 @@ func TestAConfigIsRefusedExactlyWhenNoClaimWouldFitOmnisAnnotation(t *testing.T)
 	cfg.Pools["p"].Annotations["a"] += "x"
 	require.ErrorContains(t, cfg.Validate(), "16385 bytes")
 }
+
+func TestWritingDownTheGeneratedSharingKeyChangesNothing(t *testing.T) {
+	t.Parallel()
+
+	const pool = "expose: {machineSet: cp}\npools:\n  p:\n    loadBalancer: metallb\n    share: pool\n"
+
+	machine := machineOf("cp", "")
+	held, err := allocator.NewClaim(parseConfig(t, pool), "p", machine)
+	require.NoError(t, err)
+
+	for key, changes := range map[string]int{"kubespan-kubevirt-pool-p": 0, "edge": 1} {
+		cfg := parseConfig(t, pool+"    shareKey: "+key)
+		_, warnings := allocator.Refresh(cfg, held, machine, allocator.Select(cfg, machine), nil)
+		assert.Len(t, warnings, changes, key)
+
+		now, err := allocator.NewClaim(cfg, "p", machine)
+		require.NoError(t, err)
+		assert.Len(t, allocator.ChangedFields(held.Frozen, now.Frozen), changes, key)
+	}
+}

@@ -115,7 +115,8 @@ func PoolFull(cfg config.Config, selection Selection, machine Machine) resources
 	case rule.Machine != "":
 		condition.Message += fmt.Sprintf(", or, as %s, reserved for the machine %q", rule.Ports, rule.Machine)
 	case reserved && !isFor(rule, machine):
-		condition = full.Because("of the ports %s in the provider data, none is free: a rule reserves %s for the set %q", selection.Reserved, rule.Ports, rule.MachineSet)
+		condition = full.Because("of the ports %s in the provider data, none is free: a rule reserves %s for the set %q",
+			selection.Reserved, rule.Ports, rule.MachineSet)
 		condition.Cure = "Change that rule, or give this machine other `ports` in a `machine:` rule. For new machines, correct the MachineClass."
 	}
 

@@ -60,7 +60,7 @@ func Changes(from, to allocator.Claim) []string {
 		case "type":
 			field = fmt.Sprintf("type %s to %s", from.Frozen.Type, to.Frozen.Type)
 		case "address":
-			field = fmt.Sprintf("address %s to %s", describe(from.Frozen.Address), describe(to.Frozen.Address))
+			field = fmt.Sprintf("address %s to %s", describe(from.Frozen), describe(to.Frozen))
 		}
 
 		changes = append(changes, field)
@@ -77,12 +77,15 @@ func Changes(from, to allocator.Claim) []string {
 	return changes
 }
 
-func describe(declared []netip.Addr) string {
-	if len(declared) == 0 {
+func describe(frozen resources.FrozenSettings) string {
+	switch {
+	case frozen.DHCP:
+		return "DHCP"
+	case len(frozen.Address) == 0:
 		return "any"
+	default:
+		return fmt.Sprint(frozen.Address)
 	}
-
-	return fmt.Sprint(declared)
 }
 
 // Obstacle says why no load balancer would serve the target, if the claims alone show that.

@@ -238,7 +238,7 @@ func WithoutNodePort(current *corev1.Service) *corev1.Service {
 func SharingKey(provider resources.Provider, claim allocator.Claim) string {
 	switch claim.Frozen.Share { //nolint:exhaustive // no key otherwise
 	case resources.SharePool:
-		return cmp.Or(claim.Frozen.ShareKey, resources.ServiceName(string(provider)+"-pool-"+claim.Pool))
+		return cmp.Or(claim.Frozen.ShareKey, provider.PoolSharingKey(claim.Pool))
 	case resources.ShareMachineSet:
 		return resources.ServiceName(string(provider) + "-set-" + claim.MachineSet)
 	default:

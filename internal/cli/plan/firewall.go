@@ -58,7 +58,9 @@ func (p *planner) planPorts() {
 func (p *planner) judgePorts() {
 	rule, _ := allocator.MatchRule(p.in.Config, p.in.MachineSet)
 
-	pinned := p.selection.Own && slices.ContainsFunc(p.in.Config.Expose, func(own config.Rule) bool { return own.Names(p.machine(0).Machine) && !own.Ports.IsZero() })
+	pinned := p.selection.Own && slices.ContainsFunc(p.in.Config.Expose, func(own config.Rule) bool {
+		return own.Names(p.machine(0).Machine) && !own.Ports.IsZero()
+	})
 
 	if !pinned && (!rule.Ports.Covers(p.selection.Reserved) || strings.ContainsAny(rule.MachineSet, "*?[")) {
 		p.unknown(PartPorts, "Other machine sets can take these ports too, and each machine gets the lowest that is free. "+
