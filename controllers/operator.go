@@ -15,6 +15,8 @@ import (
 	"github.com/cosi-project/runtime/pkg/state/owned"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/omni-kubespan/omni-kubespan/internal/exposure"
+	"github.com/omni-kubespan/omni-kubespan/internal/installation"
 	"github.com/omni-kubespan/omni-kubespan/internal/kubespan"
 	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
 	"github.com/omni-kubespan/omni-kubespan/internal/throttle"
@@ -61,6 +63,19 @@ func startOperator(ctx context.Context, wg *sync.WaitGroup, env *environment, wa
 	<-firstTry.Done()
 
 	return o.chooser
+}
+
+// followNeighbors returns a channel that is closed once other providers' claims are listed, the first try has failed, or its time is up.
+func followNeighbors(ctx context.Context, wg *sync.WaitGroup, env *environment, machines *exposure.Reconciler) <-chan struct{} {
+	firstTry, tried := context.WithTimeout(ctx, firstListTimeout)
+
+	wg.Go(func() {
+		machines.Neighbors.Run(ctx, installation.NeighborOptions{
+			Operator: env.operator, Logger: env.Logger, Provider: env.Provider, Pools: installation.PoolsOf(env.Config), OnTried: tried, OnFree: machines.PortFreed,
+		})
+	})
+
+	return firstTry.Done()
 }
 
 // run fills the indexes, and then runs the cluster patch and machine labels controllers until a watch breaks.

@@ -162,6 +162,7 @@ func (env *environment) serve(ctx context.Context) {
 	machines := exposure.NewReconciler(ctx, exposure.Options{
 		Environment: env.Environment,
 		Operator:    move.Operator{State: env.operator, Client: env.operatorClient},
+		Neighbors:   &installation.Neighbors{},
 		Waker:       wake.NewPaced("machines"),
 		Chooser:     kubespan.WithoutOperator(env.Config.KubeSpan),
 		OnAnnounced: func(waited time.Duration) { env.metrics.TimeToAnnounce.Observe(waited.Seconds()) },
@@ -182,12 +183,16 @@ func (env *environment) serve(ctx context.Context) {
 	}
 
 	if env.operator != nil {
+		neighborsTried := followNeighbors(ctx, wg, env, machines)
+
 		machines.Chooser = startOperator(ctx, wg, env, machines.Waker.Wake, func(set string) {
 			if sets.IsConfigured(set) {
 				sets.Waker.Wake(set)
 			}
 		})
 		sets.Chooser = machines.Chooser
+
+		<-neighborsTried
 	}
 
 	env.keepRunning(ctx, sourceOmni, func(ctx context.Context) error { return env.runWithProviderKey(ctx, machines, sets) })

@@ -290,6 +290,7 @@ func TestChartOptions(t *testing.T) {
 image: {tag: "", digest: "sha256:0123456789abcdef0123456789abcdef0123456789abcdef0123456789abcdef"}
 omni: {ca: {configMapName: "123"}, insecureSkipVerify: true}
 fullnameOverride: short
+takeOverFrom: x7k2p5qa
 metrics: {port: 9090}
 rbac: {create: false}
 serviceAccount: {create: false, name: own}
@@ -314,7 +315,7 @@ affinity: {nodeAffinity: {}}
 	assert.Empty(t, objects["PodDisruptionBudget"], "it would block drains while Omni is down")
 	assert.Equal(t, []string{"short", "own", "high"}, []string{deployment.Name, pod.ServiceAccountName, pod.PriorityClassName})
 	assert.Regexp(t, "^registry.example.com/omni-kubespan@sha256:0123", container.Image)
-	assert.Subset(t, container.Args, []string{"--namespace=release", "--insecure-skip-verify", "--metrics-address=:9090"})
+	assert.Subset(t, container.Args, []string{"--namespace=release", "--insecure-skip-verify", "--metrics-address=:9090", "--take-over-from=x7k2p5qa"})
 	assert.Equal(t, []corev1.EnvVar{{Name: "SSL_CERT_DIR", Value: "/etc/ssl/certs:" + container.VolumeMounts[2].MountPath}, {Name: "HTTPS_PROXY", Value: "http://proxy.example.com"}}, container.Env)
 	assert.Equal(t, "123", pod.Volumes[2].ConfigMap.Name)
 	assert.Subset(t, template.Labels, deployment.Spec.Selector.MatchLabels, "podLabels cannot break the selector")

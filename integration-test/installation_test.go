@@ -6,6 +6,7 @@ package integration_test
 
 import (
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/cosi-project/runtime/pkg/state"
@@ -19,6 +20,7 @@ import (
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/report"
 	"github.com/omni-kubespan/omni-kubespan/internal/kube"
 	"github.com/omni-kubespan/omni-kubespan/internal/testing/kubeserver"
+	"github.com/omni-kubespan/omni-kubespan/internal/testing/sandbox"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
@@ -144,6 +146,12 @@ func TestStatusTellsOfAControllerThatIsDown(t *testing.T) {
 
 	assert.False(t, isDown())
 
+	env.Environ = omnictlKeyEnviron(t, env.Endpoint, env.ProviderKey)
+	assert.Regexp(t, waitController(env).TypedSpec().Installation+" +"+env.Namespace, omnictlOutput(t, env, "get", "controllerstatuses"))
+	assert.Contains(t, omnictlOutput(t, env, "get", "moves"), "CHANGE")
+
+	env.Environ = nil
+
 	instance.Stop()
 	assert.True(t, isDown())
 	assert.Contains(t, u.text(id), "ControllerDown")
@@ -151,4 +159,53 @@ func TestStatusTellsOfAControllerThatIsDown(t *testing.T) {
 
 	require.NoError(t, env.State.Destroy(t.Context(), waitController(env).Metadata(), state.WithDestroyOwner(resources.ControllerStatusOwner)))
 	assert.False(t, isDown(), "an earlier release may be running")
+}
+
+func TestTwoProvidersWithOnePool(t *testing.T) {
+	t.Parallel()
+
+	env := harness.NewStandIn(t)
+	u := newStatusUser(t, env)
+
+	env.Embed(tenPorts)
+	env.WaitEndpoints(env.RequestMachines("prod", 1)[0], "203.0.113.10:52000")
+
+	key, err := env.StandIn.NewKey(t.Context(), "second", sandbox.RoleInfraProvider, 0)
+	require.NoError(t, err)
+
+	vms, err := sandbox.StartProvider(t.Context(), env.Endpoint, key, nil)
+	require.NoError(t, err)
+	t.Cleanup(vms.Close)
+	addNamespace(t, env.KubeServer, env.Namespace+"-2")
+
+	// It returns the only machine of a new set, once that claims the port.
+	expose := func(set string, port uint16, edits ...func(*controllers.Options)) string {
+		t.Helper()
+
+		defer env.Embed(tenPorts, append(edits, func(options *controllers.Options) {
+			options.ProviderID, options.State, options.Namespace = "second", env.StateAs(key), env.Namespace+"-2"
+		})...).Stop()
+
+		require.NoError(t, resources.Provider("second").Register())
+		require.NoError(t, env.State.Create(t.Context(), sandbox.RequestSet{ID: set, ProviderID: "second", Count: 1}.Resource()))
+
+		return harness.WaitResource(env.Omni, resources.NewKubeSpanExposure("second", env.WaitMachines(set, 1)[0]), func(exposure *resources.KubeSpanExposure) bool {
+			return len(exposure.TypedSpec().Endpoints) > 0 && exposure.TypedSpec().Endpoints[0].Port() == port
+		}).Metadata().ID()
+	}
+
+	blind := expose("blind", 52000)
+
+	env.WaitEndpoints(env.RequestMachines("more", 1)[0], "203.0.113.10:52001")
+	expose("seeing", 52002, env.WithOperatorKey)
+
+	assert.Regexp(t, `(?s)PoolClash.*203.0.113.10:52000 is also the endpoint of prod-.*shareKey`, u.text(blind))
+	assert.Contains(t, u.text("--id", "kubevirt", "--machine-set", "more"), `the pool "public" of the provider second has 52000-52009`)
+
+	operator := "--omni-operator-key-file=" + env.OperatorKeyFile
+	out := checkRun(t, env, tenPorts, operator)
+
+	checkSays(t, out, "FAIL", "neighbors", "public: PoolClash", "the provider second")
+	checkSays(t, out, "FAIL", "neighbors", "203.0.113.10:52000 is also the endpoint of "+blind)
+	assert.NotContains(t, checkRun(t, env, strings.ReplaceAll(tenPorts, "520", "530"), operator), "public: PoolClash")
 }

@@ -19,6 +19,7 @@ import (
 
 	"github.com/omni-kubespan/omni-kubespan/config"
 	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
+	"github.com/omni-kubespan/omni-kubespan/internal/installation"
 	"github.com/omni-kubespan/omni-kubespan/internal/kube"
 	"github.com/omni-kubespan/omni-kubespan/internal/move"
 	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
@@ -255,6 +256,8 @@ func topicEndpoint(endpoint netip.AddrPort) wake.Topic { return wake.Topic(endpo
 type view struct {
 	omni   omnistate.Reader
 	ledger *allocator.Ledger
+	// neighbors may be nil.
+	neighbors *installation.Neighbors
 	// cache and uncached are nil without a cluster.
 	cache    *kube.Cache
 	uncached serviceReader
@@ -279,7 +282,9 @@ type serviceReader interface {
 // proposePort returns the lowest port that is free and not refused.
 func (v view) proposePort(machine allocator.Machine, candidates config.PortRange, refused []uint16) (uint16, bool) {
 	// A Service may have no claim in this Omni: an orphan, or another provider's.
-	skip := func(port uint16) bool { return slices.Contains(refused, port) || len(v.othersOnPort(port)) > 0 }
+	skip := func(port uint16) bool {
+		return slices.Contains(refused, port) || len(v.othersOnPort(port)) > 0 || v.neighbors.Claim(port)
+	}
 
 	if port, ok := v.ledger.Choose(machine, candidates, skip); ok {
 		return port, true

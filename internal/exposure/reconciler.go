@@ -19,6 +19,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/omni-kubespan/omni-kubespan/internal/dns"
+	"github.com/omni-kubespan/omni-kubespan/internal/installation"
 	"github.com/omni-kubespan/omni-kubespan/internal/kube"
 	"github.com/omni-kubespan/omni-kubespan/internal/kubespan"
 	"github.com/omni-kubespan/omni-kubespan/internal/move"
@@ -38,6 +39,8 @@ type Options struct {
 	Chooser kubespan.Chooser
 	// Operator shows whether a machine that moves has its config and its peers.
 	Operator move.Operator
+	// Neighbors has the ports that other providers claim.
+	Neighbors *installation.Neighbors
 	// Waker wakes machine requests.
 	Waker *wake.Waker
 	// OnAnnounced is told how long a machine has waited for its first patch request.
@@ -197,7 +200,7 @@ func (r *Reconciler) viewOf(id resource.ID, idx *index) view {
 	return view{
 		id: id, omni: r.Omni, ledger: idx.ledger, census: idx.census, guest: r.Operator.Guest, cache: r.cache, uncached: r.Kube,
 		lookup: r.resolver.For(id), await: func(topic wake.Topic) { r.Waker.Await(topic, id) },
-		nodePortRounds: r.nodePortRounds, clusterIPRefusals: r.clusterIPRefusals, returns: r.returns,
+		nodePortRounds: r.nodePortRounds, clusterIPRefusals: r.clusterIPRefusals, returns: r.returns, neighbors: r.Neighbors,
 	}
 }
 

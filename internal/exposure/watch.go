@@ -49,7 +49,7 @@ func (r *Reconciler) FollowKubernetes(ctx context.Context, wg *sync.WaitGroup) b
 // FollowOmni starts a new index for a runtime that watches the kinds. It returns the state for that runtime, and what to call at its end.
 func (r *Reconciler) FollowOmni(kinds []resource.Kind) (state.State, func()) {
 	idx := &index{
-		ledger: allocator.New(r.Provider, r.Config, kinds, func() { r.Waker.Notify(topicFreePort) }),
+		ledger: allocator.New(r.Provider, r.Config, kinds, r.PortFreed),
 		census: newCensus(func(machineSet string) { r.Waker.Notify(topicSet(machineSet)) }),
 	}
 	r.index.Store(idx)
@@ -58,6 +58,11 @@ func (r *Reconciler) FollowOmni(kinds []resource.Kind) (state.State, func()) {
 		idx.census.observe(event)
 		idx.ledger.Observe(event)
 	}), func() { r.index.Store(nil) }
+}
+
+// PortFreed wakes the machines that wait for a port.
+func (r *Reconciler) PortFreed() {
+	r.Waker.Notify(topicFreePort)
 }
 
 func (r *Reconciler) completeIndex(ctx context.Context) (*index, error) {

@@ -5,12 +5,12 @@
 package installation
 
 import (
+	"maps"
 	"net/netip"
 	"slices"
 
 	"github.com/cosi-project/runtime/pkg/resource"
 
-	"github.com/omni-kubespan/omni-kubespan/config"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
@@ -25,25 +25,23 @@ type Holdings struct {
 
 // PoolClash reports that a pool can hand out an endpoint which another provider has or can hand out.
 func (h Holdings) PoolClash(pool resources.PoolStatus) resources.Condition {
-	ports := config.PortRange{First: pool.FirstPort, Last: pool.LastPort}
-
 	// Kubernetes gives each node port to one Service.
 	if pool.Type == resources.PoolNodePort {
 		return resources.Condition{}
 	}
 
-	for _, address := range pool.Addresses {
-		for _, theirs := range h.Pools {
-			if other := (config.PortRange{First: theirs.FirstPort, Last: theirs.LastPort}); other.Overlaps(ports) && slices.Contains(theirs.Addresses, address) {
+	for _, theirs := range h.Pools {
+		for _, address := range pool.Addresses {
+			if portsOf(theirs).Overlaps(portsOf(pool)) && slices.Contains(theirs.Addresses, address) {
 				return resources.ReasonPoolClash.Because("the pool %q has the ports %s of %s, and the pool %q of the provider %s has %s",
-					pool.Name, ports, address, theirs.Name, h.Provider, other)
+					pool.Name, portsOf(pool), address, theirs.Name, h.Provider, portsOf(theirs))
 			}
 		}
+	}
 
-		for endpoint := range h.Endpoints {
-			if ports.Contains(endpoint.Port()) && endpoint.Addr().String() == address {
-				return resources.ReasonPoolClash.Because("the pool %q has the ports %s of %s, of which the provider %s uses some", pool.Name, ports, address, h.Provider)
-			}
+	for _, endpoint := range slices.SortedFunc(maps.Keys(h.Endpoints), netip.AddrPort.Compare) {
+		if hasEndpoint(pool, endpoint) {
+			return resources.ReasonPoolClash.Because("the pool %q has the ports %s, and the provider %s uses %s", pool.Name, portsOf(pool), h.Provider, endpoint)
 		}
 	}
 

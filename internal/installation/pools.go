@@ -26,3 +26,11 @@ func PoolsOf(cfg config.Config) []resources.PoolStatus {
 		}
 	})
 }
+
+func portsOf(pool resources.PoolStatus) config.PortRange {
+	return config.PortRange{First: pool.FirstPort, Last: pool.LastPort}
+}
+
+func hasEndpoint(pool resources.PoolStatus, endpoint netip.AddrPort) bool {
+	return portsOf(pool).Contains(endpoint.Port()) && slices.Contains(pool.Addresses, endpoint.Addr().String())
+}

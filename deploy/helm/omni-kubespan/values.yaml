@@ -28,6 +28,9 @@ omni:
 # The existing namespace of the VMs. Their Services and the Lease go there. The default is the release's.
 vmNamespace: ""
 
+# The installation that this one replaces, as its refusal to start names it. The name holds only once, so it may stay.
+takeOverFrom: ""
+
 # The config file: pools, expose, kubespan and backend. The pods reload it a minute or two after a change.
 config: {}
 

@@ -57,6 +57,9 @@ spec:
             {{- else if $kubernetes }}
             - --require-kubernetes
             {{- end }}
+            {{- with .Values.takeOverFrom }}
+            - {{ print "--take-over-from=" . | quote }}
+            {{- end }}
             - --metrics-address=:{{ .Values.metrics.port }}
             - --log-level={{ .Values.log.level }}
             - --log-format={{ .Values.log.format }}
