@@ -17,6 +17,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/omni-kubespan/omni-kubespan/integration-test/harness"
@@ -44,7 +45,7 @@ func speedUpConntrack(t *testing.T) {
 	require.NoError(t, err)
 	require.NoError(t, os.WriteFile(setting, fmt.Append(nil, unansweredFlowTimeout.Seconds()), 0o644))
 
-	t.Cleanup(func() { require.NoError(t, os.WriteFile(setting, old, 0o644)) })
+	t.Cleanup(func() { assert.NoError(t, os.WriteFile(setting, old, 0o644)) })
 }
 
 // tunnel is a worker's side of its tunnel to a VM. It pings without a break, and looks for the VM as Talos does.
@@ -65,38 +66,38 @@ func (s *site) startTunnel(worker *peer, v *vm) *tunnel {
 
 	s.requireReachable(worker, v)
 
-	u := &tunnel{worker: worker, vm: v, pingLog: filepath.Join(s.t.TempDir(), "log")}
+	tun := &tunnel{worker: worker, vm: v, pingLog: filepath.Join(s.t.TempDir(), "log")}
 
-	ping, err := process.Start(worker.command("ping", "-n", "-D", "-i", "0.1", v.meshAddress.String()), u.pingLog)
+	ping, err := process.Start(worker.command("ping", "-n", "-D", "-i", "0.1", v.meshAddress.String()), tun.pingLog)
 	require.NoError(s.t, err)
 
 	s.t.Cleanup(ping.Stop)
-	s.WaitTrue("the first reply", func() bool { return len(u.replies(s.t)) > 0 })
-	s.discover(u)
+	s.WaitTrue("the first reply", func() bool { return len(tun.replies(s.t)) > 0 })
+	s.discover(tun)
 
-	return u
+	return tun
 }
 
-func (s *site) discover(u *tunnel) {
+func (s *site) discover(tun *tunnel) {
 	s.t.Helper()
 
-	announced, err := harness.Announced(s.WaitPatch(u.vm.request))
+	announced, err := harness.Announced(s.WaitPatch(tun.vm.request))
 	require.NoError(s.t, err)
 
 	for _, endpoint := range announced {
-		if !slices.Contains(u.endpoints, endpoint) {
-			u.endpoints = append(u.endpoints, endpoint)
+		if !slices.Contains(tun.endpoints, endpoint) {
+			tun.endpoints = append(tun.endpoints, endpoint)
 		}
 	}
 }
 
 // rotate tries the next endpoint if the VM counts as down. A new endpoint alone is no reason to.
-func (u *tunnel) rotate(t *testing.T) {
+func (tun *tunnel) rotate(t *testing.T) {
 	t.Helper()
 
-	if u.silence(t) > peerDownAfter && time.Since(u.dialedAt) > endpointTurn {
-		u.current, u.dialedAt = (u.current+1)%len(u.endpoints), time.Now()
-		u.worker.allow(t, u.vm.peer, "endpoint", u.endpoints[u.current].String())
+	if tun.silence(t) > peerDownAfter && time.Since(tun.dialedAt) > endpointTurn {
+		tun.current, tun.dialedAt = (tun.current+1)%len(tun.endpoints), time.Now()
+		tun.worker.allow(t, tun.vm.peer, "endpoint", tun.endpoints[tun.current].String())
 	}
 }
 
@@ -107,10 +108,10 @@ type reply struct {
 
 var replyLine = regexp.MustCompile(`(?m)^\[(\d+)\.(\d{6})\] \d+ bytes from .* icmp_seq=(\d+) `)
 
-func (u *tunnel) replies(t *testing.T) []reply {
+func (tun *tunnel) replies(t *testing.T) []reply {
 	t.Helper()
 
-	log, err := os.ReadFile(u.pingLog)
+	log, err := os.ReadFile(tun.pingLog)
 	require.NoError(t, err)
 
 	var replies []reply
@@ -128,10 +129,10 @@ func (u *tunnel) replies(t *testing.T) []reply {
 	return replies
 }
 
-func (u *tunnel) silence(t *testing.T) time.Duration {
+func (tun *tunnel) silence(t *testing.T) time.Duration {
 	t.Helper()
 
-	replies := u.replies(t)
+	replies := tun.replies(t)
 
 	return time.Since(replies[len(replies)-1].at)
 }
@@ -149,16 +150,16 @@ func (o outage) String() string {
 }
 
 // outages returns those that have ended.
-func (u *tunnel) outages(t *testing.T) []outage {
+func (tun *tunnel) outages(t *testing.T) []outage {
 	t.Helper()
 
 	var outages []outage
 
-	replies := u.replies(t)
+	replies := tun.replies(t)
 
 	for i, next := range replies[1:] {
 		if last := replies[i]; next.sequence > last.sequence+1 {
-			outages = append(outages, outage{machine: u.vm.request, from: last.at, to: next.at})
+			outages = append(outages, outage{machine: tun.vm.request, from: last.at, to: next.at})
 		}
 	}
 

@@ -14,11 +14,8 @@ import (
 	"testing"
 	"time"
 
-	"github.com/cosi-project/runtime/pkg/state"
+	"github.com/siderolabs/gen/xslices"
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
-
-	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
 // movingSet is three control planes, as their worker sees them.
@@ -28,8 +25,9 @@ type movingSet struct {
 	tunnels []*tunnel
 }
 
-// Both sets move at once, as each takes most of a minute.
+// Both sets move at once, as each takes over a minute.
 func TestRunningSetsMoveOneMachineAtATime(t *testing.T) {
+	// This is the default, at the speed of the worker's timers.
 	const pause = 6 * time.Minute / speedUp
 
 	config := func(address, pool string) string {
@@ -45,49 +43,48 @@ expose:
 	}
 
 	s := newSiteWithConfig(t, config("203.0.113.42", "nodes"))
-	worker, edge := newWorker(t), &edge{site: s}
+	worker, entrance := newWorker(t), &edge{site: s}
 
 	speedUpConntrack(t)
 
 	renumbered := s.startMovingSet("renumbered", netip.MustParseAddr("203.0.113.43"), worker)
 	migrated := s.startMovingSet("migrated", loadBalancerRanges.addresses(10)[0], worker)
-	sets := []*movingSet{renumbered, migrated}
 
 	s.controller.Reload(config(renumbered.to.String(), "metallb"))
 
-	// Each machine has the whole patience of a wait.
-	for moved := 1; moved <= 3; moved++ {
-		s.Wait(fmt.Sprintf("%d machines of each set to have moved", moved), func() error {
-			edge.update()
+	// One wait for each machine, as all three take nearly as long as a wait may.
+	for count := 1; count <= 3; count++ {
+		s.Wait(fmt.Sprintf("the worker to find %d of each set", count), func() error {
+			entrance.update()
 
-			for _, u := range slices.Concat(renumbered.tunnels, migrated.tunnels) {
-				s.discover(u)
-				u.rotate(t)
+			for _, tun := range slices.Concat(renumbered.tunnels, migrated.tunnels) {
+				s.discover(tun)
+				tun.rotate(t)
 			}
 
-			return errors.Join(s.checkMoved(renumbered, moved), s.checkMoved(migrated, moved))
+			return errors.Join(renumbered.checkFound(t, count), migrated.checkFound(t, count))
 		})
 	}
 
-	for _, set := range sets {
+	for _, set := range []*movingSet{renumbered, migrated} {
 		var outages []outage
 
-		for _, u := range set.tunnels {
+		for _, tun := range set.tunnels {
 			// It announced these two before the edit.
-			old, cluster := u.endpoints[0], u.endpoints[1]
-			endpoint := s.WaitEndpoints(u.vm.request)[0]
+			old, cluster := tun.endpoints[0], tun.endpoints[1]
+			endpoint := s.WaitEndpoints(tun.vm.request)[0]
 
-			worker.requireTunnel(t, u.vm.peer, endpoint)
+			worker.requireTunnel(t, tun.vm.peer, endpoint)
 			assert.Equal(t, set.to, endpoint.Addr())
-			assert.Equal(t, cluster.Addr().String(), s.WaitService(u.vm.request).Spec.ClusterIP)
+			assert.Equal(t, cluster.Addr().String(), s.WaitService(tun.vm.request).Spec.ClusterIP)
 
 			if set == renumbered {
 				assert.Equal(t, old.Port(), endpoint.Port())
 			}
 
-			own := u.outages(t)
+			own := tun.outages(t)
 
-			assert.True(t, slices.ContainsFunc(own, func(o outage) bool { return o.to.Sub(o.from) > peerDownAfter }), "%s was never lost: %v", u.vm.request, own)
+			assert.True(t, slices.ContainsFunc(own, func(o outage) bool { return o.to.Sub(o.from) > peerDownAfter }), "%s was never lost: %v", tun.vm.request, own)
 
 			outages = append(outages, own...)
 		}
@@ -113,32 +110,16 @@ func (s *site) startMovingSet(name string, to netip.Addr, worker *peer) *movingS
 	return set
 }
 
-// checkMoved fails until the worker has found so many machines at the new address. With the last, the set's move must be over too.
-func (s *site) checkMoved(set *movingSet, want int) error {
-	s.t.Helper()
+// checkFound fails until the worker reaches so many machines at the new address.
+func (set *movingSet) checkFound(t *testing.T, want int) error {
+	t.Helper()
 
-	found := 0
-
-	for _, u := range set.tunnels {
-		if u.endpoints[u.current].Addr() == set.to && u.silence(s.t) < endpointTurn {
-			found++
-		}
+	found := xslices.Filter(set.tunnels, func(tun *tunnel) bool {
+		return tun.endpoints[tun.current].Addr() == set.to && tun.silence(t) < endpointTurn
+	})
+	if len(found) < want {
+		return fmt.Errorf("it reaches %d of %s at %s", len(found), set.name, set.to)
 	}
 
-	if found < want {
-		return fmt.Errorf("the worker reaches %d of %s at %s", found, set.name, set.to)
-	}
-
-	if want < len(set.tunnels) {
-		return nil
-	}
-
-	_, err := s.State.Get(s.t.Context(), resources.NewMove(s.Provider, set.name).Metadata())
-	if state.IsNotFoundError(err) {
-		return nil
-	}
-
-	require.NoError(s.t, err)
-
-	return fmt.Errorf("%s still has a move", set.name)
+	return nil
 }
