@@ -42,10 +42,11 @@ func (c apiServerController) Settings() controller.QSettings {
 			input(infra.NewMachineRequestStatus(""), controller.InputQMapped),
 			input(infra.NewConfigPatchRequest(""), controller.InputQMapped),
 			input(resources.NewKubeSpanExposure(c.reconciler.Provider, ""), controller.InputQMapped),
+			input(resources.NewMove(c.reconciler.Provider, ""), controller.InputQMapped),
 			// Services, EndpointSlices, Events, DNS and probes.
 			c.reconciler.Waker.Input(),
 		},
-		// It also writes ConfigPatchRequests, past the runtime as they have another owner, and Services and EndpointSlices.
+		// It also writes Moves and ConfigPatchRequests, past the runtime as they have other owners, and Services and EndpointSlices.
 		Outputs:     []controller.Output{{Type: endpoint.Metadata().Type(), Kind: controller.OutputExclusive}},
 		Concurrency: optional.Some[uint](apiServerWorkers),
 		RunHook: func(ctx context.Context, _ *zap.Logger, r controller.QRuntime) error {
@@ -59,8 +60,10 @@ func (c apiServerController) MapInput(
 ) ([]resource.Pointer, error) {
 	var set string
 
+	_, ofMachine := md.Labels().Get(resources.LabelMachineRequest)
+
 	switch {
-	case md.Namespace() == wake.Namespace:
+	case md.Namespace() == wake.Namespace, md.Type() == resources.NewMove(c.reconciler.Provider, "").Metadata().Type() && !ofMachine:
 		set = md.ID()
 	case md.Type() == infra.ConfigPatchRequestType:
 		set, _ = md.Labels().Get(resources.LabelAPIServer)

@@ -173,6 +173,7 @@ func TestAPIServerEndpointSurvivesConfigEdits(t *testing.T) {
 	machine := env.RequestMachines(apiSet, 1)[0]
 
 	env.waitNames(machine, "203.0.113.11", "api.example.net")
+	env.assign("203.0.113.11")
 	instance.Stop()
 
 	instance = env.Embed(noAPIServerConfig + "    apiServer: {port: 443, address: 203.0.113.12, sourceRanges: [198.51.100.0/24]}\n")

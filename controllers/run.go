@@ -205,7 +205,9 @@ func (env *environment) snapshot() (metrics.Snapshot, bool) {
 	}
 
 	snapshot, complete := serving.machines.Metrics()
-	snapshot.OrphanedServices += serving.sets.Orphans()
+	if complete {
+		serving.sets.AddMetrics(&snapshot)
+	}
 
 	return snapshot, complete
 }

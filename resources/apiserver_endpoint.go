@@ -85,7 +85,7 @@ type APIServerClaim struct {
 	MachineRequests []resource.ID `json:"machineRequests,omitempty" yaml:"machineRequests,omitempty" protobuf:"2"`
 	// Pool is the pool whose load balancer serves the Service.
 	Pool string `json:"pool" yaml:"pool" protobuf:"3"`
-	// Port is the outside TCP port. Like Frozen, it holds for as long as the set has machines.
+	// Port is the outside TCP port. Like Frozen, it changes only in a move.
 	Port uint16 `json:"port" yaml:"port" protobuf:"4"`
 	// Assigned are the addresses that the load balancer last gave the Service. A restored Service asks for them again.
 	Assigned []netip.Addr `json:"-" yaml:"assigned,omitempty" protobuf:"5"`
@@ -132,7 +132,7 @@ const (
 	APIServerPending APIServerPhase = "Pending"
 	// APIServerServing means that the Service has an address and a backend.
 	APIServerServing APIServerPhase = "Serving"
-	// APIServerReleasing means that the set's last machine is gone and the Service is being removed.
+	// APIServerReleasing means that the Service is being removed, as the set's last machine is gone or its rule says so.
 	APIServerReleasing APIServerPhase = "Releasing"
 )
 

@@ -39,7 +39,7 @@ type MoveSpec struct {
 	StartedAt time.Time `yaml:"startedAt" protobuf:"5"`
 	// ArrivedAt is since when the new endpoint has been announced. It is zero before.
 	ArrivedAt time.Time `yaml:"arrivedAt,omitempty" protobuf:"6"`
-	// PeersSeen means that the machine had peers that were up before the move, which have to come back.
+	// PeersSeen means that the machine had peers that were up before the move, which have to come back. An API server endpoint's are its backends.
 	PeersSeen bool `yaml:"peersSeen,omitempty" protobuf:"7"`
 	// PeersDown are the public keys of those that were not up, and are not waited for.
 	PeersDown []string `yaml:"peersDown,omitempty" protobuf:"8"`

@@ -163,7 +163,7 @@ func (c *Embedded) WaitNotReady(cause string) {
 	c.env.WaitTrue(fmt.Sprintf("the controllers to report %q", cause), func() bool { return strings.Contains(fmt.Sprint(*c.readiness.Load()), cause) })
 }
 
-// WaitGauge waits until a gauge without labels has the value.
+// WaitGauge waits until a gauge has the value. One with a label is named as in `name{label="value"}`.
 func (c *Embedded) WaitGauge(name string, want float64) {
 	c.env.t.Helper()
 
@@ -181,8 +181,12 @@ func (c *Embedded) gauge(name string) (value float64, exported bool) {
 	require.NoError(c.env.t, err)
 
 	for _, family := range families {
-		if family.GetName() == name {
-			return family.GetMetric()[0].GetGauge().GetValue(), true
+		for _, metric := range family.GetMetric() {
+			labels := metric.GetLabel()
+
+			if family.GetName() == name || (len(labels) == 1 && fmt.Sprintf("%s{%s=%q}", family.GetName(), labels[0].GetName(), labels[0].GetValue()) == name) {
+				return metric.GetGauge().GetValue(), true
+			}
 		}
 	}
 

@@ -9,8 +9,10 @@ package apiserver
 
 import (
 	"context"
+	"slices"
 
 	"github.com/omni-kubespan/omni-kubespan/config"
+	"github.com/omni-kubespan/omni-kubespan/internal/move"
 	"github.com/omni-kubespan/omni-kubespan/internal/patchrequest"
 	"github.com/omni-kubespan/omni-kubespan/internal/service"
 	"github.com/omni-kubespan/omni-kubespan/internal/step"
@@ -24,10 +26,50 @@ type writers struct {
 	endpoint *endpointWriter
 	services service.Keeper
 	patches  patchrequest.Keeper
+	turn     *move.Turn
+}
+
+// follow serves the endpoint. If its rule has it follow an edit, it waits for the set's turn and for the certificates, and then serves the new one.
+func follow(ctx context.Context, cfg config.Config, seen observed, around view, write writers, wanted Intent, report *report) {
+	var kept, added []string
+
+	waiting := takeTurn(ctx, seen, write.turn, wanted)
+	if waiting.Raced() {
+		report.add(waiting)
+
+		return
+	}
+
+	spec, moving := write.turn.Own()
+	if moving {
+		kept, added = movingNames(seen.status(), spec.From, wanted.target)
+	}
+
+	if wanted.Change != "" {
+		report.status.Warnings = nil // nothing is held back
+
+		if waiting.OK() {
+			waiting = awaitCertificates(seen, spec, wanted, added)
+		}
+
+		if waiting.OK() && !report.add(relocate(ctx, seen, write, wanted, &report.status)) {
+			waiting = wanted.judge(spec, "the old Service is being removed")
+		}
+	}
+
+	if !report.result.Stop {
+		serve(ctx, cfg, seen, around, write, slices.Concat(kept, added), report)
+	}
+
+	if moving && waiting.OK() && !report.result.Raced() {
+		waiting = endTurn(ctx, write.turn, wanted, report.status.Problems)
+	}
+
+	report.addMove(waiting)
 }
 
 // serve goes from top to bottom, until a step says that the later ones cannot follow.
-func serve(ctx context.Context, cfg config.Config, seen observed, around view, write writers, report *report) {
+func serve(ctx context.Context, cfg config.Config, seen observed, around view, write writers, moreNames []string, report *report) {
 	status := &report.status
 
 	name, result := bindService(ctx, seen, write.endpoint, *status)
@@ -41,6 +83,7 @@ func serve(ctx context.Context, cfg config.Config, seen observed, around view, w
 	}
 
 	found, result := findAddresses(seen, around, *status, svc)
+	found.Names = certificateNames(found.Names, moreNames)
 	status.Hosts, status.Endpoints, status.CertificateNames, status.Claim.Assigned = found.Hosts, found.Endpoints, found.Names, found.Assigned
 	report.add(result)
 
@@ -57,11 +100,13 @@ func serve(ctx context.Context, cfg config.Config, seen observed, around view, w
 	report.warn(patched.warnings...)
 }
 
-// release removes the Service and then the resource. It stops while either is still there.
-func release(ctx context.Context, seen observed, write writers) step.Result {
+// release removes the Service and then the resource. It stops while either is still there, and shows meanwhile what a move waits for.
+// The patches go only with their machines, as each change restarts an API server.
+func release(ctx context.Context, seen observed, write writers, waiting step.Result) step.Result {
 	report := report{status: seen.status()}
 	status := &report.status
 	status.Phase, status.Problems, status.Warnings, status.ManualPatch = resources.APIServerReleasing, nil, nil, ""
+	report.addMove(waiting)
 
 	if !report.add(seen.elsewhere()) {
 		return report.result.And(save(ctx, write.endpoint, *status))
@@ -79,7 +124,7 @@ func release(ctx context.Context, seen observed, write writers) step.Result {
 	switch report.add(removeService(ctx, seen, write.services)); {
 	case report.result.Raced():
 		return report.result
-	case !report.result.OK():
+	case len(status.Problems) > 0, !waiting.OK() && seen.service != nil && service.Owns(seen.provider, seen.service): // a move sees it go
 		return report.result.And(save(ctx, write.endpoint, *status)).Stopping()
 	default:
 		return step.FromOmni(write.endpoint.Destroy(ctx))

@@ -18,7 +18,7 @@ import (
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
-// Claim is what a set's API server endpoint holds for as long as the set has machines.
+// Claim is what a set's API server endpoint holds until it moves, or the set has no machines.
 type Claim = resources.APIServerClaim
 
 // NewClaim returns the claim that the config gives a set, without its machines, and false if it gives none.
@@ -96,9 +96,9 @@ func refreshClaim(cfg config.Config, held Claim) (Claim, []resources.Condition) 
 		"the config has changed since this set got its API server endpoint; it keeps its %s", strings.Join(kept, ", "))}
 }
 
-// moves reports whether two claims of a set differ in what holds for as long as the set has machines.
-func moves(from, to Claim) bool {
-	return from.Port != to.Port || from.Pool != to.Pool || len(allocator.ChangedFields(from.Frozen, to.Frozen)) > 0
+// needsNewService reports whether two claims of a set differ in what a Service cannot be relied on to change. Its port it can, and keep its address.
+func needsNewService(from, to Claim) bool {
+	return from.Pool != to.Pool || len(allocator.ChangedFields(from.Frozen, to.Frozen)) > 0
 }
 
 // selectClaim returns the status to start from, with the claim that the set has, whatever the config says now, else the one that the config gives it.
@@ -107,12 +107,12 @@ func selectClaim(cfg config.Config, seen observed) (resources.APIServerEndpointS
 	// A step that is not reached leaves its part as it was.
 	status := seen.status()
 	claim, held := status.Claim, holdsClaim(seen)
-	bound := status.Service == seen.serviceName()
+	bound := seen.isBound()
 	served, isServed := servedClaim(seen)
 
 	switch {
-	case isServed && bound && moves(status.Claim, served):
-		// Omni's claim is that of an earlier endpoint, as after a restore. Clients use the Service's.
+	case isServed && bound && !isAt(served, service.AsMachineClaim(status.Claim)):
+		// Omni's claim is that of an earlier endpoint, as after a restore or in a move. Clients use the Service's.
 		claim, held = served, false
 	case isRestorable(seen) && !bound && seen.elsewhere().OK():
 		claim = served
@@ -122,6 +122,12 @@ func selectClaim(cfg config.Config, seen observed) (resources.APIServerEndpointS
 		if claim, configured = NewClaim(cfg, seen.set); !configured || len(seen.members) == 0 {
 			return status, false
 		}
+	}
+
+	// In a move, an address that never came is left for the way back to replace.
+	if wanted, _ := NewClaim(cfg, seen.set); isServed && seen.kubeErr == nil && !seen.isMoving() && wanted.Pool == claim.Pool &&
+		service.CorrectsAddress(service.AsMachineClaim(claim), wanted.Frozen, seen.service) {
+		claim.Frozen, held = wanted.Frozen, false
 	}
 
 	status.Claim, status.Warnings = refreshClaim(cfg, claim)
@@ -139,7 +145,7 @@ func holdsClaim(seen observed) bool {
 	status := seen.status()
 	assigned := len(status.Claim.Assigned) > 0 || len(status.Hosts) > len(status.Claim.Frozen.Address)
 
-	return status.Service != "" && (assigned || seen.kubeErr != nil || service.IsOurs(seen.provider, seen.service) || !seen.elsewhere().OK())
+	return status.Service != "" && (assigned || seen.isMoving() || seen.kubeErr != nil || service.IsOurs(seen.provider, seen.service) || !seen.elsewhere().OK())
 }
 
 // servedClaim returns the copy of the claim on our Service.

@@ -20,6 +20,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
+	"github.com/omni-kubespan/omni-kubespan/internal/move"
 	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
 	"github.com/omni-kubespan/omni-kubespan/internal/patchrequest"
 	"github.com/omni-kubespan/omni-kubespan/internal/service"
@@ -32,6 +33,8 @@ type observed struct {
 	// endpoint and service are nil where there is none. The Service may be somebody else's.
 	endpoint *resources.APIServerEndpoint
 	service  *corev1.Service
+	// move is the set's, and may be a machine's.
+	move *resources.Move
 	// kubeErr says why service may be out of date.
 	kubeErr error
 
@@ -80,6 +83,11 @@ func (r *Reconciler) observe(ctx context.Context, caches reader, set resource.ID
 	}
 
 	seen.service, seen.kubeErr = r.services.Read(ctx, resources.APIServerServiceName(set), cached)
+
+	// After the Service, so that one which is gone is seen with its move.
+	if seen.move, err = omnistate.Find(ctx, source, resources.NewMove(r.Provider, set)); err != nil {
+		return seen, step.FromOmni(fmt.Errorf("failed to read the move: %w", err))
+	}
 
 	requests, err := liveRequests(ctx, source, r.Provider, set)
 	if err != nil {
@@ -163,6 +171,18 @@ func (o observed) status() resources.APIServerEndpointSpec {
 // serviceName returns the Service of our name as the status records it.
 func (o observed) serviceName() string {
 	return o.namespace + "/" + resources.APIServerServiceName(o.set)
+}
+
+// isBound reports whether Omni records the Service of our name as this set's.
+func (o observed) isBound() bool {
+	return o.status().Service == o.serviceName()
+}
+
+// isMoving reports whether the endpoint has the set's turn.
+func (o observed) isMoving() bool {
+	_, own := (&move.Turn{Stored: o.move}).Own()
+
+	return own
 }
 
 // elsewhere reports a Service that is in another namespace than this process serves. A second one could change the certificates.

@@ -5,6 +5,7 @@
 package apiserver
 
 import (
+	"cmp"
 	"context"
 	"net/netip"
 	"slices"
@@ -14,6 +15,8 @@ import (
 
 	"github.com/cosi-project/runtime/pkg/controller"
 	"github.com/cosi-project/runtime/pkg/resource"
+	"github.com/cosi-project/runtime/pkg/state"
+	"github.com/siderolabs/gen/containers"
 	"github.com/siderolabs/omni/client/pkg/omni/resources/infra"
 	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
 	"go.uber.org/zap"
@@ -25,10 +28,12 @@ import (
 	"github.com/omni-kubespan/omni-kubespan/internal/dns"
 	"github.com/omni-kubespan/omni-kubespan/internal/kube"
 	"github.com/omni-kubespan/omni-kubespan/internal/kubespan"
+	"github.com/omni-kubespan/omni-kubespan/internal/move"
 	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
 	"github.com/omni-kubespan/omni-kubespan/internal/patchrequest"
 	"github.com/omni-kubespan/omni-kubespan/internal/service"
 	"github.com/omni-kubespan/omni-kubespan/internal/step"
+	"github.com/omni-kubespan/omni-kubespan/internal/telemetry/metrics"
 	"github.com/omni-kubespan/omni-kubespan/internal/throttle"
 	"github.com/omni-kubespan/omni-kubespan/internal/wake"
 	"github.com/omni-kubespan/omni-kubespan/resources"
@@ -60,8 +65,10 @@ type Reconciler struct {
 	statusWrites *throttle.Limiter
 	moves        *throttle.Limiter
 
-	orphans service.Orphans
-	listed  atomic.Bool
+	// progress has what each set's status says of a move.
+	progress containers.ConcurrentMap[resource.ID, resources.Reason]
+	orphans  service.Orphans
+	listed   atomic.Bool
 }
 
 // NewReconciler returns a reconciler whose probes, lookups and watches end with the context.
@@ -137,10 +144,11 @@ func (r *Reconciler) writers(runtime omnistate.Writer, seen observed, cached boo
 		endpoint: &endpointWriter{Stored: seen.endpoint, Empty: resources.NewAPIServerEndpoint(r.Provider, seen.set), Writer: runtime, Limiter: r.statusWrites},
 		services: r.services.Refusing(seen.kubeErr),
 		patches:  r.patches,
+		turn:     &move.Turn{Stored: seen.move, Omni: r.Omni, Limiter: r.statusWrites, Provider: r.Provider, MachineSet: seen.set},
 	}
 
 	if cached {
-		write.endpoint.Writer = omnistate.Refuse(step.ErrStale)
+		write.endpoint.Writer, write.turn.Omni = omnistate.Refuse(step.ErrStale), nil
 		write.services, write.patches = write.services.Refusing(step.ErrStale), write.patches.Refusing(step.ErrStale)
 	}
 
@@ -150,13 +158,17 @@ func (r *Reconciler) writers(runtime omnistate.Writer, seen observed, cached boo
 func (r *Reconciler) pass(ctx context.Context, seen observed, write writers) step.Result {
 	logger := r.Logger.With(zap.String("machine_set", seen.set))
 	status, selected := selectClaim(r.Config, seen)
+	wanted := WantedMove(r.Config, status.Claim, seen.move)
+	spec, moving := write.turn.Own()
+	live := len(seen.requests) > 0 && selected
+	leaves := live && wanted.Release && seen.isBound() && (spec.Release || seen.service == nil)
 
-	if len(seen.requests) > 0 && selected {
+	if live && !leaves {
 		r.orphans.Forget(seen.set)
 
 		report := &report{status: status}
 
-		if serve(ctx, r.Config, seen, r.viewOf(seen.set), write, report); report.result.Raced() {
+		if follow(ctx, r.Config, seen, r.viewOf(seen.set), write, wanted, report); report.result.Raced() {
 			return report.result
 		}
 
@@ -167,16 +179,28 @@ func (r *Reconciler) pass(ctx context.Context, seen observed, write writers) ste
 
 	var result step.Result
 
+	// An endpoint that is released keeps the turn until it is gone, which brings another pass.
+	if leaves && moving {
+		result = wanted.judge(spec, "its Service is being removed")
+	} else if !leaves {
+		if err := write.turn.End(ctx); err != nil {
+			return step.FromOmni(err)
+		}
+	}
+
 	switch {
 	case seen.endpoint == nil:
+		r.progress.Remove(seen.set)
+
 		// Without the resource, this may be a wrong or an empty Omni, and the set alive in another.
 		if len(seen.requests) == 0 {
 			r.orphans.Note(r.Provider, seen.set, seen.service, logger)
 		}
 
 		return result
-	case len(seen.requests) == 0:
-		result = release(ctx, seen, write)
+	case len(seen.requests) == 0 || leaves:
+		result = release(ctx, seen, write, result)
+		r.tellMove(ctx, logger, seen, write, nil)
 	default: // it never got a Service
 		result = step.FromOmni(write.endpoint.Destroy(ctx))
 	}
@@ -217,6 +241,8 @@ func (r *Reconciler) publish(ctx context.Context, logger *zap.Logger, seen obser
 		r.moves.Count(seen.set)
 	}
 
+	r.tellMove(ctx, logger, seen, write, report.service)
+
 	if now.Phase != before.Phase || now.Reason != before.Reason || !slices.Equal(now.Endpoints, before.Endpoints) {
 		logger.Info("API server endpoint changed", zap.String("phase", string(now.Phase)), zap.Strings("endpoints", now.Endpoints),
 			zap.String("reason", string(now.Reason)), zap.String("message", headline(now).Message))
@@ -224,6 +250,17 @@ func (r *Reconciler) publish(ctx context.Context, logger *zap.Logger, seen obser
 	}
 
 	return flapping
+}
+
+// tellMove puts what the stored status says of a move into the gauge, and a change of that into the log and on the Service.
+func (r *Reconciler) tellMove(ctx context.Context, logger *zap.Logger, seen observed, write writers, svc *corev1.Service) {
+	now := write.endpoint.Spec().Warnings
+	r.progress.Set(seen.set, move.WarningOf(now).Reason)
+
+	if event, ok := move.EventFor(seen.status().Warnings, now); ok {
+		logger.Info("move of the API server endpoint changed", zap.String("reason", event.Reason), zap.String("message", event.Message))
+		write.services.RecordEvent(ctx, cmp.Or(svc, seen.service), event)
+	}
 }
 
 func (r *Reconciler) followKubernetes(ctx context.Context, wg *sync.WaitGroup) {
@@ -259,6 +296,15 @@ func (r *Reconciler) Sweep(ctx context.Context, caches controller.Reader) error 
 		r.Waker.Wake(set)
 	}
 
+	turns, err := caches.List(ctx, resources.NewMove(r.Provider, "").Metadata(), state.WithLabelQuery(resource.LabelExists(resources.LabelMachineRequest, resource.NotMatches)))
+	if err != nil {
+		return err
+	}
+
+	for _, turn := range turns.Items {
+		r.Waker.Wake(turn.Metadata().ID())
+	}
+
 	if r.listed.Load() {
 		r.wakeFor(r.cache.Services()...)
 	}
@@ -286,7 +332,9 @@ func (r *Reconciler) IsConfigured(set resource.ID) bool {
 	return rule.APIServer != nil
 }
 
-// Orphans counts the Services of sets of which this Omni knows nothing.
-func (r *Reconciler) Orphans() int {
-	return len(r.orphans.IDs())
+// AddMetrics adds the endpoints that move, and the Services of sets of which this Omni knows nothing.
+func (r *Reconciler) AddMetrics(snapshot *metrics.Snapshot) {
+	snapshot.OrphanedServices += len(r.orphans.IDs())
+
+	r.progress.ForEach(func(_ resource.ID, reason resources.Reason) { snapshot.Moves[reason]++ })
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/siderolabs/gen/xslices"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/omni-kubespan/omni-kubespan/internal/move"
 	"github.com/omni-kubespan/omni-kubespan/internal/service"
 	"github.com/omni-kubespan/omni-kubespan/internal/step"
 	"github.com/omni-kubespan/omni-kubespan/resources"
@@ -34,6 +35,11 @@ func (r *report) add(results ...step.Result) bool {
 	}
 
 	return !r.result.Stop
+}
+
+// addMove puts what a move waits for before the other warnings.
+func (r *report) addMove(result step.Result) {
+	r.status.Warnings, r.result = addConditions(addConditions(nil, result.Problem), r.status.Warnings...), r.result.And(result)
 }
 
 func (r *report) warn(conditions ...resources.Condition) {
@@ -77,7 +83,8 @@ func save(ctx context.Context, endpoint *endpointWriter, status resources.APISer
 }
 
 func eventFor(status resources.APIServerEndpointSpec) service.Event {
-	if condition := headline(status); condition.Reason != "" {
+	// A move has Events of its own.
+	if condition := headline(status); condition != move.WarningOf(status.Warnings) {
 		return service.WarningOf(condition)
 	}
 

@@ -99,16 +99,20 @@ func ChooseAddresses(claim allocator.Claim, network Network) Addresses {
 
 // CorrectAddress gives a claim its pool's address in place of a declared one that its Service has never had. No peer can be using that.
 func CorrectAddress(cfg config.Config, claim allocator.Claim, service *corev1.Service) allocator.Claim {
-	frozen, _ := cfg.Pools[claim.Pool].ClaimSettings()
-	neverAssigned := service != nil && len(service.Status.LoadBalancer.Ingress)+len(claim.Assigned) == 0 && len(claim.Frozen.Address) > 0
-
-	// A Service cannot change its primary family.
-	if neverAssigned && frozen.Type == resources.PoolLoadBalancer && slices.Equal(allocator.ChangedFields(claim.Frozen, frozen), []string{"address"}) &&
-		(len(frozen.Address) == 0 || frozen.Address[0].Is4() == claim.Frozen.Address[0].Is4()) {
+	if frozen, _ := cfg.Pools[claim.Pool].ClaimSettings(); CorrectsAddress(claim, frozen, service) {
 		claim.Frozen = frozen
 	}
 
 	return claim
+}
+
+// CorrectsAddress reports whether other settings differ from a claim's only in such an address.
+func CorrectsAddress(claim allocator.Claim, frozen resources.FrozenSettings, service *corev1.Service) bool {
+	neverAssigned := service != nil && len(service.Status.LoadBalancer.Ingress)+len(claim.Assigned) == 0 && len(claim.Frozen.Address) > 0
+
+	// A Service cannot change its primary family.
+	return neverAssigned && frozen.Type == resources.PoolLoadBalancer && slices.Equal(allocator.ChangedFields(claim.Frozen, frozen), []string{"address"}) &&
+		(len(frozen.Address) == 0 || frozen.Address[0].Is4() == claim.Frozen.Address[0].Is4())
 }
 
 // Ingress returns the addresses and the host names at which a load balancer serves a Service.

@@ -42,11 +42,7 @@ func ForMachine(provider resources.Provider, claim allocator.Claim, current *cor
 
 	if current != nil {
 		previous, _ := allocator.DecodeClaim(current.Annotations)
-		shape.previous = previous.Settings
-
-		if len(previous.Frozen.Address) > 0 && !slices.Equal(previous.Frozen.Address, claim.Frozen.Address) {
-			current = withoutAddress(current, previous.Frozen.LoadBalancer)
-		}
+		shape.previous, current = previous.Settings, withoutOldAddress(current, previous.Frozen, claim.Frozen)
 	}
 
 	service := build(provider, claim, shape, current)
@@ -61,12 +57,16 @@ func ForMachine(provider resources.Provider, claim allocator.Claim, current *cor
 	return service
 }
 
-// withoutAddress returns a copy of the Service that asks for no address.
-func withoutAddress(current *corev1.Service, loadBalancer string) *corev1.Service {
+// withoutOldAddress returns the Service, or a copy that asks for no address if the declared one has been corrected.
+func withoutOldAddress(current *corev1.Service, previous, now resources.FrozenSettings) *corev1.Service {
+	if len(previous.Address) == 0 || slices.Equal(previous.Address, now.Address) {
+		return current
+	}
+
 	service := current.DeepCopy()
 	service.Spec.LoadBalancerIP = ""
 
-	preset, _ := loadbalancer.Lookup(loadBalancer)
+	preset, _ := loadbalancer.Lookup(previous.LoadBalancer)
 	for _, key := range preset.AddressAnnotations() {
 		delete(service.Annotations, key)
 	}
@@ -85,7 +85,7 @@ func ForAPIServer(provider resources.Provider, claim resources.APIServerClaim, c
 	}
 
 	if previous, ok := APIServerClaimOf(current); ok {
-		shape.previous = previous.Settings
+		shape.previous, current = previous.Settings, withoutOldAddress(current, previous.Frozen, claim.Frozen)
 	}
 
 	return build(provider, AsMachineClaim(claim), shape, current)
