@@ -296,7 +296,9 @@ func (r *Reconciler) Sweep(ctx context.Context, caches controller.Reader) error 
 		r.Waker.Wake(set)
 	}
 
-	turns, err := caches.List(ctx, resources.NewMove(r.Provider, "").Metadata(), state.WithLabelQuery(resource.LabelExists(resources.LabelMachineRequest, resource.NotMatches)))
+	ofNoMachine := resource.LabelExists(resources.LabelMachineRequest, resource.NotMatches)
+
+	turns, err := caches.List(ctx, resources.NewMove(r.Provider, "").Metadata(), state.WithLabelQuery(ofNoMachine))
 	if err != nil {
 		return err
 	}

@@ -26,7 +26,7 @@ var MoveReasons = []resources.Reason{resources.ReasonMovePending, resources.Reas
 // Snapshot is the state that is read at each scrape.
 type Snapshot struct {
 	Machines map[Status]int
-	// Moves counts the machines that have each of MoveReasons, as their headline or as a warning.
+	// Moves counts the machines and API server endpoints that have each of MoveReasons, as their headline or as a warning.
 	Moves            map[resources.Reason]int
 	PoolPorts        map[string]int
 	PoolClaims       map[string]int
@@ -68,7 +68,7 @@ func New(snapshot func() (Snapshot, bool)) *Metrics {
 		}, []string{"source"}),
 		snapshot:   snapshot,
 		machines:   desc("machines", "Selected machines, by the phase and reason of their exposure.", "phase", "reason"),
-		moves:      desc("moves", "Machines that are to follow their rule, by how their move stands.", "reason"),
+		moves:      desc("moves", "Machines and API server endpoints that are to follow their rule, by how their move stands.", "reason"),
 		poolPorts:  desc("pool_ports", "Ports in a pool's range. Pools without a range are left out.", "pool"),
 		poolClaims: desc("pool_claims", "Ports that are claimed from a pool.", "pool"),
 		orphans:    desc("orphaned_services", "Services of ours of which this Omni knows nothing."),
