@@ -111,7 +111,7 @@ func PoolFull(cfg config.Config, selection Selection, machine Machine) resources
 	switch rule, reserved := reservingRule(cfg, selection.Reserved); {
 	case rule.Names(machine.Machine):
 		condition = full.Because("the rule of this machine gives it %s, which another machine or Service has", rule.Ports)
-		condition.Cure = "Give this machine other `ports`, or move the one that has them with a `machine:` rule and `running: follow`."
+		condition.Cure = "Give this machine other `ports`, or delete the one that has them. A machine keeps the ports that it has moved away from."
 	case rule.Machine != "":
 		condition.Message += fmt.Sprintf(", or, as %s, reserved for the machine %q", rule.Ports, rule.Machine)
 	case reserved && !isFor(rule, machine):

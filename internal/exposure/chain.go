@@ -72,7 +72,7 @@ func relocate(ctx context.Context, cfg config.Config, seen observed, around view
 	chosen.moving, chosen.follows = true, wanted.follows
 
 	if isObsolete(seen, chosen) {
-		if closed := closeService(ctx, seen, write.services, chosen); !report.add(resources.LinkService, closed) {
+		if closed := closeService(ctx, seen, write, chosen); !report.add(resources.LinkService, closed) {
 			return result
 		}
 
@@ -96,7 +96,7 @@ func unexpose(ctx context.Context, cfg config.Config, seen observed, write write
 
 	report.released = true
 
-	if chosen.released || report.add(resources.LinkService, closeService(ctx, seen, write.services, chosen)) {
+	if chosen.released || report.add(resources.LinkService, closeService(ctx, seen, write, chosen)) {
 		report.status.Service, report.status.Backends = "", nil
 	}
 }

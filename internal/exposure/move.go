@@ -169,10 +169,10 @@ func checkTarget(ctx context.Context, cfg config.Config, seen observed, around v
 
 // start returns a new move, unless the set cannot spare the machine now or its new patch would not reach it.
 func start(ctx context.Context, cfg config.Config, seen observed, around view, chosen selected, wanted intent, now time.Time) (resources.MoveSpec, step.Result) {
-	spec := resources.MoveSpec{Change: wanted.change, From: chosen.claim, StartedAt: now}
+	spec := resources.MoveSpec{Change: wanted.change, From: chosen.claim, StartedAt: now, InUse: isInUse(seen)}
 	spec.From.Announcement.ClusterEndpoints = service.ClusterEndpoints(seen.service)
 
-	if !isInUse(seen) {
+	if !spec.InUse {
 		return spec, step.Result{}
 	}
 
@@ -228,16 +228,16 @@ func isObsolete(seen observed, chosen selected) bool {
 }
 
 // closeService stops until the machine has no Service of ours.
-func closeService(ctx context.Context, seen observed, services service.Closer, chosen selected) step.Result {
+func closeService(ctx context.Context, seen observed, write writers, chosen selected) step.Result {
 	if seen.service == nil && (seen.kubeErr == nil || !allocator.HasService(chosen.claim.Frozen.Type)) {
 		return step.Result{Skipped: true}
 	}
 
-	if _, moving := seen.ownMove(); !moving && !isInUse(seen) {
-		return services.Close(ctx, seen.service, 0)
+	if spec, _ := write.turn.Own(); !spec.InUse {
+		return write.services.Close(ctx, seen.service, 0)
 	}
 
-	return services.Close(ctx, seen.service, min(drainTime, move.Pause(chosen.asked.Pause, 0, false)))
+	return write.services.Close(ctx, seen.service, min(drainTime, move.Pause(chosen.asked.Pause, 0, false)))
 }
 
 // endTurn notes when the machine has arrived, and ends the move once its peers are back or the pause is over. Until then it has a problem.
@@ -252,11 +252,6 @@ func endTurn(
 	progress.Withdraws = cfg.KubeSpan.KeepsRetired() && (spec.Release || (spec.OwnAddresses && hides))
 	progress.Pause = move.Pause(chosen.asked.Pause, len(seen.announced()), progress.Withdraws)
 
-	// Nobody has heard of a machine that has not joined, so nobody has to find it.
-	if seen.machine().MachineID == "" && !report.result.Stop && held.Reason == "" {
-		progress, spec.PeersSeen = move.Progress{}, false
-	}
-
 	switch {
 	case progress.Obstacle != "":
 		if !spec.ArrivedAt.IsZero() {
@@ -270,7 +265,7 @@ func endTurn(
 		progress.Guest = around.guest(ctx, seen.machine().MachineID)
 	}
 
-	if result := move.Judge(spec, progress, now); !result.OK() {
+	if result := move.Judge(spec, progress, now); !result.OK() && (spec.InUse || report.result.Stop || held.Reason != "") {
 		return result.And(step.FromOmni(write.turn.Save(ctx, spec)))
 	}
 

@@ -65,8 +65,11 @@ func ChooseAnnouncement(cfg config.KubeSpan, m Announcer) resources.Announcement
 
 // NewMode returns the mode to which a move would bring the machine, if that is another than it has.
 func NewMode(cfg config.KubeSpan, m Announcer) resources.EndpointsMode {
+	// One that an earlier release has hidden lacks the cluster endpoints.
+	isStable := m.Claim.Announcement.Mode == resources.EndpointsStable
+
 	switch {
-	case !m.HasPatch, cfg.Endpoints == "", m.hides() == (cfg.Endpoints == resources.EndpointsStable):
+	case !m.HasPatch, cfg.Endpoints == "", cfg.Endpoints == resources.EndpointsStable && isStable, cfg.Endpoints == resources.EndpointsAll && !m.hides():
 		return ""
 	case cfg.Endpoints == resources.EndpointsAll:
 		return cfg.Endpoints

@@ -19,11 +19,6 @@ import (
 
 const discardPort = 9
 
-// Closer is the part of a Keeper that ends a Service which is in use.
-type Closer interface {
-	Close(ctx context.Context, current *corev1.Service, drain time.Duration) step.Result
-}
-
 // Close ends a Service's flows and then deletes it, if it is ours and as it was read. It is gone unless the result stops.
 //
 // Established UDP flows outlive their Service, so peers would stay on the old endpoints of all machines, and lose them together when the address goes.

@@ -76,7 +76,7 @@ var cures = map[resources.Reason]string{
 	ReasonClusterPatchNeeded: "Add this patch to the whole cluster, unless one of its patches configures KubeSpan in the other form. " + avoidButton,
 	ReasonMixedForms:         "Enable KubeSpan on the machines that lack it with a patch on their machine set, not on the cluster. " + avoidButton,
 	ReasonOtherFormConflicts: avoidButton,
-	ReasonNoClusterEndpoint:  "Replace the machine: a new one that is a pod announces its cluster IP too. Or set `kubespan.directNetworks`, from Talos 1.13 on.",
+	ReasonNoClusterEndpoint:  "If it is a pod, set `kubespan.endpoints: stable` and `running: follow`. Or set `kubespan.directNetworks`, from Talos 1.13 on.",
 }
 
 // because is Reason.Because with this package's cures.
