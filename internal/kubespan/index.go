@@ -54,6 +54,7 @@ type Index struct {
 	machineOf relation[resource.ID]               // by request
 	requests  map[resource.ID]requestRecord
 	patches   patchIndex
+	forwards  map[resource.ID][]forward // by ConfigPatch
 
 	// The forms that our machines have by their exposures, and those that they are about to get, by request.
 	recorded, reserved map[resource.ID]formUse
@@ -104,6 +105,7 @@ func NewIndex(provider resources.Provider, enable config.Enable, wakeMachine, wa
 		machineOf:   newRelation[resource.ID](),
 		requests:    map[resource.ID]requestRecord{},
 		patches:     patchIndex{byKey: map[patchKey][]patch{}, byScope: map[scope][]patch{}},
+		forwards:    map[resource.ID][]forward{},
 		recorded:    map[resource.ID]formUse{},
 		reserved:    map[resource.ID]formUse{},
 		setOf:       newRelation[scope](),
@@ -151,6 +153,8 @@ func (x *Index) Observe(event state.Event) {
 		says = talosconfig.Summarize(omnistate.PatchData(text))
 	}
 
+	forwards := forwardsOf(x.provider, event.Resource)
+
 	x.mu.Lock()
 	defer x.mu.Unlock()
 	defer x.publish()
@@ -180,6 +184,10 @@ func (x *Index) Observe(event state.Event) {
 			x.changed(requestScope(id))
 		}
 	case *omni.ConfigPatch:
+		if delete(x.forwards, id); exists && len(forwards) > 0 {
+			x.forwards[id] = forwards
+		}
+
 		x.observePatch(res, exists, says)
 	case *infra.ConfigPatchRequest:
 		x.putPatch(md, says, []patch{{at: requestScope(label(md, omni.LabelMachineRequest)), order: levelMachine}})

@@ -5,9 +5,12 @@
 package talosconfig
 
 import (
+	"bytes"
 	"cmp"
 	"net/netip"
 	"slices"
+
+	"github.com/siderolabs/talos/pkg/machinery/config/types/network"
 
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
@@ -122,6 +125,18 @@ type Summary struct {
 	Network Network
 	// APIServerInDocument means that it has a KubeAPIServerConfig, beside which cluster.apiServer is invalid.
 	APIServerInDocument bool
+}
+
+// AnnouncedBy returns the endpoints that any patch announces.
+func AnnouncedBy(data []byte) []netip.AddrPort {
+	// Few do, and the others may be large.
+	if !bytes.Contains(data, []byte(network.KubespanEndpointsKind)) {
+		return nil
+	}
+
+	found, _ := read(data) //nolint:errcheck // as in Summarize
+
+	return found.endpoints
 }
 
 // Summarize tells what any patch says about KubeSpan.
