@@ -14,6 +14,7 @@ const (
 	ReasonPoolNotAllowed          Reason = "PoolNotAllowed"
 	ReasonUnsupportedTalos        Reason = "UnsupportedTalos"
 	ReasonPoolFull                Reason = "PoolFull"
+	ReasonWaitingForOperatorKey   Reason = "WaitingForOperatorKey"
 	ReasonPortTaken               Reason = "PortTaken"
 	ReasonEndpointConflict        Reason = "EndpointConflict"
 	ReasonKubernetesNotConfigured Reason = "KubernetesNotConfigured"
@@ -94,6 +95,7 @@ var cures = map[Reason]string{
 	ReasonUnsupportedTalos:        "Replace the machine with one that runs Talos 1.8 or later.",
 	ReasonPoolFull:                "Widen `ports`, or delete a machine: the first port to come free is taken at once.",
 	ReasonPortTaken:               "Delete what holds the port now, or give this machine other `ports` in a `machine:` rule with `running: follow`.",
+	ReasonWaitingForOperatorKey:   "Check that key with `omni-kubespan check`, or pin the port in a `machine:` rule.",
 	ReasonEndpointConflict:        "Give each machine's Service an address and port of its own.",
 	ReasonKubernetesNotConfigured: "Restart with --kubeconfig-file.",
 	ReasonKubernetesUnavailable:   "Check the connection to the API server with `omni-kubespan check`. The call is retried.",

@@ -21,6 +21,7 @@ import (
 	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
 	"github.com/omni-kubespan/omni-kubespan/internal/installation"
 	"github.com/omni-kubespan/omni-kubespan/internal/kube"
+	"github.com/omni-kubespan/omni-kubespan/internal/kubespan"
 	"github.com/omni-kubespan/omni-kubespan/internal/move"
 	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
 	"github.com/omni-kubespan/omni-kubespan/internal/patchrequest"
@@ -262,6 +263,7 @@ type view struct {
 	cache    *kube.Cache
 	uncached serviceReader
 	lookup   service.Lookup
+	chooser  kubespan.Chooser
 	// await comes before the read that it is for.
 	await func(wake.Topic)
 	// nodePortRounds bounds how often the machine asks the API server for node ports that it cannot use.

@@ -116,11 +116,23 @@ func allocatePort(ctx context.Context, cfg config.Config, seen observed, around 
 func choosePort(cfg config.Config, seen observed, around view, chosen selected, refused []uint16) (uint16, step.Result) {
 	machine := seen.machine()
 
-	if port, ok := around.proposePort(machine, allocator.Candidates(cfg, chosen.Selection), refused); ok {
-		return port, step.Result{}
+	forwarded, result := around.forwardedPorts(cfg, machine, chosen.Selection)
+	if result.Stop {
+		return 0, result
+	}
+
+	refused = slices.Concat(refused, forwarded.others)
+
+	for _, candidates := range forwarded.before(allocator.Candidates(cfg, chosen.Selection)) {
+		if port, ok := around.proposePort(machine, candidates, refused); ok {
+			return port, step.Result{}
+		}
 	}
 
 	full := step.Blocked(allocator.PoolFull(cfg, chosen.Selection, machine))
+	if len(forwarded.others) > 0 {
+		full.Problem.Message += ", or announced for other machines by config patches"
+	}
 
 	// The ledger did not know of these, so it may not see them come free either.
 	if len(refused) > 0 {

@@ -199,7 +199,7 @@ func (r *Reconciler) writers(runtime omnistate.Writer, seen observed) writers {
 func (r *Reconciler) viewOf(id resource.ID, idx *index) view {
 	return view{
 		id: id, omni: r.Omni, ledger: idx.ledger, census: idx.census, guest: r.Operator.Guest, cache: r.cache, uncached: r.Kube,
-		lookup: r.resolver.For(id), await: func(topic wake.Topic) { r.Waker.Await(topic, id) },
+		chooser: r.Chooser, lookup: r.resolver.For(id), await: func(topic wake.Topic) { r.Waker.Await(topic, id) },
 		nodePortRounds: r.nodePortRounds, clusterIPRefusals: r.clusterIPRefusals, returns: r.returns, neighbors: r.Neighbors,
 	}
 }
