@@ -101,7 +101,7 @@ func Run(ctx context.Context, opts Options) error {
 		if opts.DryRun {
 			wg.Go(func() { env.serve(serving) })
 		} else {
-			wg.Go(func() { keeper.Run(serving, installation.PoolsOf(env.Config), env.serve) })
+			wg.Go(func() { keeper.Run(serving, env.Config, env.serve) })
 		}
 
 		next, reloaded := env.nextConfig(ctx, opts.Reload)

@@ -67,6 +67,7 @@ func cleanupLeft(t *testing.T, env *harness.Env) []string {
 	add(resources.NewKubeSpanExposure(env.Provider, ""))
 	add(resources.NewAllocatedEndpoint(env.Provider, ""))
 	add(resources.NewAPIServerEndpoint(env.Provider, ""))
+	add(resources.NewMove(env.Provider, ""))
 	add(infra.NewConfigPatchRequest(""), resource.LabelEqual(omni.LabelInfraProviderID, string(env.Provider)))
 
 	for _, service := range env.Services() {

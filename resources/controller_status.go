@@ -43,6 +43,15 @@ type ControllerStatusSpec struct {
 	Heartbeat time.Time `yaml:"heartbeat" protobuf:"6"`
 	// Stopped means that the controller has stopped cleanly.
 	Stopped bool `yaml:"stopped" protobuf:"7"`
+	// Rules are those of the config, in order, if any denies. They tell a machine that is denied from one that is yet to be served.
+	Rules []RuleStatus `yaml:"rules,omitempty" protobuf:"8"`
+}
+
+// RuleStatus says which machines a rule is for, and whether it has `expose: false`.
+type RuleStatus struct {
+	MachineSet string `yaml:"machineSet,omitempty" protobuf:"1"`
+	Machine    string `yaml:"machine,omitempty" protobuf:"2"`
+	Denies     bool   `yaml:"denies,omitempty" protobuf:"3"`
 }
 
 // PoolStatus is what another provider's pools must keep clear of.
@@ -58,7 +67,7 @@ type PoolStatus struct {
 
 // DeepCopy implements typed.DeepCopyable.
 func (s ControllerStatusSpec) DeepCopy() ControllerStatusSpec {
-	s.Pools = slices.Clone(s.Pools)
+	s.Pools, s.Rules = slices.Clone(s.Pools), slices.Clone(s.Rules)
 
 	for i := range s.Pools {
 		s.Pools[i].Addresses = slices.Clone(s.Pools[i].Addresses)

@@ -60,6 +60,13 @@ func findExternalService(ctx context.Context, seen observed, around view) (exter
 	}
 }
 
+// ExternalServiceProblem says why none of the Services that have a machine's label can serve it, if that is so.
+func ExternalServiceProblem(request resource.ID, namespace string, services []*corev1.Service) resources.Condition {
+	_, problem := chooseExternalService(request, namespace, services)
+
+	return problem
+}
+
 func chooseExternalService(request resource.ID, namespace string, services []*corev1.Service) (externalService, resources.Condition) {
 	label := resources.LabelMachineRequest + "=" + resources.LabelValue(request)
 	services = xslices.Filter(services, func(svc *corev1.Service) bool { return svc.DeletionTimestamp == nil })

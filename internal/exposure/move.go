@@ -159,9 +159,7 @@ func checkTarget(ctx context.Context, cfg config.Config, seen observed, around v
 	}
 
 	if result.Stop = false; !result.OK() || result.Pending {
-		cause := result.Problem
-		result.Problem = move.Blocked("%s", cause.Message)
-		result.Problem.Cure = cmp.Or(cause.Cure, result.Problem.Cure)
+		result.Problem = cmp.Or(move.BlockedBy(result.Problem), move.Blocked("a first answer is on its way"))
 	}
 
 	return result

@@ -11,6 +11,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -21,6 +22,7 @@ import (
 	"github.com/cosi-project/runtime/pkg/state/owned"
 	"go.uber.org/zap"
 
+	"github.com/omni-kubespan/omni-kubespan/config"
 	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
 	"github.com/omni-kubespan/omni-kubespan/internal/throttle"
 	"github.com/omni-kubespan/omni-kubespan/internal/version"
@@ -52,6 +54,7 @@ type Keeper struct {
 	writer omnistate.Writer
 	here   Place
 	pools  []resources.PoolStatus
+	rules  []resources.RuleStatus
 
 	// due is when the status has to be written next.
 	due time.Time
@@ -71,8 +74,8 @@ func NewKeeper(site Site, opts Options) *Keeper {
 }
 
 // Run runs serve for as long as the status is this installation's, and again each time that it becomes so, until the context ends.
-// Only another's status ends it: an outage does not. Run may be called again with other pools, and then goes on where it was.
-func (k *Keeper) Run(ctx context.Context, pools []resources.PoolStatus, serve func(context.Context)) {
+// Only another's status ends it: an outage does not. Run may be called again with another config, and then goes on where it was.
+func (k *Keeper) Run(ctx context.Context, cfg config.Config, serve func(context.Context)) {
 	var wg sync.WaitGroup
 
 	defer wg.Wait()
@@ -80,8 +83,8 @@ func (k *Keeper) Run(ctx context.Context, pools []resources.PoolStatus, serve fu
 	changed := make(chan struct{}, 1)
 	wg.Go(func() { k.watch(ctx, changed) })
 
-	if !reflect.DeepEqual(pools, k.pools) {
-		k.pools, k.due = pools, time.Time{}
+	if pools, rules := PoolsOf(cfg), rulesOf(cfg); !reflect.DeepEqual(pools, k.pools) || !slices.Equal(rules, k.rules) {
+		k.pools, k.rules, k.due = pools, rules, time.Time{}
 	}
 
 	for ctx.Err() == nil {
@@ -264,6 +267,7 @@ func (k *Keeper) write(ctx context.Context, status *resources.ControllerStatus) 
 		Namespace:    k.here.Namespace,
 		Version:      version.String(),
 		Pools:        k.pools,
+		Rules:        k.rules,
 		Heartbeat:    now(),
 	}
 

@@ -6,6 +6,7 @@
 package move
 
 import (
+	"cmp"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -108,4 +109,16 @@ func Obstacle(provider resources.Provider, from, to allocator.Claim) resources.C
 // Blocked says why a move cannot start.
 func Blocked(format string, args ...any) resources.Condition {
 	return resources.ReasonMoveBlocked.Because("it cannot move: "+format, args...)
+}
+
+// BlockedBy says the same of another condition, if there is one, with its cure.
+func BlockedBy(cause resources.Condition) resources.Condition {
+	if cause.Reason == "" {
+		return cause
+	}
+
+	blocked := Blocked("%s", cause.Message)
+	blocked.Cure = cmp.Or(cause.Cure, blocked.Cure)
+
+	return blocked
 }

@@ -60,6 +60,7 @@ func Read(ctx context.Context, from *Mirror, provider resources.Provider) (*Snap
 		each(resources.NewAPIServerEndpoint(provider, ""), filter{}, func(endpoint *resources.APIServerEndpoint) {
 			s.apiServer(endpoint.Metadata().ID()).Endpoint = endpoint
 		}),
+		each(resources.NewMove(provider, ""), filter{}, func(move *resources.Move) { s.Moves = append(s.Moves, move) }),
 		each(infra.NewConfigPatchRequest(""), withIDPrefix(provider.PatchID(""), provider.APIServerPatchID("")), s.addPatch),
 		each(infra.NewMachineRequest(""), filter{}, func(request *infra.MachineRequest) {
 			s.machine(request.Metadata().ID()).Request = request

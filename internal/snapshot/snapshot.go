@@ -24,6 +24,8 @@ import (
 // Snapshot is what one provider has.
 type Snapshot struct {
 	Provider resources.Provider
+	// Moves are those under way, in the order of their sets.
+	Moves []*resources.Move
 
 	machines   map[resource.ID]*Machine
 	apiServers map[string]*APIServer
@@ -104,12 +106,27 @@ func (m *Machine) MachineSet() string {
 	return claim.MachineSet
 }
 
-// Claim returns the machine's claim, or else a copy of it.
+// Claim returns the machine's claim, or else a copy of it. One that has moved also holds the ports that it had, so the exposure's binding decides.
 func (m *Machine) Claim() (allocator.Claim, bool) {
-	if len(m.Claims) > 0 {
-		return *m.Claims[0].TypedSpec(), true
+	copied, hasCopy := m.copyOfClaim()
+
+	for _, isCurrent := range []func(*resources.AllocatedEndpoint) bool{
+		func(claim *resources.AllocatedEndpoint) bool {
+			return m.Exposure != nil && slices.Contains(m.Exposure.TypedSpec().Claims, claim.Metadata().ID())
+		},
+		func(claim *resources.AllocatedEndpoint) bool {
+			return !hasCopy || claim.TypedSpec().Port == copied.Port
+		},
+	} {
+		if i := slices.IndexFunc(m.Claims, isCurrent); i >= 0 {
+			return *m.Claims[i].TypedSpec(), true
+		}
 	}
 
+	return copied, hasCopy
+}
+
+func (m *Machine) copyOfClaim() (allocator.Claim, bool) {
 	if m.OwnsPatch {
 		if claim, ok := allocator.DecodeClaim(m.Patch.Metadata().Annotations().Raw()); ok {
 			return claim, true
@@ -121,6 +138,17 @@ func (m *Machine) Claim() (allocator.Claim, bool) {
 	}
 
 	return allocator.Claim{}, false
+}
+
+// AllClaims returns the machine's claim, and then those from which it has moved or to which it is moving.
+func (m *Machine) AllClaims() []allocator.Claim {
+	claims := xslices.Map(m.Claims, func(claim *resources.AllocatedEndpoint) allocator.Claim { return *claim.TypedSpec() })
+
+	if current, ok := m.Claim(); ok {
+		claims = append([]allocator.Claim{current}, slices.DeleteFunc(claims, func(claim allocator.Claim) bool { return claim.Port == current.Port })...)
+	}
+
+	return claims
 }
 
 // UUID is empty until the machine has joined Omni.

@@ -18,8 +18,10 @@ import (
 	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
 
 	"github.com/omni-kubespan/omni-kubespan/integration-test/harness"
+	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
 	"github.com/omni-kubespan/omni-kubespan/internal/snapshot"
 	"github.com/omni-kubespan/omni-kubespan/internal/testing/sandbox"
 	"github.com/omni-kubespan/omni-kubespan/resources"
@@ -102,4 +104,29 @@ func TestOthersLargePatchesAreNotLoaded(t *testing.T) {
 	operator, err := snapshot.ReadOperator(t.Context(), mirror)
 	require.NoError(t, err)
 	assert.Equal(t, []resource.ID{resources.ClusterPatchID("prod")}, slices.Collect(maps.Keys(operator.Patches)))
+}
+
+func TestARetiredClaimIsNotTheMachinesOwn(t *testing.T) {
+	t.Parallel()
+
+	machine := snapshot.Machine{Exposure: resources.NewKubeSpanExposure(provider, "a")}
+	machine.Exposure.TypedSpec().Claims = []resource.ID{resources.ClaimID(52000)}
+
+	for _, port := range []uint16{31000, 52000} {
+		claim := resources.NewAllocatedEndpoint(provider, resources.ClaimID(port))
+		claim.TypedSpec().Port = port
+		machine.Claims = append(machine.Claims, claim)
+	}
+
+	ports := func() []uint16 {
+		return xslices.Map(machine.AllClaims(), func(claim resources.AllocatedEndpointSpec) uint16 { return claim.Port })
+	}
+
+	assert.Equal(t, []uint16{52000, 31000}, ports())
+
+	machine.Exposure, machine.Service = nil, &corev1.Service{}
+	machine.Service.Annotations = map[string]string{resources.AnnotationClaim: allocator.EncodeClaim(allocator.Claim{
+		MachineRequest: "a", Port: 52000, Frozen: resources.FrozenSettings{Type: resources.PoolLoadBalancer},
+	})}
+	assert.Equal(t, []uint16{52000, 31000}, ports(), "without the exposure, a copy tells")
 }

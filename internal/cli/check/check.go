@@ -9,6 +9,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 	"time"
 
@@ -74,6 +75,9 @@ func runChecks(ctx context.Context, opts options, out io.Writer) bool {
 		func(context.Context) { c.checkMachines(taken) },
 		func(context.Context) { c.checkPools(taken) },
 		func(ctx context.Context) { c.checkNeighbors(ctx, cmp.Or(operator.reader(), provider.reader()), taken) },
+		func(ctx context.Context) {
+			c.checkMoves(ctx, cmp.Or(operator.reader(), provider.reader()), cluster, taken)
+		},
 		func(ctx context.Context) { hosts = c.checkBackends(ctx, cluster, taken) },
 		func(ctx context.Context) { c.checkSubnets(ctx, cmp.Or(operator.reader(), provider.reader()), hosts) },
 	} {
@@ -97,7 +101,7 @@ func (c *checker) checkConfig() {
 	switch cfg := c.opts.Config.Value; {
 	case c.opts.Config.Err != nil:
 		c.reportError("config", c.opts.Config.Err)
-	case len(cfg.Expose) == 0:
+	case !slices.ContainsFunc(cfg.Expose, func(rule config.Rule) bool { return !rule.Denies() }):
 		c.report(warned, "config", "no rule exposes anything, so only a MachineClass's provider data can. Give --expose, or `expose` in --config.")
 	default:
 		c.report(passed, "config", "%s, %s", count(len(cfg.Pools), "pool"), count(len(cfg.Expose), "rule"))

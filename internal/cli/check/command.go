@@ -32,6 +32,7 @@ func Command() *cobra.Command {
 		Short: "Check the config, the keys, RBAC and the backends, and say how to cure each fault",
 		Long: `Check what run would need, given the same flags: the config, each key's role and expiry, Omni, Kubernetes, every RBAC verb,
 orphaned Services, the machines' provider data, the pools' capacity, the pod selectors, and subnet overlap.
+Given an edited config, it says which running machines would move or be released, before anything does.
 
 It writes nothing. Each line starts with ok, warn, FAIL or skip, and the exit code is 1 if any check fails.
 Selectors are matched against the pods where the credentials may list them, and else judged by their Services.

@@ -85,11 +85,27 @@ func (c *checker) checkMachines(taken *snapshot.Snapshot) {
 		c.reportCondition(failed, name, s.ID, s.problem)
 	}
 
+	cfg := c.opts.Config.Value
+
+	for _, rule := range cfg.Expose {
+		isNamed := func(m *snapshot.Machine) bool { return rule.Names(allocator.MachineOf(m.Request, m.Status).Machine) }
+
+		if rule.Machine != "" && !slices.ContainsFunc(live, isNamed) {
+			c.report(warned, name, "the rule for the machine %q matches none. Give a request's ID or a UUID from `omni-kubespan status`, "+
+				"or remove the rule: a machine's replacement has another.", rule.Machine)
+		}
+	}
+
+	isDenied := func(m *snapshot.Machine) bool {
+		return allocator.Select(cfg, allocator.MachineOf(m.Request, m.Status)).Denied
+	}
+	undenied := slices.DeleteFunc(slices.Clone(live), isDenied)
+
 	switch {
 	case len(troubled) > 0:
-	case len(live) > 0 && len(subjects) == 0:
+	case len(undenied) > 0 && len(subjects) == 0:
 		c.report(warned, name, "none of the provider's %s is selected. Compare the rules with a machine set's name, such as %s.",
-			count(len(live), "machine"), live[0].MachineSet())
+			count(len(live), "machine"), undenied[0].MachineSet())
 	default:
 		c.report(passed, name, "%d of the provider's %s selected", len(subjects), count(len(live), "machine"))
 	}

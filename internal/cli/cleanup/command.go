@@ -44,6 +44,7 @@ func Command() *cobra.Command {
 and about half an hour later each drops out of the mesh for up to 15 minutes.
 
 Stop the controller first: cleanup refuses where it sees one at work. A run that was cut short is finished by the next.
+To take endpoints away while it runs, one machine of a set at a time, give their rule "expose: false" and "running: follow".
 Only --orphans works beside a running controller: it removes our Services of which this Omni knows nothing, and nothing else.
 
 KubeSpan stays on unless --disable-kubespan is given. With the operator key, the cluster's patch is left without an owner,

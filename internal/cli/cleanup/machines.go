@@ -68,7 +68,8 @@ func (p *planner) machine(m *snapshot.Machine, labels *omni.MachineLabels) *grou
 		g.add("", "ConfigPatchRequest", id, proveNoPatchRequest(p.opts.omni, id))
 	}
 
-	if claim, _ := m.Claim(); allocator.HasService(claim.Frozen.Type) {
+	// In a move, the Service may still be that of another claim than the current one.
+	if claims := m.AllClaims(); slices.ContainsFunc(claims, func(claim allocator.Claim) bool { return allocator.HasService(claim.Frozen.Type) }) {
 		var recorded string
 
 		if m.Exposure != nil {
@@ -79,7 +80,9 @@ func (p *planner) machine(m *snapshot.Machine, labels *omni.MachineLabels) *grou
 
 		// Also where its patch request is gone, as an earlier run may have been cut short.
 		if p.opts.operator != nil && m.Live() && m.UUID() != "" {
-			ours := slices.Concat(claim.Endpoints, claim.Announcement.ClusterEndpoints)
+			ours := xslices.FlatMap(claims, func(claim allocator.Claim) []netip.AddrPort {
+				return slices.Concat(claim.Endpoints, claim.Announcement.ClusterEndpoints)
+			})
 			g.add("", "machine", m.UUID(), awaitOwnAddresses(p.opts.operator, m.UUID(), ours))
 		}
 	}

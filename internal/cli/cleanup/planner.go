@@ -110,6 +110,7 @@ func newPlan(ctx context.Context, opts options) (*plan, error) {
 		made.addStage(p.machines()...)
 	}
 
+	made.addStage(p.moves()...)
 	made.addStage(lease)
 	made.addStage(record)
 

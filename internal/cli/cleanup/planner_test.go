@@ -190,3 +190,22 @@ func TestADisabledPatchKeepsNothingOn(t *testing.T) {
 	disable(left.Metadata().ID(), "")
 	assert.Contains(t, strings.Join(f.plan(options{}).refusals, ""), "100-kubespan-machine-a is in the way")
 }
+
+func TestMovesGoWithWhatWasMoving(t *testing.T) {
+	t.Parallel()
+
+	f := newFixture(t)
+	f.machine("a", "prod-control-planes", "prod", "")
+	f.machine("b", "dev-control-planes", "dev", "")
+
+	ofMachine := resources.NewMove(provider, "prod-control-planes")
+	ofMachine.TypedSpec().MachineRequest = "a"
+
+	f.create(ofMachine, resources.MoveOwner(time.Now()), nil)
+	f.create(resources.NewMove(provider, "dev-control-planes"), resources.MoveOwner(time.Now()), nil)
+
+	assert.Regexp(t, "delete KubeSpanExposure a .*delete Move prod-control-planes", f.list(options{cluster: "prod"}))
+	assert.NotContains(t, f.list(options{cluster: "prod"}), "Move dev")
+	assert.Contains(t, f.list(options{apiServersOnly: true}), "delete Move dev-control-planes")
+	assert.NotContains(t, f.list(options{apiServersOnly: true}), "Move prod")
+}

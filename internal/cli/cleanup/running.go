@@ -42,8 +42,8 @@ func planLease(ctx context.Context, opts options) (*group, error) {
 	case err != nil:
 		return nil, fmt.Errorf("failed to read the Lease %s: %w", name, err)
 	case isHeld(lease):
-		g.refuse("a controller is running: %s holds the Lease %s. Stop all its replicas; after a crash, wait %d seconds.",
-			*lease.Spec.HolderIdentity, name, *lease.Spec.LeaseDurationSeconds)
+		g.refuse("a controller is running: %s holds the Lease %s. Stop all its replicas; after a crash, wait %d seconds. %s",
+			*lease.Spec.HolderIdentity, name, *lease.Spec.LeaseDurationSeconds, releaseInstead)
 	}
 
 	if opts.narrowed() {
@@ -80,7 +80,7 @@ func isHeld(lease *coordinationv1.Lease) bool {
 		time.Since(spec.RenewTime.Time) < time.Duration(*spec.LeaseDurationSeconds)*time.Second
 }
 
-var errRunning = errors.New("a controller is running, so nothing was removed: stop it first")
+var errRunning = errors.New("a controller is running, so nothing was removed: stop it first. " + releaseInstead)
 
 // probe adds a warning to one exposure, which a running controller takes off again. No other controller acts on a warning.
 func probe(ctx context.Context, opts options, listed *resources.KubeSpanExposure) error {

@@ -96,7 +96,7 @@ func TestWhatMachinesRiskIsToldOnceForEachCause(t *testing.T) {
 	require.Equal(t, [][]string{{"a-earlier", "b-earlier"}, {"c-late"}, {"d-earlier-hidden"}},
 		xslices.Map(notices, func(notice report.Notice) []string { return notice.Machines }))
 	assert.Regexp(t, "an earlier release.* 31 s .* 25 minutes", notices[0].Message)
-	assert.Regexp(t, "Replace the machine.* outage once", notices[0].Cure)
+	assert.Regexp(t, "running: follow.* outage once", notices[0].Cure)
 	assert.Equal(t, []string{"prod-control-planes"}, notices[0].MachineSets)
 	assert.Contains(t, notices[1].Message, "had joined Omni before")
 	assert.Equal(t, report.ReasonNoClusterEndpoint, notices[2].Reason)

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/omni-kubespan/omni-kubespan/config"
 	"github.com/omni-kubespan/omni-kubespan/internal/installation"
 	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
 	"github.com/omni-kubespan/omni-kubespan/internal/snapshot"
@@ -45,6 +46,10 @@ func (r *Reader) addInstallation(ctx context.Context, from *snapshot.Mirror, pro
 	for _, s := range chosen {
 		if s.Provider != provider {
 			continue
+		}
+
+		if s.exposure == nil && installation.Denies(status, config.Machine{RequestID: s.ID, MachineSet: s.MachineSet, MachineID: s.UUID}) {
+			s.LinkNamed(resources.LinkSelected).breaks(because(ReasonDenied, "its rule says `expose: false`"))
 		}
 
 		clash := byPool[s.Pool]

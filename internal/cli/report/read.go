@@ -154,6 +154,7 @@ func (r *Reader) report(ctx context.Context, from *snapshot.Mirror) (Report, err
 		Machines:   make([]Machine, 0, len(chosen)),
 		Notices:    append(notices(chosen), advice(chosen)...),
 		APIServers: r.query.apiServers(snapshots, chosen),
+		Moves:      r.query.moves(snapshots, chosen),
 	}
 
 	for _, s := range chosen {

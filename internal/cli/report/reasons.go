@@ -9,6 +9,7 @@ import "github.com/omni-kubespan/omni-kubespan/resources"
 // Reasons that break a link.
 const (
 	ReasonNotSelected          resources.Reason = "NotSelected"
+	ReasonDenied               resources.Reason = "Denied"
 	ReasonWaitingForProvider   resources.Reason = "WaitingForProvider"
 	ReasonConfigPatchMissing   resources.Reason = "ConfigPatchMissing"
 	ReasonNotInCluster         resources.Reason = "NotInCluster"
@@ -49,6 +50,7 @@ const (
 
 var cures = map[resources.Reason]string{
 	ReasonNotSelected:        "Select its set with --expose, a rule in the config file or the MachineClass; if it is selected, start `omni-kubespan run`.",
+	ReasonDenied:             "None is needed. To expose it, change that rule.",
 	ReasonWaitingForProvider: "Start the infra provider, or see its log.",
 	ReasonConfigPatchMissing: "Wait a moment for Omni to make it; if it never does, check that the controller runs, and see Omni's log.",
 	ReasonNotInCluster:       "Wait for Omni to add it to its machine set, or add it to a cluster.",

@@ -94,6 +94,14 @@ func exposed(provider resources.Provider, machine *snapshot.Machine) *subject {
 		}
 	}
 
+	if spec.Phase == resources.PhaseReleased {
+		for i, link := range s.Links {
+			if link.Reason == ReasonNotReached {
+				s.Links[i] = Link{Name: link.Name, State: resources.LinkUnused}
+			}
+		}
+	}
+
 	for _, warning := range spec.Warnings {
 		var patch string
 
@@ -131,6 +139,9 @@ func (s *subject) sumUp() {
 		s.State, s.Link, s.Reason = StateUnexposed, broken.Name, broken.Reason
 	case !s.live():
 		s.State = StateReleasing
+	// A link that the release itself has broken is no fault.
+	case s.exposure.Phase == resources.PhaseReleased && (broken.Name == "" || broken.Reason == resources.ReasonMoving):
+		s.State = StateReleased
 	case broken.Name != "":
 		s.State, s.Link, s.Reason = StateBroken, broken.Name, broken.Reason
 	case s.LinkNamed(resources.LinkPeersUp).State == resources.LinkOK:

@@ -24,6 +24,7 @@ type Report struct {
 	Machines   []Machine   `json:"machines"`
 	Notices    []Notice    `json:"notices"`
 	APIServers []APIServer `json:"apiServers"`
+	Moves      []Move      `json:"moves"`
 	// Orphans is nil if they were not looked for.
 	Orphans []Orphan `json:"orphans,omitzero"`
 }
@@ -43,6 +44,8 @@ const (
 	StateUnexposed State = "unexposed"
 	// StateReleasing means that the machine is gone and its endpoint is being removed.
 	StateReleasing State = "releasing"
+	// StateReleased means that a rule has taken the endpoint from a machine that lives on.
+	StateReleased State = "released"
 )
 
 // Machine is the status of one machine request.

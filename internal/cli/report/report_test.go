@@ -64,7 +64,7 @@ func TestJSONKeepsItsForm(t *testing.T) {
 
 	got, err = json.Marshal(newFixture(t).read(report.Query{}))
 	require.NoError(t, err)
-	assert.JSONEq(t, `{"version": 1, "machines": [], "notices": [], "apiServers": []}`, string(got))
+	assert.JSONEq(t, `{"version": 1, "machines": [], "notices": [], "apiServers": [], "moves": []}`, string(got))
 }
 
 func TestTextFromOutsideCannotDriveATerminal(t *testing.T) {

@@ -83,7 +83,7 @@ func detail(m *report.Machine, link report.Link) string {
 		return link.Message
 	case link.Reason != "":
 		return string(link.Reason) + ": " + link.Message
-	case link.State != resources.LinkOK:
+	case link.State != resources.LinkOK, m.State == report.StateReleased:
 		return ""
 	}
 

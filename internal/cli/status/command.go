@@ -48,7 +48,8 @@ func Command() *cobra.Command {
 status needs only Omni, with a service account key or else your omnictl context. The last two links take the Reader role.
 Given --kubeconfig-file or --namespace, it also lists orphans: our Services of which this Omni knows nothing.
 
-With --wait it exits with 0 once the link holds, 2 after --timeout, and 3 if the link cannot be seen. 1 is any other failure.`,
+With --wait it exits with 0 once the link holds and no machine moves or waits to, 2 after --timeout, and 3 if the link
+cannot be seen. 1 is any other failure. Machines that a rule denies or has released are not waited for.`,
 		Example: `  omni-kubespan status
   omni-kubespan status prod-control-planes-x7k2p9
   omni-kubespan status --machine-set prod-control-planes --wait=PatchApplied --timeout 15m`,

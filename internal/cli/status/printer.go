@@ -89,6 +89,7 @@ func (p *printer) describe(page *page, current report.Report) {
 	}
 
 	p.describeAPIServers(page, current.APIServers)
+	p.describeMoves(page, current.Moves)
 	page.orphans(current.Orphans)
 }
 
@@ -113,7 +114,7 @@ func (p *page) paintAs(state, text string) string {
 		return text
 	}
 
-	code := map[string]string{"ok": green, "ready": green, "broken": red, "unknown": yellow, "warning": yellow}[state]
+	code := map[string]string{"ok": green, "ready": green, "released": green, "broken": red, "unknown": yellow, "warning": yellow}[state]
 
 	return "\x1b[" + cmp.Or(code, plain) + "m" + text + "\x1b[0m"
 }

@@ -143,15 +143,25 @@ type progress struct {
 	total    int
 	// hidden means that waiting is in vain: the goal cannot be seen for one of the machines.
 	hidden bool
+	// excused means that there are machines, and the rules want none of them exposed.
+	excused bool
+	// moves are those that have yet to end.
+	moves []report.Move
 }
 
-// done reports whether there are machines, and all are there.
+// done reports whether there are machines, all are there, and they stay there.
 func (p progress) done() bool {
-	return p.total > 0 && p.reached == p.total
+	return (p.total > 0 || p.excused) && p.reached == p.total && len(p.moves) == 0
 }
 
 func (p progress) String() string {
-	if p.total == 0 {
+	if len(p.moves) > 0 {
+		m := p.moves[0]
+
+		return fmt.Sprintf("%s: the move in %s is not over: %s, with %d waiting", p.goal, m.MachineSet, m.Reason, len(m.Waiting))
+	}
+
+	if p.total == 0 && !p.excused {
 		return fmt.Sprintf("%s: no machine to wait for yet", p.goal)
 	}
 
@@ -168,16 +178,19 @@ func (p progress) String() string {
 // The machines that count are those that the query names, else those of the sets that have an exposure:
 // the controller may not have come to all of a set yet.
 func toward(goal resources.LinkName, query report.Query, current report.Report) progress {
-	made := progress{goal: goal}
+	wanted := slices.DeleteFunc(slices.Clone(current.Machines), func(m report.Machine) bool {
+		return m.State == report.StateReleased || m.Reason == report.ReasonDenied
+	})
+	made := progress{goal: goal, moves: current.Moves, excused: len(wanted) == 0 && len(current.Machines) > 0}
 	exposedSets := map[string]bool{}
 
-	for _, m := range current.Machines {
+	for _, m := range wanted {
 		if m.State != report.StateUnexposed && m.State != report.StateReleasing {
 			exposedSets[m.MachineSet] = true
 		}
 	}
 
-	for _, m := range current.Machines {
+	for _, m := range wanted {
 		if m.State == report.StateReleasing || (!query.NamesMachines() && !exposedSets[m.MachineSet]) {
 			continue
 		}

@@ -37,12 +37,16 @@ func TestToward(t *testing.T) {
 	sibling := machineWith("sibling", "a", report.StateUnexposed, "b.......")
 	stranger := machineWith("stranger", "b", report.StateUnexposed, "b.......")
 	leaving := machineWith("leaving", "a", report.StateReleasing, "........")
+	released := machineWith("released", "a", report.StateReleased, "ouuuuouu")
+	denied := machineWith("denied", "a", report.StateUnexposed, "b.......")
+	denied.Reason = report.ReasonDenied
 
 	for _, test := range []struct {
 		want         string
 		goal         resources.LinkName
 		query        report.Query
 		machines     []report.Machine
+		moves        []report.Move
 		done, hidden bool
 	}{
 		{want: "PeersUp: no machine to wait for yet", goal: "PeersUp", machines: []report.Machine{stranger, leaving}},
@@ -53,8 +57,14 @@ func TestToward(t *testing.T) {
 		{want: "PatchWritten: 0 of 1 machines; no-pod is at Backend: Broken", goal: "PatchWritten", machines: []report.Machine{noPod}},
 		{want: "PatchApplied: 0 of 2 machines; no-pod is at PatchApplied: AccessDenied", goal: "PatchApplied", machines: []report.Machine{sibling, noPod}, hidden: true},
 		{want: "Backend: 0 of 1 machines; static is at Backend: NotVisible", goal: "Backend", machines: []report.Machine{static}, hidden: true},
+		{want: "PeersUp: 1 of 1 machines", goal: "PeersUp", machines: []report.Machine{ready, released, denied}, done: true},
+		{want: "PeersUp: 0 of 0 machines", goal: "PeersUp", machines: []report.Machine{released, denied}, done: true},
+		{
+			want: "PeersUp: the move in a is not over: MoveBlocked, with 1 waiting", goal: "PeersUp", machines: []report.Machine{ready},
+			moves: []report.Move{{MachineSet: "a", Reason: resources.ReasonMoveBlocked, Waiting: []string{"ready"}}},
+		},
 	} {
-		made := toward(test.goal, test.query, report.Report{Machines: test.machines})
+		made := toward(test.goal, test.query, report.Report{Machines: test.machines, Moves: test.moves})
 		assert.Equal(t, test.want, made.String())
 		assert.Equal(t, test.done, made.done(), test.want)
 		assert.Equal(t, test.hidden, made.hidden, test.want)
