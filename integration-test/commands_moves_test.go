@@ -182,3 +182,23 @@ func TestStatusWaitsForNoDeniedMachine(t *testing.T) {
 
 	assert.Equal(t, report.ReasonDenied, user.report(ids[0]).Machines[0].Reason)
 }
+
+func TestCheckSaysThatAnAPIServerEndpointWouldMoveOrGo(t *testing.T) {
+	t.Parallel()
+
+	const server = "apiServer: {sourceRanges: [192.0.2.0/24]"
+
+	withRule := func(rule string) string {
+		return movesConfig("203.0.113.10", "{machineSet: prod, pool: public, "+rule+"}")
+	}
+
+	// The machine gets no pod, so nothing is probed.
+	env := harness.New(t)
+	env.Embed(withRule(server + "}"))
+	env.WaitEndpoints(env.RequestMachines("prod", 1)[0])
+	harness.WaitResource(env.Omni, resources.NewAPIServerEndpoint(env.Provider, "prod"))
+
+	checkSays(t, checkRun(t, env, withRule("running: follow, "+server+"}")), "ok", "moves", "no running machine")
+	checkSays(t, checkRun(t, env, withRule("running: follow, "+server+", port: 443}")), "warn", "moves", "endpoint of prod: would follow: port 6443 to 443")
+	checkSays(t, checkRun(t, env, withRule("running: follow")), "warn", "moves", "endpoint of prod: would follow: release")
+}

@@ -14,6 +14,7 @@ import (
 
 	"github.com/omni-kubespan/omni-kubespan/config"
 	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
+	"github.com/omni-kubespan/omni-kubespan/internal/apiserver"
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/output"
 	"github.com/omni-kubespan/omni-kubespan/internal/exposure"
 	"github.com/omni-kubespan/omni-kubespan/internal/kube"
@@ -82,6 +83,13 @@ func (c *checker) checkMoves(ctx context.Context, reader *omniconn.Conn, cluster
 		}
 	}
 
+	for _, server := range taken.APIServers() {
+		if change := f.apiServerChange(server, taken.Moves); change != "" {
+			found := finding{verdict: warned, set: server.MachineSet, text: fmt.Sprintf("would follow: %s.", change)}
+			findings, machines[found] = append(findings, found), []string{"the API server endpoint of " + server.MachineSet}
+		}
+	}
+
 	for _, found := range findings {
 		c.report(found.verdict, movesCheck, "%s: %s", output.Some(machines[found]), found.text)
 	}
@@ -93,6 +101,21 @@ func (c *checker) checkMoves(ctx context.Context, reader *omniconn.Conn, cluster
 	if len(findings)+len(taken.Moves) == 0 {
 		c.report(passed, movesCheck, "no running machine would move or be released")
 	}
+}
+
+// apiServerChange returns nothing for an endpoint that would stay as it is.
+func (f forecast) apiServerChange(server *snapshot.APIServer, moves []*resources.Move) string {
+	if server.Endpoint == nil {
+		return ""
+	}
+
+	var stored *resources.Move
+
+	if i := slices.IndexFunc(moves, func(stored *resources.Move) bool { return stored.Metadata().ID() == server.MachineSet }); i >= 0 {
+		stored = moves[i]
+	}
+
+	return apiserver.WantedMove(f.cfg, server.Endpoint.TypedSpec().Claim, stored).Change
 }
 
 // judge returns no text for a machine that is where the config wants it.
