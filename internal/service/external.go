@@ -102,9 +102,9 @@ func LeadsTo(claim allocator.Claim, endpoint netip.AddrPort, other *corev1.Servi
 	served = append(served, ParseAddrs(other.Spec.ExternalIPs)...)
 
 	// Behind an advertised address the Service's own differs; in an External pool it is not even known.
-	ours := slices.Concat([]netip.Addr{endpoint.Addr()}, claim.Frozen.Address)
+	ours := []netip.Addr{endpoint.Addr()}
 	if len(claim.Settings.Advertise) > 0 {
-		ours = append(ours, claim.Assigned...)
+		ours = slices.Concat(ours, claim.Frozen.Address, claim.Assigned)
 	}
 
 	sameAddress := slices.ContainsFunc(served, func(addr netip.Addr) bool { return slices.Contains(ours, addr) }) ||
