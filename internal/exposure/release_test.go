@@ -7,6 +7,7 @@ package exposure
 import (
 	"context"
 	"errors"
+	"net/netip"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -64,12 +65,17 @@ func TestWhatAReleaseRemovesInKubernetes(t *testing.T) {
 		return []*resources.AllocatedEndpoint{claim}
 	}
 
+	// It was cut short on its way to a Static pool, and keeps the claim of its retired endpoint.
+	moved := resources.NewKubeSpanExposure(provider, "a")
+	moved.TypedSpec().Backends = []netip.Addr{netip.MustParseAddr("10.244.0.7")}
+
 	for name, test := range map[string]struct {
 		want removals
 		seen observed
 	}{
 		"a pod":                         {removals{"Service"}, observed{claims: claimed(resources.PoolLoadBalancer, map[string]string{"vm": "a"})}},
 		"an address":                    {removals{"slices", "Service"}, observed{claims: claimed(resources.PoolLoadBalancer, nil)}},
+		"no Service any more":           {removals{"slices", "Service"}, observed{claims: claimed(resources.PoolLoadBalancer, nil), exposure: moved}},
 		"Static does not wait":          {nil, observed{claims: claimed(resources.PoolStatic, nil), kubeErr: down}},
 		"a node port that has no claim": {removals{"Service"}, observed{kubeErr: down}},
 	} {

@@ -61,7 +61,7 @@ func Unwritable(provider resources.Provider, service *corev1.Service) step.Resul
 // Elsewhere guards against a wrong --namespace, in which a second Service would select no pod and could get another address.
 // It takes the recorded Service, as namespace/name. One that never led anywhere may be left behind, so that the flag can be corrected.
 func Elsewhere(namespace, recorded string, hasBackends bool) step.Result {
-	if namespace == "" || strings.HasPrefix(recorded, namespace+"/") || !hasBackends {
+	if namespace == "" || recorded == "" || strings.HasPrefix(recorded, namespace+"/") || !hasBackends {
 		return step.Result{}
 	}
 
