@@ -15,6 +15,7 @@ import (
 	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
@@ -34,11 +35,11 @@ const (
 	bystanderName = "kubespan-bystander"
 )
 
-var withService = []string{poolShared, poolPicked, poolRanged, poolAnyPort}
+var withService = []string{poolShared, poolPicked, poolRanged, poolAnyPort, setMovers, setRovers, setStayers}
 
 func (w *world) createMachine() bool {
-	pool := pick(w.rng, pools...)
-	if len(w.machinesOf(pool)) >= machinesPerSet {
+	pool := pick(w.rng, allSets...)
+	if size := len(w.machinesOf(pool)); size >= machinesPerSet || (roams(pool) && size >= roamersPerSet) {
 		return false
 	}
 
@@ -63,7 +64,13 @@ func (w *world) addMachine(pool string) string {
 }
 
 func (w *world) deleteMachine() bool {
-	id, ok := w.machineOf(pools...)
+	// A roaming machine should live to see a few moves, and the first ones to see the opening edit.
+	sets := pick(w.rng, pools, allSets)
+	if !w.check.hasOpened() {
+		sets = pools
+	}
+
+	id, ok := w.machineOf(sets...)
 	if ok {
 		w.removeMachine(id)
 	}
@@ -89,27 +96,14 @@ func (w *world) removeMachine(id string) {
 }
 
 func (w *world) letJoin() {
-	for _, pool := range pools {
+	for _, pool := range allSets {
 		require.NoError(w.t, w.VMProvider.ReleaseUUIDs(w.t.Context(), setOf(pool)))
 	}
 }
 
 func (w *world) holdOrJoin() bool {
 	w.letJoin()
-	w.VMProvider.HoldUUIDs(setOf(pick(w.rng, pools...)))
-
-	return true
-}
-
-func (w *world) editConfig() bool {
-	w.settings = randomSettings(w.rng)
-	w.check.note("the config becomes %#v", w.settings)
-
-	// One after the other, so that for a moment the two disagree.
-	for _, i := range w.instances {
-		w.stop(i)
-		w.supervise()
-	}
+	w.VMProvider.HoldUUIDs(setOf(pick(w.rng, allSets...)))
 
 	return true
 }
@@ -165,6 +159,8 @@ func (w *world) playLoadBalancer() bool {
 		}
 	}
 
+	w.equipRoamers()
+
 	return true
 }
 
@@ -179,10 +175,10 @@ func (w *world) assignAddress(service *corev1.Service) {
 }
 
 func (w *world) moveAddress() bool {
-	id, ok := w.machineOf(poolPicked, poolShared)
+	id, ok := w.machineOf(poolPicked, poolShared, pick(w.rng, roaming...))
 	address := pick(w.rng, "", w.newAddress())
 
-	if poolOf(id) == poolShared {
+	if poolOf(id) != poolPicked {
 		address = ""
 	}
 
@@ -250,6 +246,33 @@ func (w *world) produceExternal() bool {
 	}
 
 	return w.moveTo(desired.Name, address)
+}
+
+// equipRoamers gives each roaming machine a backend, without which its set does not move, and a rover an External Service to move to.
+// Nothing is sent to a backend, as these sets have no API server endpoint.
+func (w *world) equipRoamers() {
+	for _, id := range step.Without(w.machinesOf(roaming...), w.equipped) {
+		if w.addBackend(id, resources.ServiceName(id)) && (poolOf(id) != setRovers || w.addExternal(id)) {
+			w.equipped = append(w.equipped, id)
+		}
+	}
+}
+
+func (w *world) addBackend(id, service string) bool {
+	_, err := w.Kube.DiscoveryV1().EndpointSlices(w.Namespace).Create(w.t.Context(), &discoveryv1.EndpointSlice{
+		ObjectMeta:  metav1.ObjectMeta{Name: service, Labels: map[string]string{discoveryv1.LabelServiceName: service, resources.LabelMachineRequest: id}},
+		AddressType: discoveryv1.AddressTypeIPv4,
+		Endpoints:   []discoveryv1.Endpoint{{Addresses: []string{w.newAddress()}}},
+	}, metav1.CreateOptions{})
+
+	return err == nil || apierrors.IsAlreadyExists(err)
+}
+
+func (w *world) addExternal(id string) bool {
+	name := foreignPrefix + id
+	_, err := w.services.Create(w.t.Context(), udpService(name, 53100, map[string]string{resources.LabelMachineRequest: id}), metav1.CreateOptions{})
+
+	return (err == nil || apierrors.IsAlreadyExists(err)) && w.addBackend(id, name) && w.moveTo(name, w.newAddress())
 }
 
 func bystander() *corev1.Service {

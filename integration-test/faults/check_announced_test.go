@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/omni-kubespan/omni-kubespan/internal/step"
+	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
 // This file holds invariant 9: withdraw nothing from a live machine.
@@ -78,6 +79,7 @@ func (c *checker) mayHaveTurn(id string) bool {
 }
 
 // checkHiding requires that a machine goes on hiding its own addresses, or announcing them. One that has stopped never hides them again.
+// Only a move to the config's kubespan.endpoints changes that.
 func (c *checker) checkHiding(id string, m *machine, patch talosPatch) {
 	// Only a patch that has a form can hide them. A machine goes without one until it is known, and while a user changes its cluster's.
 	firstForm := m.patch.form == "" && time.Since(m.joined) < firstConfigTime+lateness
@@ -85,14 +87,25 @@ func (c *checker) checkHiding(id string, m *machine, patch talosPatch) {
 	// Its neighbors may have no other way to it once its cluster IP has gone to another Service.
 	noPath := !slices.ContainsFunc(patch.endpoints, isClusterEndpoint) || slices.ContainsFunc(step.Without(m.endpoints, patch.endpoints), isClusterEndpoint)
 
-	switch {
-	case patch.hides && !m.patch.hides && (m.stoppedHiding || !firstForm):
-		c.violateLocked("%s began to hide the addresses that it had announced", id)
-	case !patch.hides && m.patch.hides:
-		if m.stoppedHiding = true; !betweenForms && !noPath {
-			c.violateLocked("%s stopped hiding its own addresses", id)
-		}
+	asked := func(mode resources.EndpointsMode) bool {
+		return c.follows(id) && c.anyConfig(func(s *settings) bool { return s.endpoints == "endpoints: "+string(mode) })
 	}
+
+	switch began, stopped := patch.hides && !m.patch.hides, !patch.hides && m.patch.hides; {
+	case began && firstForm && !m.stoppedHiding:
+	case began && asked(resources.EndpointsStable):
+		c.leaves(id, "it began to hide its own addresses")
+	case began:
+		c.violateLocked("%s began to hide the addresses that it had announced", id)
+	// A machine's new pool may leave its neighbors no way to it but its own addresses.
+	case !stopped || betweenForms || noPath || (c.isLeaving(id) && !m.place.hasService()):
+	case asked(resources.EndpointsAll):
+		c.leaves(id, "it stopped hiding its own addresses")
+	default:
+		c.violateLocked("%s stopped hiding its own addresses", id)
+	}
+
+	m.stoppedHiding = m.stoppedHiding || (!patch.hides && m.patch.hides)
 }
 
 // checkOrder requires that a new outside endpoint comes before the cluster's, and that nothing is written for the order alone.

@@ -5,6 +5,7 @@
 package faults_test
 
 import (
+	"maps"
 	"strings"
 	"time"
 
@@ -57,6 +58,15 @@ func (c *checker) countWrite(from sender, object string, burst int) {
 	}
 }
 
+// reloaded lets a process start afresh, as a reload restarts its controllers.
+func (c *checker) reloaded(i *instance) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+
+	maps.DeleteFunc(c.runs, func(key written, _ writeRun) bool { return key.by == i.process.Load() })
+	c.noteLocked("%s has reloaded", i.name)
+}
+
 func (c *checker) countOmniWrite(from sender, call sandbox.Call) {
 	if call.Resource == nil { // no loop is made of removals alone
 		return
@@ -68,6 +78,8 @@ func (c *checker) countOmniWrite(from sender, call sandbox.Call) {
 	switch call.Type {
 	case resources.NewKubeSpanExposure(c.provider, "").Metadata().Type(), resources.NewAPIServerEndpoint(c.provider, "").Metadata().Type(), omni.MachineLabelsType:
 		burst = statusBurst
+	case resources.NewMove(c.provider, "").Metadata().Type():
+		object, burst = object+" of "+call.Resource.Metadata().Labels().Raw()[resources.LabelMachineRequest], statusBurst
 	case resources.NewAllocatedEndpoint(c.provider, "").Metadata().Type():
 		// A claim's ID passes from one machine to the next.
 		object += " of " + call.Resource.Metadata().Labels().Raw()[resources.LabelMachineRequest]

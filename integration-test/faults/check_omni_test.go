@@ -23,9 +23,13 @@ import (
 
 // machine is what the checker knows of a machine request.
 type machine struct {
+	travel
+
 	joined, patchWritten time.Time
 	// claimed is when the machine last claimed each port.
 	claimed map[uint16]time.Time
+	// holds has the port of each of its claims.
+	holds map[resource.ID]uint16
 	// lateCreator made the Service after the release had begun, which only it can know.
 	lateCreator *harness.Process
 	talos       string
@@ -46,7 +50,10 @@ type machine struct {
 
 func (c *checker) machine(id string) *machine {
 	if c.machines[id] == nil {
-		c.machines[id] = &machine{claimed: map[uint16]time.Time{}, newest: map[resource.Type]netip.Addr{}}
+		c.machines[id] = &machine{
+			claimed: map[uint16]time.Time{}, holds: map[resource.ID]uint16{}, newest: map[resource.Type]netip.Addr{},
+			travel: travel{reachable: map[place][]netip.AddrPort{}},
+		}
 	}
 
 	return c.machines[id]
@@ -93,6 +100,8 @@ func (c *checker) observe(change sandbox.Change) {
 		} else {
 			c.observePatch(res, gone)
 		}
+	case *resources.Move:
+		c.observeMove(res, gone)
 	case *resources.APIServerEndpoint:
 		c.observeAPIServerEndpoint(res, gone)
 	case *omni.ConfigPatch:
@@ -118,7 +127,7 @@ func (c *checker) observeExposure(exposure *resources.KubeSpanExposure, gone boo
 	}
 
 	// A retired endpoint is still in the patch, but the machine is without one for all who read its exposure or its labels.
-	if m.live && len(m.current) > 0 && len(spec.Endpoints) == 0 {
+	if m.live && len(m.current) > 0 && len(spec.Endpoints) == 0 && !c.isLeaving(id) {
 		last := m.current[0]
 		since := m.claimed[last.Port()]
 
@@ -130,6 +139,8 @@ func (c *checker) observeExposure(exposure *resources.KubeSpanExposure, gone boo
 	if len(spec.Claims) > 0 && poolOf(id) != poolExternal {
 		port, _ := resources.ClaimedPort(spec.Claims[0])
 		c.keepsPort(id, port)
+	} else if c.isLeaving(id) {
+		m.port = 0
 	}
 }
 
@@ -151,7 +162,7 @@ func (c *checker) keepsPort(id string, port uint16) {
 	m := c.machine(id)
 
 	if m.live && m.port != 0 && m.port != port {
-		c.violateLocked("the port of %s moved from %d to %d", id, m.port, port)
+		c.checkNewPort(id, m, port)
 	}
 
 	m.port = port
@@ -162,11 +173,21 @@ func (c *checker) observeClaim(claim *resources.AllocatedEndpoint, created, gone
 	c.noteLocked("claim %s of %s gone=%t %v", claim.Metadata().ID(), id, gone, claim.TypedSpec().Endpoints)
 
 	m := c.machine(id)
+	m.wasAssigned = m.wasAssigned || len(claim.TypedSpec().Assigned) > 0
+
+	if m.holds[claim.Metadata().ID()] = port; gone {
+		delete(m.holds, claim.Metadata().ID())
+	}
+
+	if gone && roams(id) && (m.live || !m.latePatch) {
+		c.checkClaimed(id, m, m.endpoints)
+	}
 
 	switch {
 	case created:
 		m.claimed[port] = time.Now()
 	case !gone || poolOf(id) == poolExternal || port != m.port:
+	case m.live && c.mayBeReleased(id) && m.place == place{}:
 	case m.live:
 		c.violateLocked("%s lost the claim on its port %d", id, port)
 	case len(m.endpoints) > 0 && !m.latePatch:
@@ -181,22 +202,29 @@ func (c *checker) observePatch(request *infra.ConfigPatchRequest, gone bool) {
 	var (
 		patch     talosPatch
 		announced []netip.AddrPort
+		next      place
 	)
 
 	if !gone {
 		patch = c.readPatch(request, id, m.talos)
 
 		if request.Metadata().Phase() == resource.PhaseRunning {
-			announced = patch.endpoints
+			announced, next = patch.endpoints, placeOf(request.Metadata().Annotations().Raw())
+		} else {
+			patch.hides = false
 		}
 	}
 
 	c.noteLocked("patch %s gone=%t %s %s", id, gone, request.Metadata().Phase(), patch)
 
 	if m.live {
+		c.followPatch(id, m, next, patch)
 		c.checkEndpoints(id, m, patch.endpoints)
-		c.checkWithdrawals(id, m, announced)
 		c.checkEnabling(id, m, patch)
+
+		if next != (place{}) || !c.mayBeReleased(id) {
+			c.checkWithdrawals(id, m, announced)
+		}
 	} else if len(m.endpoints) == 0 {
 		m.latePatch = true
 	}
@@ -211,6 +239,8 @@ func (c *checker) observePatch(request *infra.ConfigPatchRequest, gone bool) {
 	}
 
 	m.endpoints, m.announced, m.patchWritten = patch.endpoints, announced, time.Now()
+
+	c.checkArrival(id, time.Now())
 }
 
 // checkEndpoints holds a live machine's new endpoints against its port and against the others' patches.
@@ -229,7 +259,11 @@ func (c *checker) checkEndpoints(id string, m *machine, endpoints []netip.AddrPo
 			}
 		}
 
-		if poolOf(id) != poolExternal {
+		if roams(id) {
+			c.checkClaimed(id, m, []netip.AddrPort{endpoint})
+		}
+
+		if poolOf(id) != poolExternal && !mayFollow(id) {
 			c.keepsPort(id, endpoint.Port())
 		}
 

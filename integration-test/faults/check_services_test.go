@@ -60,21 +60,23 @@ func detach(r *http.Request) (*http.Request, error) {
 	return r, err
 }
 
-// watchServices shows the checker all writes. Those of an instance have a sender.
+// watchServices shows the checker all writes, and the reads of single Services. Those of an instance have a sender.
 func (c *checker) watchServices(next http.RoundTripper) http.RoundTripper {
 	return transport(func(r *http.Request) (*http.Response, error) {
-		if r.Method == http.MethodGet {
+		if r.Method == http.MethodGet && path.Base(path.Dir(r.URL.Path)) != "services" {
 			return next.RoundTrip(r)
 		}
 
 		from, ours := r.Context().Value(senderKey{}).(sender)
-		if ours {
+		if ours && r.Method != http.MethodGet {
 			c.checkRequest(from, r)
 		}
 
+		sent := time.Now()
+
 		response, err := next.RoundTrip(r)
-		if err != nil || response.StatusCode >= http.StatusMultipleChoices {
-			return response, err
+		if err != nil {
+			return nil, err
 		}
 
 		body, err := io.ReadAll(response.Body)
@@ -85,12 +87,29 @@ func (c *checker) watchServices(next http.RoundTripper) http.RoundTripper {
 		response.Body = io.NopCloser(bytes.NewReader(body))
 
 		object, _, err := scheme.Codecs.UniversalDeserializer().Decode(body, nil, nil)
-		if err != nil {
+		if err != nil && response.StatusCode >= http.StatusMultipleChoices { // an API server that is starting
+			return response, nil
+		} else if err != nil {
 			return nil, err
 		}
 
 		c.mu.Lock()
 		defer c.mu.Unlock()
+
+		if refusal, ok := object.(*metav1.Status); ok && response.StatusCode >= http.StatusMultipleChoices {
+			c.observeRefusal(r, refusal, sent)
+
+			return response, nil
+		}
+
+		service, isService := object.(*corev1.Service)
+		if isService {
+			c.followService(service, sent)
+		}
+
+		if r.Method == http.MethodGet {
+			return response, nil
+		}
 
 		if ours {
 			c.writes++
@@ -100,12 +119,26 @@ func (c *checker) watchServices(next http.RoundTripper) http.RoundTripper {
 			c.countWrite(from, fmt.Sprintf("%T %s", object, named.GetName()), objectBurst)
 		}
 
-		if service, ok := object.(*corev1.Service); ok {
+		if isService && ours && r.Method == http.MethodDelete {
+			c.followDeletion(service, sent)
+		}
+
+		if isService {
 			c.observeService(from, r, service)
 		}
 
 		return response, nil
 	})
+}
+
+func (c *checker) observeRefusal(r *http.Request, refusal *metav1.Status, sent time.Time) {
+	switch {
+	case r.Method == http.MethodGet && refusal.Reason == metav1.StatusReasonNotFound:
+		c.followAbsence(path.Base(r.URL.Path), sent)
+	case strings.Contains(refusal.Message, "spec.clusterIPs"):
+		c.noteLocked("refused: %s", refusal.Message)
+		c.machine(machineOfService(refusal.Message)).refusedIP = true
+	}
 }
 
 func (c *checker) checkRequest(from sender, r *http.Request) {
@@ -115,7 +148,7 @@ func (c *checker) checkRequest(from sender, r *http.Request) {
 	switch name := path.Base(r.URL.Path); {
 	case isForeign(name):
 		c.violateLocked("%s sent %s to the foreign Service %s", from.name, r.Method, name)
-	case r.Method == http.MethodDelete && c.machine(machineOfService(name)).live:
+	case r.Method == http.MethodDelete && c.machine(machineOfService(name)).live && !c.follows(machineOfService(name)):
 		c.violateLocked("%s deleted the Service %s of a live machine", from.name, name)
 	case r.Method == http.MethodDelete && c.isInUse(name):
 		c.violateLocked("%s deleted %s of a set that has machines", from.name, shortPath(r))
@@ -131,8 +164,9 @@ func versionOf(service *corev1.Service) uint64 {
 func (c *checker) observeService(from sender, r *http.Request, service *corev1.Service) {
 	id, by := machineOfService(service.Name), cmp.Or(from.name, "others")
 
-	c.noteLocked("%s of Service %s by %s: v%s %s %s ports=%v ingress=%v deleting=%t finalizers=%d annotated=%t", r.Method, service.Name, by, service.ResourceVersion,
-		service.Spec.Type, service.Spec.ClusterIP, portsOf(service), ingressOf(service), service.DeletionTimestamp != nil, len(service.Finalizers), service.Annotations[resources.AnnotationClaim] != "")
+	c.noteLocked("%s of Service %s by %s: v%s %s %s ports=%v open=%t ingress=%v deleting=%t finalizers=%d annotated=%t", r.Method, service.Name, by, service.ResourceVersion,
+		service.Spec.Type, service.Spec.ClusterIP, portsOf(service), leadsTo(service, resources.KubeSpanPort), ingressOf(service),
+		service.DeletionTimestamp != nil, len(service.Finalizers), service.Annotations[resources.AnnotationClaim] != "")
 
 	if from.process != nil && r.Method == http.MethodPost {
 		if c.machine(id).releasing {
@@ -200,7 +234,7 @@ func (c *checker) checkServiceGone(id string, port uint16, service *corev1.Servi
 	c.mu.Lock()
 	defer c.mu.Unlock()
 
-	if m := c.machine(id); m.port == port && slices.Contains(portsOf(service), port) {
+	if m := c.machine(id); (m.port == port || slices.Contains(m.earlierPorts, port)) && slices.Contains(portsOf(service), port) {
 		c.suspect(func() bool { return m.lateCreator != nil }, "the port %d of %s was freed while its Service had it", port, id)
 	}
 }

@@ -26,7 +26,7 @@ const (
 	// lateness is how long after its decision a write may arrive, with a freeze, a delay and a loaded machine.
 	lateness = 15 * time.Second
 
-	shownHistory = 150
+	shownHistory = 300
 )
 
 // checker sees every write to Omni in its true order, and every write to a Service. It shares no code with the controllers.
@@ -45,6 +45,11 @@ type checker struct {
 	lastSeen map[netip.AddrPort]map[string]time.Time
 	// patches has each text that was ever written, with a machine that got it.
 	patches map[patchText]string
+
+	// configs are all that there have been, the newest last.
+	configs []pastConfig
+	// moves counts what the machines have done to follow their rules.
+	moves *tally
 
 	provider   resources.Provider
 	history    []event
@@ -68,8 +73,9 @@ type suspicion struct {
 	event
 }
 
-func newChecker() *checker {
+func newChecker(moves *tally) *checker {
 	return &checker{
+		moves:    moves,
 		machines: map[string]*machine{},
 		sets:     map[string]*machineSet{poolShared: {}, poolPicked: {}},
 		runs:     map[written]writeRun{},
@@ -148,7 +154,7 @@ func (c *checker) writeCount() int {
 	return c.writes
 }
 
-var machineID = regexp.MustCompile(`\b(` + strings.Join(pools, "|") + `)-\d{3}\b`)
+var machineID = regexp.MustCompile(`\b(` + strings.Join(allSets, "|") + `)-\d{3}\b`)
 
 // report lists the violations, and what happened before the first to the machines that it names.
 func (c *checker) report() string {
@@ -164,6 +170,10 @@ func (c *checker) report() string {
 
 	history := slices.DeleteFunc(slices.Clone(c.history), func(e event) bool {
 		id := machineID.FindString(e.text)
+		if strings.HasPrefix(e.text, "the config") {
+			id = ""
+		}
+
 		noise := strings.Contains(e.text, faultDelayedCall) || strings.Contains(e.text, faultFailedCall)
 
 		return e.at.After(first.at.Add(100*time.Millisecond)) || (id == "" && noise) || (id != "" && len(named) > 0 && !slices.Contains(named, id))

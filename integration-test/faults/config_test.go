@@ -15,7 +15,8 @@ import (
 )
 
 const (
-	nodePortRange = "30000-30011"
+	// Kubernetes picks from the first 16 only when the others are taken, so the east pool can have those.
+	nodePortRange = "30000-30031"
 
 	// Each pool has one machine set.
 	poolShared   = "shared"   // LoadBalancer, at a declared address
@@ -37,10 +38,10 @@ const (
 
 var (
 	pools      = []string{poolShared, poolPicked, poolRanged, poolAnyPort, poolStatic, poolExternal}
-	firstPorts = map[string]uint16{poolShared: 52000, poolPicked: 52010, poolRanged: 30000, poolStatic: 52020}
+	firstPorts = map[string]uint16{poolShared: 52000, poolPicked: 52010, poolRanged: 30016, poolStatic: 52020}
 
 	// The sets of the other pools are in no cluster, and have both versions of Talos.
-	clusterOf = map[string]string{poolPicked: clusterOld, poolRanged: clusterOld, poolShared: clusterNew, poolExternal: clusterNew}
+	clusterOf = map[string]string{poolPicked: clusterOld, poolRanged: clusterOld, poolShared: clusterNew, poolExternal: clusterNew, setMovers: clusterNew}
 	talosOf   = map[string]string{clusterOld: oldTalos, clusterNew: newTalos}
 
 	// controlPlanes are the pools whose sets have an API server endpoint.
@@ -54,13 +55,15 @@ var (
 
 // settings are the parts of the config file that get edited.
 type settings struct {
+	layout
+
 	// sharedAddress is frozen for a machine's life, and staticAddress is live.
 	sharedAddress string
 	staticAddress string
 	sourceRange   string
 	// unselected is a set that has lost its rule.
 	unselected string
-	// endpoints holds for a machine's life.
+	// endpoints holds for the life of a machine that does not follow its rule.
 	endpoints string
 	poolSize  uint16
 	mtu       int
@@ -103,8 +106,9 @@ pools:
   anyport: {type: NodePort}
   static: {type: Static, ports: %s, advertise: [%s]}
   external: {type: External}
-expose:
 `, s.mtu, s.endpoints, span(poolShared), s.sharedAddress, s.sourceRange, span(poolPicked), span(poolRanged), rangedAddress, span(poolStatic), s.staticAddress)
+
+	text.WriteString(s.poolsText() + "expose:\n" + s.rulesText())
 
 	for _, pool := range pools {
 		switch {
@@ -128,7 +132,7 @@ func setOf(pool string) string {
 	return pool
 }
 
-// poolOf reads the pool from the ID of a machine or a set.
+// poolOf reads the pool from the ID of a machine or a set. For a roaming set it is the name of that.
 func poolOf(id string) string {
 	pool, _, _ := strings.Cut(id, "-")
 

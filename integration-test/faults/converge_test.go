@@ -5,6 +5,7 @@
 package faults_test
 
 import (
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -35,6 +36,10 @@ func (w *world) converge() {
 		w.failOnViolation()
 
 		err := w.look().difference()
+
+		if slices.ContainsFunc(w.instances, func(i *instance) bool { return !w.hasNewestConfig(i) }) {
+			err = errors.New("an instance has not reloaded")
+		}
 
 		if now := w.check.writeCount(); err == nil && now != writes {
 			writes, err = now, fmt.Errorf("the writes go on, and number %d", now)

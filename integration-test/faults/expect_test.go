@@ -100,6 +100,15 @@ func (v view) difference() error {
 		}
 	}
 
+	moves, err := v.State.List(v.t.Context(), resources.NewMove(v.Provider, "").Metadata())
+	require.NoError(v.t, err)
+
+	if len(moves.Items) > 0 {
+		spec := moves.Items[0].Spec()
+
+		return fmt.Errorf("a move has not ended: %+v; the exposure is %+v", spec, v.exposures[machineID.FindString(fmt.Sprint(spec))])
+	}
+
 	for id, claim := range v.claims {
 		if exposure := v.exposures[claim.MachineRequest]; exposure == nil || (!slices.Contains(exposure.Claims, id) && !holdsAny(claim, exposure.Retired)) {
 			return fmt.Errorf("the claim %s of %s is neither bound nor for a retired endpoint", id, claim.MachineRequest)
@@ -125,6 +134,8 @@ func (v view) machineDifference(id string) error {
 	exposure, pool := v.exposures[id], poolOf(id)
 
 	switch {
+	case roams(id) && v.settings.ruleOf(id).denies && (exposure == nil || len(exposure.Claims) == 0):
+		return v.releasedDifference(id)
 	case exposure == nil && pool == v.settings.unselected && len(v.patches[id].endpoints) == 0 && v.byName[resources.ServiceName(id)] == nil:
 		return nil
 	case exposure == nil:
@@ -138,6 +149,8 @@ func (v view) machineDifference(id string) error {
 	}
 
 	switch {
+	case roams(id):
+		return v.roamingDifference(id)
 	case pool == poolExternal:
 		return v.externalDifference(id)
 	case len(exposure.Claims) == 0:
@@ -146,12 +159,16 @@ func (v view) machineDifference(id string) error {
 
 	claim, service := v.claims[exposure.Claims[0]], v.byName[resources.ServiceName(id)]
 
+	if claim.Pool != pool {
+		return fmt.Errorf("it has the pool %s", claim.Pool)
+	}
+
 	if pool == poolStatic {
 		return v.announces(id, claim.Port, v.settings.staticAddress)
 	}
 
 	// While its Service was gone or of another type, Kubernetes gave the node port away or leaked it.
-	if hasNodePort(id) && v.isTaken(id, claim.Port) {
+	if v.hasNodePort(id) && v.isTaken(id, claim.Port) {
 		return v.says(id, resources.ReasonPortTaken, resources.ReasonWaitingForAddress, resources.ReasonEndpointConflict)
 	}
 
@@ -170,7 +187,9 @@ func (v view) machineDifference(id string) error {
 }
 
 func holdsAny(claim *resources.AllocatedEndpointSpec, endpoints []netip.AddrPort) bool {
-	return len(step.Without(endpoints, claim.Endpoints)) < len(endpoints)
+	return slices.ContainsFunc(endpoints, func(endpoint netip.AddrPort) bool {
+		return slices.Contains(claim.Endpoints, endpoint) || (claim.Frozen.Type != resources.PoolExternal && claim.Port == endpoint.Port())
+	})
 }
 
 // patchDifference requires the patch to have the exposure's endpoints, its retired ones and the cluster endpoint, and none to lead to another machine.
@@ -180,7 +199,7 @@ func (v view) patchDifference(id string) error {
 	rest := step.Without(patch.endpoints, recorded)
 
 	// An External Service may be gone, and its last cluster endpoint then stands.
-	own := xslices.Filter(endpointsOf(v.byName[serviceOf(id)]), isClusterEndpoint)
+	own := xslices.Filter(endpointsOf(v.serviceOf(id)), isClusterEndpoint)
 
 	switch {
 	case len(step.Without(recorded, patch.endpoints)) > 0 || slices.ContainsFunc(exposure.Endpoints, isClusterEndpoint):
@@ -193,7 +212,7 @@ func (v view) patchDifference(id string) error {
 
 	for name, service := range v.byName {
 		if theirs := endpointsOf(service); machineOfService(name) != id && slices.ContainsFunc(patch.endpoints, func(endpoint netip.AddrPort) bool {
-			return slices.Contains(theirs, endpoint) && !slices.Contains(endpointsOf(v.byName[serviceOf(id)]), endpoint)
+			return slices.Contains(theirs, endpoint) && !slices.Contains(endpointsOf(v.serviceOf(id)), endpoint)
 		}) {
 			return fmt.Errorf("it announces an endpoint of the Service %s", name)
 		}
@@ -210,7 +229,7 @@ func (v view) serviceDifference(id string, claim *resources.AllocatedEndpointSpe
 		return fmt.Errorf("its Service has the ports %v", service.Spec.Ports)
 	case !maps.Equal(service.Spec.Selector, map[string]string{"vm.kubevirt.io/name": id}):
 		return fmt.Errorf("its Service has the selector %v", service.Spec.Selector)
-	case service.Labels[resources.LabelPool] != poolOf(id) || service.Labels[resources.LabelMachineRequest] != id || service.Annotations[resources.AnnotationClaim] == "":
+	case service.Labels[resources.LabelPool] != claim.Pool || service.Labels[resources.LabelMachineRequest] != id || service.Annotations[resources.AnnotationClaim] == "":
 		return fmt.Errorf("its Service has the labels %v and the annotations %v", service.Labels, service.Annotations)
 	case poolOf(id) == poolShared && !slices.Equal(service.Spec.LoadBalancerSourceRanges, []string{v.settings.sourceRange}):
 		return fmt.Errorf("its Service has the source ranges %v", service.Spec.LoadBalancerSourceRanges)
@@ -288,10 +307,14 @@ func (v view) isTaken(id string, port uint16) bool {
 		}
 	}
 
-	return !own && hasNodePort(id) && v.refusesNodePort(port)
+	return !own && v.hasNodePort(id) && v.refusesNodePort(port)
 }
 
-func hasNodePort(id string) bool {
+func (v view) hasNodePort(id string) bool {
+	if roams(id) {
+		return v.kindOf(id) == resources.PoolNodePort
+	}
+
 	return poolOf(id) == poolRanged || poolOf(id) == poolAnyPort
 }
 

@@ -32,7 +32,7 @@ type fight struct {
 // It comes before the faults and the second instance, as a restart forgets a back-off.
 func (w *world) siege() {
 	// A machine that has joined before the controller is up might be too old to hide its addresses.
-	for _, pool := range pools {
+	for _, pool := range allSets {
 		w.VMProvider.HoldUUIDs(setOf(pool))
 	}
 
@@ -40,6 +40,11 @@ func (w *world) siege() {
 	contested := w.addMachine(poolRanged)
 
 	w.addMachine(poolShared)
+
+	for _, set := range slices.Repeat(roaming, roamersPerSet) {
+		w.addMachine(set)
+	}
+
 	w.startAndLetJoin()
 
 	fights := []fight{

@@ -7,6 +7,7 @@ package faults_test
 import (
 	"context"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -67,7 +68,7 @@ func (w *world) actions() []action {
 		{w.createMachine, "machine created", 60},
 		{w.deleteMachine, "machine deleted", 30},
 		{w.holdOrJoin, "machines held back or let join", 4},
-		{w.playLoadBalancer, "", 40},
+		{w.playLoadBalancer, "", 60},
 		{w.moveAddress, "address moved or withdrawn", 16},
 		{w.moveNode, "node's address changed", 2},
 		{w.editByHand, "Service edited by hand", 16},
@@ -79,6 +80,11 @@ func (w *world) actions() []action {
 		{w.changeUsersPatch, "user's patch changed", 2},
 		{w.labelMachine, "machine labeled by a user", 4},
 		{w.editConfig, configEdit, 1},
+		{w.editsLayout(w.editPool), configEdit + ": a pool's type, address or ports", 3},
+		{w.editsLayout(w.editRule), configEdit + ": a set's rule", 3},
+		{w.editsLayout(w.editOwnRule), configEdit + ": a machine's rule", 2},
+		{w.editsLayout(w.undoEdit), configEdit + ": undone during a move", 3},
+		fault(1, w.giveBadFile),
 		fault(6, w.changeWeather),
 		fault(4, w.doom),
 		fault(4, w.freeze),
@@ -109,13 +115,14 @@ func (w *world) storm() {
 	deck := w.deck()
 
 	w.changeWeather(nil)
+	w.openMoves()
 
 	if w.seed%4 != 0 {
 		w.toggleSecond(nil)
 	}
 
-	for step := 0; step < stormSteps || len(w.unfired()) > 0; step++ {
-		require.Less(w.t, step, maxStormSteps, "these faults never fired: %v", w.unfired())
+	for step := 0; step < stormSteps || len(w.unfired()) > 0 || !w.check.hasOpened(); step++ {
+		require.Less(w.t, step, maxStormSteps, "too few machines have moved or been released, or these faults never fired: %v", w.unfired())
 
 		// It takes as long as the rest of the storm, so not every round has it.
 		if step == stormSteps/2 && w.seed%3 == 1 {
@@ -124,7 +131,7 @@ func (w *world) storm() {
 
 		// From here on the storm only waits for the kinds of fault that have not fired. Most need an instance that stays up.
 		if step == stormSteps {
-			deck = slices.DeleteFunc(w.actions(), func(a action) bool { return a.name == configEdit })
+			deck = slices.DeleteFunc(w.actions(), func(a action) bool { return strings.HasPrefix(a.name, configEdit) })
 		}
 
 		if a := pick(w.rng, deck...); a.do() && a.name != "" {

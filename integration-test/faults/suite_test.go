@@ -71,6 +71,10 @@ func TestFaults(t *testing.T) {
 
 	t.Logf("%d rounds from seed %d in %s\n%d faults:\n%s%d changes:\n%s",
 		rounds.Load(), *firstSeed, time.Since(started).Round(time.Second), faults.total(), &faults, changes.total(), &changes)
+
+	for _, kind := range []string{changeMove, changeRelease, changeReload} {
+		assert.Positive(t, changes.snapshot()[kind], kind)
+	}
 }
 
 func runRound(t *testing.T, server *kubeserver.Server, seed uint64, faults, changes *tally) {

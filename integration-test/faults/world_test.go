@@ -40,12 +40,14 @@ type world struct {
 	// These belong to the test's goroutine.
 	rng       *rand.Rand
 	live      []string
+	equipped  []string
 	nodes     []string
 	instances []*instance
-	settings  settings
-	created   int
-	addresses int
-	seed      uint64
+	// undo are the settings before the last edit.
+	settings, undo settings
+	created        int
+	addresses      int
+	seed           uint64
 	// withOperator means that the instances have the operator key.
 	withOperator bool
 
@@ -61,6 +63,7 @@ type instance struct {
 	proxy   *harness.KubeProxy
 	name    string
 	flags   []string
+	config  configState
 	wanted  bool
 
 	key, operatorKey sandbox.Key
@@ -83,10 +86,13 @@ func (i *instance) atWork() bool {
 }
 
 func newWorld(t *testing.T, server *kubeserver.Server, seed uint64) *world {
-	w := &world{t: t, seed: seed, rng: rand.New(rand.NewPCG(seed, 1)), check: newChecker(), withOperator: seed%5 != 0}
+	w := &world{t: t, seed: seed, rng: rand.New(rand.NewPCG(seed, 1)), withOperator: seed%5 != 0}
+	w.check = newChecker(&w.changes)
 	w.weather.rng = rand.New(rand.NewPCG(seed, 2))
 	w.settings = randomSettings(w.rng)
 	w.settings.unselected, w.settings.endpoints, w.settings.poolSize = "", "", 3 // for the siege
+	w.settings.layout = firstLayout()
+	w.check.configure(w.settings)
 
 	// Registered first, so that it comes after the processes' logs.
 	t.Cleanup(func() {
@@ -160,12 +166,17 @@ func (w *world) emptyNamespace() {
 	}
 }
 
-// supervise starts the instances that should run and do not.
+// supervise starts the instances that should run and do not, and has the others reload.
 func (w *world) supervise() {
 	for _, i := range w.instances {
-		if i.wanted && !i.running() {
+		switch {
+		case i.running():
+			w.deliverConfig(i)
+		case i.wanted:
+			i.config = configState{text: w.settings.String()}
+
 			w.check.starts(i)
-			i.process.Store(w.Run(w.settings.String(), i.flags...))
+			i.process.Store(w.Run(i.config.text, i.flags...))
 		}
 	}
 }
