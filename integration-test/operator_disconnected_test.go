@@ -7,6 +7,8 @@ package integration_test
 import (
 	"context"
 	"errors"
+	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/cosi-project/runtime/pkg/resource"
@@ -82,7 +84,10 @@ func TestNoFormIsGuessedWhileTheOperatorKeyShowsNothing(t *testing.T) {
 			open := make(chan struct{})
 			operator := state.WrapCore(opShutState{CoreState: c.StateAs(c.OperatorKey), open: open, hangs: test.hangs})
 
-			opLive(t, c.Provider, c.StateAs(c.ProviderKey), operator, opConfigAll(test.enable), false)
+			// A Static port that is not pinned would wait for the key.
+			pinned := fmt.Sprintf("expose:\n  - {machine: %s, ports: 52000}\n  - {machine: %s, ports: 52001}\n", c.machines[0], c.machines[1])
+
+			opLive(t, c.Provider, c.StateAs(c.ProviderKey), operator, strings.Replace(opConfigAll(test.enable), "expose:\n", pinned, 1), false)
 			c.waitShape(opOnlyAnnounces)
 
 			close(open)
