@@ -45,8 +45,6 @@ type MoveSpec struct {
 	PeersDown []string `yaml:"peersDown,omitempty" protobuf:"8"`
 	// OwnAddresses means that the machine has announced its own addresses since the move began, so that hiding them withdraws them.
 	OwnAddresses bool `yaml:"ownAddresses,omitempty" protobuf:"9"`
-	// InUse means that the machine had announced an endpoint. If not, no peer has to find it.
-	InUse bool `yaml:"inUse,omitempty" protobuf:"10"`
 }
 
 // DeepCopy implements typed.DeepCopyable.

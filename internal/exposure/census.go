@@ -43,7 +43,6 @@ type censusEntry struct {
 	machineSet string
 	// move is the reason of its warning about a move.
 	move resources.Reason
-	// down means that its endpoint leads to no running VM.
 	down bool
 }
 
@@ -83,11 +82,9 @@ func (c *census) observeExposure(id resource.ID, spec resources.KubeSpanExposure
 	}
 
 	if exists {
-		backend, _ := spec.Link(resources.LinkBackend)
-
 		c.entries[id] = censusEntry{
 			setup: kubespan.RecordedSetup(spec), status: metrics.Status{Phase: spec.Phase, Reason: spec.Reason}, machineSet: spec.MachineSet,
-			move: move.WarningOf(spec.Warnings).Reason, down: len(spec.Endpoints) > 0 && backend.State == resources.LinkBroken,
+			move: move.WarningOf(spec.Warnings).Reason, down: isDown(spec),
 		}
 		c.countSetup(c.entries[id], 1)
 	}

@@ -35,7 +35,7 @@ func serve(ctx context.Context, cfg config.Config, seen observed, around view, w
 		return
 	}
 
-	wanted := wantedMove(cfg, seen, chosen)
+	wanted := wantedMove(cfg, seen, chosen, serviceOf(seen, around, chosen.claim))
 
 	waiting := takeTurn(ctx, cfg, seen, around, write.turn, chosen, wanted)
 	if waiting.Raced() {
@@ -45,18 +45,22 @@ func serve(ctx context.Context, cfg config.Config, seen observed, around view, w
 	}
 
 	_, moving := write.turn.Own()
+	proceeds := moving || (wanted.change != "" && waiting.OK())
 
 	switch {
-	case chosen.released || (moving && wanted.release):
-		unexpose(ctx, cfg, seen, write, chosen, report)
-	case moving && waiting.OK():
+	case chosen.released || (proceeds && wanted.release):
+		// No peer has heard of the port of one that needs no turn.
+		if unexpose(ctx, cfg, seen, write, chosen, report); !moving && !report.result.Stop && len(write.claims.bound())+len(seen.claims) > 0 {
+			waiting = dropClaims(ctx, seen, write)
+		}
+	case proceeds && waiting.OK():
 		waiting = relocate(ctx, cfg, seen, around, write, chosen, wanted, report)
 	default:
 		expose(ctx, cfg, seen, around, write, chosen, report)
 	}
 
 	if moving && !report.result.Raced() && !report.result.Pending {
-		waiting = endTurn(ctx, cfg, seen, around, write, chosen, waiting.Problem, *report).And(step.Result{Err: waiting.Err, Recheck: waiting.Recheck})
+		waiting = endTurn(ctx, cfg, seen, around, write, chosen, report.summary(), waiting.Problem).And(step.Result{Err: waiting.Err, Recheck: waiting.Recheck})
 	}
 
 	report.addMove(waiting)
@@ -69,7 +73,7 @@ func relocate(ctx context.Context, cfg config.Config, seen observed, around view
 		chosen = target
 	}
 
-	chosen.moving, chosen.follows = true, wanted.follows
+	chosen.moving, chosen.mode = true, wanted.mode
 
 	if isObsolete(seen, chosen) {
 		if closed := closeService(ctx, seen, write, chosen); !report.add(resources.LinkService, closed) {

@@ -37,11 +37,15 @@ func (c *claims) bound() []resource.ID {
 	return c.exposure.Spec().Claims
 }
 
-// hides reports whether the bound claims say that the machine hides its own addresses.
-func (c *claims) hides() bool {
-	return slices.ContainsFunc(c.stored, func(claim *resources.AllocatedEndpoint) bool {
-		return slices.Contains(c.bound(), claim.Metadata().ID()) && claim.TypedSpec().Announcement.Mode == resources.EndpointsStable
-	})
+// current returns the first bound claim, or the zero one.
+func (c *claims) current() allocator.Claim {
+	for _, id := range c.bound() {
+		if claim := c.get(id); claim != nil {
+			return *claim.TypedSpec()
+		}
+	}
+
+	return allocator.Claim{}
 }
 
 // acquire creates a claim unless it exists, and returns the request that holds it. A clash is a failed create, so it needs no lock.
@@ -96,6 +100,7 @@ func (c *claims) save(ctx context.Context, id resource.ID, spec allocator.Claim)
 
 	claim := resources.NewAllocatedEndpoint(c.provider, id)
 	*claim.Metadata(), *claim.TypedSpec() = stored.Metadata().Copy(), spec
+	claim.Metadata().Labels().Set(resources.LabelPool, spec.Pool)
 
 	if err := omnistate.Save(ctx, c.writer, claim); err != nil {
 		return err

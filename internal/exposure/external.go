@@ -67,6 +67,17 @@ func ExternalServiceProblem(request resource.ID, namespace string, services []*c
 	return problem
 }
 
+// serviceOf returns the Service that leads to the machine as far as the cache shows, or nil.
+func serviceOf(seen observed, around view, claim allocator.Claim) *corev1.Service {
+	if claim.Frozen.Type != resources.PoolExternal || around.cache == nil {
+		return seen.service
+	}
+
+	found, _ := chooseExternalService(seen.id, seen.namespace, around.cache.ForeignServices(resources.LabelValue(seen.id)))
+
+	return found.usable
+}
+
 func chooseExternalService(request resource.ID, namespace string, services []*corev1.Service) (externalService, resources.Condition) {
 	label := resources.LabelMachineRequest + "=" + resources.LabelValue(request)
 	services = xslices.Filter(services, func(svc *corev1.Service) bool { return svc.DeletionTimestamp == nil })

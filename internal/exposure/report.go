@@ -108,14 +108,18 @@ func (r *report) summary() resources.KubeSpanExposureSpec {
 
 // headline returns the condition that matters most.
 func headline(status resources.KubeSpanExposureSpec) resources.Condition {
+	if broken := firstBroken(status); broken.Reason != "" || len(status.Warnings) == 0 {
+		return broken
+	}
+
+	return status.Warnings[0]
+}
+
+func firstBroken(status resources.KubeSpanExposureSpec) resources.Condition {
 	for _, link := range status.Links {
 		if link.State == resources.LinkBroken {
 			return link.Condition
 		}
-	}
-
-	if len(status.Warnings) > 0 {
-		return status.Warnings[0]
 	}
 
 	return resources.Condition{}

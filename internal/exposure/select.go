@@ -37,8 +37,9 @@ type selected struct {
 	held, rebinds bool
 	// released means that it has given up its endpoint, and lives on.
 	released bool
-	// moving and follows are those of kubespan.Announcer.
-	moving, follows bool
+	// moving and mode are kubespan.Announcer's Moving and MovesTo.
+	moving bool
+	mode   resources.EndpointsMode
 }
 
 // selectMachine applies the config to a machine. One that has an endpoint keeps it, whatever the config says now.
@@ -60,7 +61,7 @@ func selectMachine(cfg config.Config, seen observed) selected {
 			held.Announcement = announcement
 		}
 
-		if seen.kubeErr == nil {
+		if seen.kubeErr == nil && !moving {
 			held = service.CorrectAddress(cfg, held, seen.service)
 		}
 
@@ -70,7 +71,7 @@ func selectMachine(cfg config.Config, seen observed) selected {
 		return chosen
 	}
 
-	if !chosen.Selected && (moving || (seen.ownsPatch() && len(seen.patchContent().Endpoints) == 0)) {
+	if !chosen.Selected && (moving || isStripped(seen, chosen.Denied)) {
 		chosen.Selected, chosen.released = true, true
 
 		return chosen
@@ -131,6 +132,15 @@ func heldClaim(seen observed) (allocator.Claim, bool) {
 	return allocator.Claim{}, false
 }
 
+// isStripped reports what a release leaves of a machine that holds no claim: a patch without endpoints, or after a crash the binding.
+func isStripped(seen observed, denied bool) bool {
+	if seen.ownsPatch() {
+		return len(seen.patchContent().Endpoints) == 0
+	}
+
+	return denied && len(seen.status().Claims) > 0
+}
+
 // servedClaim returns the copy of the claim on the machine's Service.
 func servedClaim(seen observed) (allocator.Claim, bool) {
 	if !service.IsOurs(seen.provider, seen.service) {
@@ -170,7 +180,7 @@ func (s selected) withSetup(chooser kubespan.Chooser, seen observed, ofSet kubes
 // announcer returns the machine with the claim and the Service, or nil, that the chain has got it.
 func (s selected) announcer(seen observed, claim allocator.Claim, svc *corev1.Service) kubespan.Announcer {
 	machine := kubespan.Announcer{Machine: s.machine, Setup: s.setup, Guest: s.guest, Claim: claim, Unconfigured: isUnconfigured(seen)}
-	machine.Moving, machine.Follows = s.moving, s.follows
+	machine.Moving, machine.MovesTo = s.moving, s.mode
 
 	if claim.Frozen.Type == resources.PoolStatic {
 		machine.Claim.Announcement.ClusterEndpoints = nil

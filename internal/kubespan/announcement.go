@@ -25,8 +25,9 @@ type Announcer struct {
 	ClusterEndpoints []netip.AddrPort
 	// Unconfigured means that the patch can still be in the machine's first config.
 	Unconfigured bool
-	// Moving means that it has its set's turn to move, and Follows that it then takes the mode that the config names.
-	Moving, Follows bool
+	// Moving means that it has its set's turn to move, and MovesTo is the mode, if any, that it is then to take.
+	Moving  bool
+	MovesTo resources.EndpointsMode
 }
 
 // ChooseAnnouncement returns what a machine announces beside its outside endpoints.
@@ -35,8 +36,8 @@ type Announcer struct {
 func ChooseAnnouncement(cfg config.KubeSpan, m Announcer) resources.Announcement {
 	chosen := m.Claim.Announcement
 
-	switch mode := NewMode(cfg, m); {
-	case m.Moving && m.Follows && mode != "":
+	switch mode := NewMode(m.MovesTo, m); {
+	case mode != "":
 		chosen.Mode, chosen.Obstacle = mode, ""
 	// Its old endpoint is closed, so it needs a path as a new machine does.
 	case m.Moving && m.hides() && m.knowsSubnets() && m.firstObstacle(true) == resources.ObstacleNoPath && m.isLocated():
@@ -63,21 +64,21 @@ func ChooseAnnouncement(cfg config.KubeSpan, m Announcer) resources.Announcement
 	return chosen
 }
 
-// NewMode returns the mode to which a move would bring the machine, if that is another than it has.
-func NewMode(cfg config.KubeSpan, m Announcer) resources.EndpointsMode {
+// NewMode returns the wanted mode, if a move can bring the machine to it and it has another.
+func NewMode(wanted resources.EndpointsMode, m Announcer) resources.EndpointsMode {
 	// One that an earlier release has hidden lacks the cluster endpoints.
 	isStable := m.Claim.Announcement.Mode == resources.EndpointsStable
 
 	switch {
-	case !m.HasPatch, cfg.Endpoints == "", cfg.Endpoints == resources.EndpointsStable && isStable, cfg.Endpoints == resources.EndpointsAll && !m.hides():
+	case !m.HasPatch, wanted == "", wanted == resources.EndpointsStable && isStable, wanted == resources.EndpointsAll && !m.hides():
 		return ""
-	case cfg.Endpoints == resources.EndpointsAll:
-		return cfg.Endpoints
+	case wanted == resources.EndpointsAll:
+		return wanted
 	}
 
 	m.Unconfigured, m.Claim.Announcement.ClusterEndpoints = true, m.ClusterEndpoints
 
-	return onlyIf(m.knowsSubnets() && m.firstObstacle(true) == "" && m.laterObstacle() == "", cfg.Endpoints)
+	return onlyIf(m.knowsSubnets() && m.firstObstacle(true) == "" && m.laterObstacle() == "", wanted)
 }
 
 // knowsSubnets is false where the guest's subnets would be guessed, though the operator key has shown them before.
@@ -122,7 +123,7 @@ func (m Announcer) laterObstacle() resources.Obstacle {
 	case len(inside) > 0:
 		// An edit of the source ranges closes the retired endpoints too.
 		return onlyIf(len(settings.SourceRanges) > 0 && !settings.Hairpin && m.knowsSubnets() && m.Guest.mayDrop(inside), resources.ObstacleNoPath)
-	case len(m.Claim.Endpoints) == 0, !settings.Hairpin && mayBlockNeighbours(settings):
+	case len(m.Claim.Endpoints) == 0 && !m.Moving, !settings.Hairpin && mayBlockNeighbours(settings):
 		return resources.ObstacleNoPath
 	default:
 		return ""

@@ -172,26 +172,25 @@ func TestAMoveChangesTheMode(t *testing.T) {
 	t.Parallel()
 
 	var (
-		all       = allFor(resources.ObstacleJoinedEarlier)
-		moving    = func(m *Announcer) { m.Moving, m.Unconfigured = true, false }
-		following = func(m *Announcer) { m.Follows = true }
+		all    = allFor(resources.ObstacleJoinedEarlier)
+		moving = func(m *Announcer) { m.Moving, m.Unconfigured = true, false }
 	)
 
 	for name, test := range map[string]struct {
 		asked, want resources.EndpointsMode
 		machine     Announcer
 	}{
-		"to stable":                  {resources.EndpointsStable, resources.EndpointsStable, newVM(having(all), moving, following)},
-		"of an earlier release":      {resources.EndpointsStable, resources.EndpointsStable, newVM(having(resources.Announcement{}), moving, following)},
-		"to all":                     {resources.EndpointsAll, resources.EndpointsAll, newVM(having(stable), moving, following)},
-		"not unasked":                {"", resources.EndpointsAll, newVM(having(all), moving, following)},
-		"not out of turn":            {resources.EndpointsStable, resources.EndpointsAll, newVM(having(all), configured, following)},
-		"not unless it follows":      {resources.EndpointsStable, resources.EndpointsAll, newVM(having(all), moving)},
-		"not without a path":         {resources.EndpointsStable, resources.EndpointsAll, newVM(having(all), moving, following, behindNAT, overlapping)},
+		"to stable":                  {resources.EndpointsStable, resources.EndpointsStable, newVM(having(all), moving)},
+		"of an earlier release":      {resources.EndpointsStable, resources.EndpointsStable, newVM(having(resources.Announcement{}), moving)},
+		"to all":                     {resources.EndpointsAll, resources.EndpointsAll, newVM(having(stable), moving)},
+		"not unasked":                {"", resources.EndpointsAll, newVM(having(all), moving)},
+		"not without a path":         {resources.EndpointsStable, resources.EndpointsAll, newVM(having(all), moving, behindNAT, overlapping)},
 		"to a pool without a path":   {"", resources.EndpointsAll, newVM(having(stable), moving, nodePortPool, overlapping)},
 		"to a pool with the same IP": {"", resources.EndpointsStable, newVM(having(stable), moving, nodePortPool)},
 		"between its two Services":   {"", resources.EndpointsStable, newVM(having(stable), moving, nodePortPool, serviceIsGone)},
 	} {
-		assert.Equal(t, test.want, ChooseAnnouncement(config.KubeSpan{Endpoints: test.asked}, test.machine).Mode, name)
+		test.machine.MovesTo = test.asked
+
+		assert.Equal(t, test.want, ChooseAnnouncement(config.KubeSpan{Endpoints: resources.EndpointsStable}, test.machine).Mode, name)
 	}
 }

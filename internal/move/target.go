@@ -70,7 +70,7 @@ func Changes(from, to allocator.Claim) []string {
 	switch {
 	case from.Port == 0, from.Port == to.Port, to.Frozen.Type == resources.PoolExternal:
 	case to.Port == 0:
-		changes = append(changes, fmt.Sprintf("port %d to a free one", from.Port))
+		changes = append(changes, fmt.Sprintf("port %d to another", from.Port))
 	default:
 		changes = append(changes, fmt.Sprintf("port %d to %d", from.Port, to.Port))
 	}

@@ -62,12 +62,12 @@ func TestWhatAnEditChanges(t *testing.T) {
 		{shared, "a: {" + strings.Replace(shared, ".10", ".20", 1) + "}", "address [203.0.113.10] to [203.0.113.20]", 52001},
 		{shared, "b: {" + shared + "}", "pool a to b", 52001},
 		{"ports: 52000-52009", "a: {ports: 52001-52002}", "", 52001},
-		{"ports: 52000-52009", "a: {ports: 53000-53009}", "port 52001 to a free one", 52001},
-		{"ports: 52000-52009", "a: {type: NodePort}", "type LoadBalancer to NodePort, port 52001 to a free one", 52001},
+		{"ports: 52000-52009", "a: {ports: 53000-53009}", "port 52001 to another", 52001},
+		{"ports: 52000-52009", "a: {type: NodePort}", "type LoadBalancer to NodePort, port 52001 to another", 52001},
 		{"ports: 52000-52009", "a: {type: External}", "type LoadBalancer to External", 52001},
 		{"type: NodePort, ports: 30000-30009", "a: {type: NodePort}", "", 30001},
 		{"type: NodePort", "a: {ports: 30000-30009}", "type NodePort to LoadBalancer", 30001},
-		{"type: External", "a: {ports: 52000-52009}", "type External to LoadBalancer, port 52001 to a free one", 52001},
+		{"type: External", "a: {ports: 52000-52009}", "type External to LoadBalancer, port 52001 to another", 52001},
 	} {
 		held := claimIn(t, test.held, test.port)
 

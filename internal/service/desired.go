@@ -49,8 +49,7 @@ func ForMachine(provider resources.Provider, claim allocator.Claim, current *cor
 
 	delete(service.Annotations, resources.AnnotationClosed)
 
-	// After a move they may be of other families.
-	if asked := xslices.Map(OfFamilies(clusterIPs, familiesOf(service)), netip.Addr.String); current == nil && len(asked) > 0 {
+	if asked := clusterIPsFor(service, clusterIPs); current == nil && len(asked) > 0 {
 		service.Spec.ClusterIP, service.Spec.ClusterIPs = asked[0], asked
 	}
 
@@ -72,6 +71,26 @@ func withoutOldAddress(current *corev1.Service, previous, now resources.FrozenSe
 	}
 
 	return service
+}
+
+// clusterIPsFor returns those of the IPs that a new Service can ask for. After a move its families may be others, and it cannot ask for the second alone.
+func clusterIPsFor(service *corev1.Service, ips []netip.Addr) []string {
+	if len(service.Spec.IPFamilies) == 0 {
+		return xslices.Map(ips[:min(len(ips), 1)], netip.Addr.String)
+	}
+
+	var asked []string
+
+	for _, family := range familiesOf(service) {
+		found := OfFamilies(ips, []resources.IPFamily{family})
+		if len(found) == 0 {
+			break
+		}
+
+		asked = append(asked, found[0].String())
+	}
+
+	return asked
 }
 
 // ForAPIServer does the same for a set's API servers.

@@ -1,0 +1,237 @@
+// This Source Code Form is subject to the terms of the Mozilla Public
+// License, v. 2.0. If a copy of the MPL was not distributed with this
+// file, You can obtain one at http://mozilla.org/MPL/2.0/.
+
+package controllers_test
+
+import (
+	"fmt"
+	"net/netip"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/omni-kubespan/omni-kubespan/integration-test/harness"
+	"github.com/omni-kubespan/omni-kubespan/internal/testing/kubeserver"
+	"github.com/omni-kubespan/omni-kubespan/internal/testing/sandbox"
+	"github.com/omni-kubespan/omni-kubespan/resources"
+)
+
+func TestNoMachineMovesWhileAnotherHasNoAddress(t *testing.T) {
+	t.Parallel()
+
+	env := harness.NewStandIn(t)
+	s := startSet(t, env, 2, env.Embed(poolAndRule(sharedAt(oldAddress), "")))
+	s.instance.Reload(poolAndRule(sharedAt(newAddress), follow))
+
+	first := s.waitMover()
+	s.WaitReason(first, resources.ReasonMoveStalled)
+
+	// The new machine gets the address that the load balancer does not serve.
+	added, _ := s.Scale("set", 3)
+	s.AddVMPod(added[0], "10.244.0.99")
+	s.WaitExposure(added[0], func(spec *resources.KubeSpanExposureSpec) bool { return len(spec.Backends) > 0 })
+	s.WaitReason(added[0], resources.ReasonWaitingForAddress)
+
+	s.DeleteMachine(first)
+	s.WaitReleased(first)
+	s.Settle()
+	s.assertUntouched(first)
+}
+
+func TestMachinesThatJoinTogetherFollowTheirRulesByUUID(t *testing.T) {
+	t.Parallel()
+
+	for name, rule := range map[string]string{"pinned": "ports: 5200%d", "denied": ""} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+
+			env := harness.New(t)
+			instance := env.Embed(poolAndRule(sharedAt(oldAddress), ""))
+			env.VMProvider.HoldUUIDs("set")
+
+			ids, rules := env.RequestMachines("set", 2), ""
+
+			for i, id := range ids {
+				env.AddVMPod(id, fmt.Sprintf("10.244.0.%d", i+10))
+				env.WaitReason(id, resources.ReasonWaitingForMachine)
+
+				own := "expose: false"
+				if name == "pinned" {
+					own = fmt.Sprintf(rule, 7+i)
+				}
+
+				rules += fmt.Sprintf(", {machine: %s, %s}", sandbox.MachineUUID(id), own)
+			}
+
+			instance.Reload(fmt.Sprintf("pools: {public: {%s}}\nexpose: [{machineSet: set}%s]", sharedAt(oldAddress), rules))
+			require.NoError(t, env.VMProvider.ReleaseUUIDs(t.Context(), "set"))
+			env.WaitMachines("set", 2)
+			env.Settle()
+
+			for i, id := range ids {
+				if name == "pinned" {
+					spec := env.WaitExposure(id).TypedSpec()
+					assert.Equal(t, fmt.Sprintf("[%s:5200%d]", oldAddress, 7+i), fmt.Sprint(spec.Endpoints), spec.Warnings)
+				} else {
+					assert.False(t, env.HasPatchRequest(id))
+				}
+			}
+		})
+	}
+}
+
+func TestANewMachineWithARuleByUUIDHoldsUpNoSet(t *testing.T) {
+	t.Parallel()
+
+	env := harness.New(t)
+	s := &liveSet{Env: env, t: t, instance: env.Embed(poolAndRule(sharedAt(oldAddress), ""))}
+	env.VMProvider.HoldUUIDs("set")
+
+	id := env.RequestMachines("set", 1)[0]
+	env.AddVMPod(id, "10.244.0.10")
+	env.WaitReason(id, resources.ReasonWaitingForMachine)
+
+	s.instance.Reload(fmt.Sprintf("pools: {public: {%s}}\nexpose: [{machineSet: set}, {machine: %s, ports: 52007}]", sharedAt(oldAddress), sandbox.MachineUUID(id)))
+	require.NoError(t, env.VMProvider.ReleaseUUIDs(t.Context(), "set"))
+	env.WaitEndpoints(id, oldAddress+":52007")
+	env.SetIngress(id, oldAddress)
+	env.WaitExposure(id, isWhole)
+	env.Settle()
+	assert.Empty(t, env.WaitExposure(id).TypedSpec().Warnings)
+}
+
+func TestAMachineOfAnExternalPoolFollowsToStable(t *testing.T) {
+	t.Parallel()
+
+	env := harness.New(t, harness.WithOwnKube(kubeserver.Options{ServiceRanges: []netip.Prefix{netip.MustParsePrefix("172.30.0.0/24")}}))
+	instance := env.Embed(poolAndRule("type: External", ""))
+	id := requestWhileRunning(t, env)
+
+	env.AddForeignService("theirs", id, 51820, func(service *corev1.Service) { service.Spec.Selector = map[string]string{"vm": "a"} })
+	env.SetServiceIngress("theirs", oldAddress)
+	env.WaitEndpoints(id, oldAddress+":51820")
+
+	instance.Reload(poolAndRule("type: External", follow) + "kubespan: {endpoints: stable}")
+	env.Settle()
+	assert.Contains(t, env.WaitPatch(id), hidingFilter, env.WaitExposure(id).TypedSpec().Warnings)
+}
+
+func TestAMovedClaimHasItsNewPoolsLabel(t *testing.T) {
+	t.Parallel()
+
+	const static = "{type: Static, ports: 52000-52009, address: " + oldAddress + "}"
+
+	env := harness.New(t)
+	instance := env.Embed("pools: {a: " + static + "}\nexpose: [{machineSet: set, pool: a}]")
+	id := env.RequestMachines("set", 1)[0]
+	env.WaitEndpoints(id, oldAddress+":52000")
+
+	instance.Reload("pools: {b: " + static + "}\nexpose: [{machineSet: set, pool: b, " + follow + "}]")
+	env.WaitExposure(id, isAtRest, func(spec *resources.KubeSpanExposureSpec) bool { return spec.Pool == "b" })
+	assert.Equal(t, "b", env.WaitClaim(id).Metadata().Labels().Raw()[resources.LabelPool])
+	assert.Equal(t, "b", env.WaitExposure(id).Metadata().Labels().Raw()[resources.LabelPool])
+}
+
+func TestAMoveToOtherFamiliesKeepsTheClusterIP(t *testing.T) {
+	t.Parallel()
+
+	for name, families := range map[string][2]string{
+		"second":  {", ipFamilies: [IPv4]", ", ipFamilies: [IPv4, IPv6]"},
+		"swapped": {", ipFamilies: [IPv4, IPv6]", ", ipFamilies: [IPv6, IPv4]"},
+		"default": {", ipFamilies: [IPv4, IPv6]", ""},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+
+			env := harness.New(t)
+			s := startSet(t, env, 1, env.Embed(poolAndRule("ports: 52000-52009"+families[0], "")))
+
+			s.instance.Reload(poolAndRule("ports: 52000-52009"+families[1], follow))
+
+			current, old := s.waitNewService(s.ids[0])
+			assert.Contains(t, current.Spec.ClusterIPs, old.Spec.ClusterIP)
+		})
+	}
+}
+
+func TestAHiddenMachineThatIsNoPodStaysHiddenInAMove(t *testing.T) {
+	t.Parallel()
+
+	const rest = "kubespan: {endpoints: stable}\nbackend: {addresses: [10.0.0.5]}"
+
+	env := harness.New(t)
+	s := &liveSet{Env: env, t: t, instance: env.Embed(poolAndRule("ports: 52000-52009, hairpin: true", "") + rest), services: map[string]*corev1.Service{}}
+	env.VMProvider.HoldUUIDs("set")
+
+	id := env.RequestMachines("set", 1)[0]
+	s.services[id] = env.SetIngress(id, oldAddress)
+	require.NoError(t, env.VMProvider.ReleaseUUIDs(t.Context(), "set"))
+	require.Contains(t, env.WaitPatch(id), hidingFilter)
+
+	s.instance.Reload(poolAndRule("ports: 53000-53009, hairpin: true", follow) + rest)
+	s.waitNewService(id)
+	s.WaitReason(id, resources.ReasonWaitingForAddress)
+	s.Settle()
+	assert.Contains(t, env.WaitPatch(id), hidingFilter)
+}
+
+func TestAPoolWithoutNodeAddressesClosesNothing(t *testing.T) {
+	t.Parallel()
+
+	s := startSharedSet(t, 1)
+
+	s.instance.Reload(poolAndRule("type: NodePort, addressRanges: [192.0.2.128/25]", follow))
+	s.WaitReason(s.ids[0], resources.ReasonMoveBlocked)
+	s.Settle()
+	s.assertUntouched()
+}
+
+func TestAReleaseOfADocumentSurvivesARestart(t *testing.T) {
+	t.Parallel()
+
+	for _, version := range []string{"1.13.3", "1.14.0"} {
+		for _, enable := range []string{"auto", "document"} {
+			t.Run(version+enable, func(t *testing.T) {
+				t.Parallel()
+
+				rest := "kubespan: {enable: " + enable + "}"
+				env := harness.NewStandIn(t)
+				instance := env.Embed(poolAndRule(sharedAt(oldAddress), "") + rest)
+				id := env.RequestMachines("set", 1, harness.TalosVersion(version))[0]
+				before := env.WaitPatch(id)
+
+				instance.Reload(poolAndRule(sharedAt(oldAddress), "expose: false, "+follow) + rest)
+				env.WaitTrue("no claim", func() bool { return len(env.Claims()) == 0 })
+				env.Settle()
+				instance.Stop()
+				env.Embed(poolAndRule(sharedAt(oldAddress), "expose: false") + rest)
+				env.Settle()
+
+				if strings.Contains(before, "enabled: true") {
+					assert.Contains(t, env.WaitPatch(id), "enabled: true")
+					assert.NotContains(t, env.WaitPatch(id), hidingFilter)
+				} else {
+					assert.False(t, env.HasPatchRequest(id))
+				}
+			})
+		}
+	}
+}
+
+func TestASiblingThatLostItsAddressStopsTheSet(t *testing.T) {
+	t.Parallel()
+
+	s := startSharedSet(t, 2)
+	up, down := s.ids[0], s.ids[1]
+
+	s.EditServiceStatus(s.services[down].Name, func(service *corev1.Service) { service.Status.LoadBalancer.Ingress = nil })
+	s.WaitReason(down, resources.ReasonWaitingForAddress)
+
+	s.instance.Reload(fmt.Sprintf("pools: {public: {%s}}\nexpose: [{machineSet: set}, {machine: %s, ports: 52007, %s}]", sharedAt(oldAddress), up, follow))
+	s.Settle()
+	s.assertUntouched(down)
+}
