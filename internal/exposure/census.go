@@ -84,7 +84,7 @@ func (c *census) observeExposure(id resource.ID, spec resources.KubeSpanExposure
 	if exists {
 		c.entries[id] = censusEntry{
 			setup: kubespan.RecordedSetup(spec), status: metrics.Status{Phase: spec.Phase, Reason: spec.Reason}, machineSet: spec.MachineSet,
-			move: move.WarningOf(spec.Warnings).Reason, down: isDown(spec),
+			move: move.WarningOf(spec.Warnings).Reason, down: IsDown(spec),
 		}
 		c.countSetup(c.entries[id], 1)
 	}

@@ -68,7 +68,7 @@ func start(
 	safeAt := others.withdrawal.Add(move.Pause(chosen.asked.Pause, 0, cfg.KubeSpan.KeepsRetired()))
 
 	switch {
-	case others.down != "" && !isDown(seen.status()):
+	case others.down != "" && !IsDown(seen.status()):
 		return spec, step.Result{Problem: move.Blocked("%s of its set is down, and two would be out of reach", others.down)}
 	case now.Before(safeAt):
 		return spec, step.Result{Recheck: safeAt.Sub(now), Problem: resources.ReasonMovePending.Because(
@@ -85,8 +85,8 @@ func start(
 	return spec, step.Result{}
 }
 
-// isDown reports a machine that peers look for at an endpoint which may not lead to it.
-func isDown(status resources.KubeSpanExposureSpec) bool {
+// IsDown reports a machine that peers look for at an endpoint which may not lead to it.
+func IsDown(status resources.KubeSpanExposureSpec) bool {
 	return len(status.Endpoints)+len(status.Retired) > 0 && firstBroken(status).Reason != ""
 }
 

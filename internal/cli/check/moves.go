@@ -183,14 +183,14 @@ func (f forecast) newMode(ctx context.Context, s subject) (resources.EndpointsMo
 	}
 
 	stored, _ := talosconfig.Parse(omnistate.PatchData(s.Patch)) //nolint:errcheck // the controller would rewrite it
-	if stored.HideLocalEndpoints == (f.cfg.KubeSpan.Endpoints == resources.EndpointsStable) {
+	if s.claim.Announcement.Mode == f.cfg.KubeSpan.Endpoints {
 		return "", nil
 	}
 
 	guest, _, err := guestConfig(ctx, f.reader, []string{s.UUID()})
 	setup := kubespan.RecordedSetup(*s.Exposure.TypedSpec())
 
-	return kubespan.NewMode(f.cfg.KubeSpan, kubespan.Announcer{
+	return kubespan.NewMode(f.cfg.KubeSpan.Endpoints, kubespan.Announcer{
 		Machine: kubespan.Machine{Machine: s.facts, Patch: stored.Patch, HasPatch: true},
 		Guest:   kubespan.Guest{Subnets: guest.Subnets, Talos: kubespan.PatchVersion(s.facts.TalosVersion, setup)},
 		Setup:   setup, Claim: s.claim, ClusterEndpoints: service.ClusterEndpoints(s.Service),
@@ -231,13 +231,6 @@ func (f forecast) obstacle(ctx context.Context, s subject, target allocator.Clai
 	return resources.Condition{}, nil
 }
 
-// isDown reports whether the controller has found no running VM behind the machine's endpoint.
 func (s subject) isDown() bool {
-	if s.Exposure == nil {
-		return false
-	}
-
-	backend, _ := s.Exposure.TypedSpec().Link(resources.LinkBackend)
-
-	return len(s.Exposure.TypedSpec().Endpoints) > 0 && backend.State == resources.LinkBroken
+	return s.Exposure != nil && exposure.IsDown(*s.Exposure.TypedSpec())
 }
