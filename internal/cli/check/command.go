@@ -31,7 +31,8 @@ func Command() *cobra.Command {
 		Use:   "check",
 		Short: "Check the config, the keys, RBAC and the backends, and say how to cure each fault",
 		Long: `Check what run would need, given the same flags: the config, each key's role and expiry, Omni, Kubernetes, every RBAC verb,
-orphaned Services, the machines' provider data, the pools' capacity, the pod selectors, and subnet overlap.
+orphaned Services, other installations, the machines' provider data, the pools' capacity and their clashes with other
+providers', the pod selectors, and subnet overlap.
 Given an edited config, it says which running machines would move or be released, before anything does.
 
 It writes nothing. Each line starts with ok, warn, FAIL or skip, and the exit code is 1 if any check fails.

@@ -62,7 +62,8 @@ that hides its own addresses keeps its Service until it announces them again. Th
 	f.omni.Register(set)
 	f.omni.RegisterOperator(set)
 	f.kube.Register(set)
-	set.StringVar(&f.opts.takeOverFrom, "take-over-from", "", "go on although the installation with this `name` ran on another host cluster, whose Services then stay")
+	set.StringVar(&f.opts.takeOverFrom, "take-over-from", "",
+		"go on although the installation with this `name` ran on another host cluster, whose Services then stay")
 	set.BoolVar(&f.yes, "yes", false, "remove what is listed")
 	set.StringVar(&f.opts.machineSet, "machine-set", "", "only this machine set, by its exact `name`")
 	set.StringVar(&f.opts.cluster, "cluster", "", "only this cluster, by its exact `name`; needs the operator key")
