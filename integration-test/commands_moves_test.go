@@ -114,6 +114,16 @@ func TestStatusShowsAMoveAndCleanupRemovesIt(t *testing.T) {
 	ids := runningMachines(env, "prod", 3)
 
 	// The load balancer never assigns the new address.
+	slowly := movesConfig("203.0.113.20", "{machineSet: prod, pool: public, running: follow}")
+	instance.Reload(slowly)
+	env.WaitTrue("a closed Service", func() bool {
+		return slices.ContainsFunc(user.report().Machines, func(m report.Machine) bool { return m.Reason == resources.ReasonMoving })
+	})
+
+	out := checkRun(t, env, slowly)
+	checkSays(t, out, "warn", "moves", "a move is under way in prod")
+	assert.NotContains(t, out, "cannot move")
+
 	instance.Reload(movesConfig("203.0.113.20", "{machineSet: prod, pool: public, running: follow, pause: 100ms}"))
 
 	var moves []report.Move

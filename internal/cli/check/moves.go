@@ -201,11 +201,12 @@ func (f forecast) newMode(ctx context.Context, s subject) (resources.EndpointsMo
 func (f forecast) obstacle(ctx context.Context, s subject, target allocator.Claim) (resources.Condition, error) {
 	set := f.running[s.facts.MachineSet]
 
-	if i := slices.IndexFunc(set, subject.isDown); i >= 0 && !s.isDown() {
+	// What a move under way has closed or reconfigured only makes the others wait.
+	if i := slices.IndexFunc(set, func(other subject) bool { return other.isDown() && !other.isMoving() }); i >= 0 && !s.isDown() {
 		return move.Blocked("%s of its set is down, and two would be out of reach", set[i].ID), nil
 	}
 
-	if f.reader != nil {
+	if f.reader != nil && !s.isMoving() {
 		// Without a client, it asks no machine for its peers.
 		if guest := (move.Operator{State: f.reader.State}).Guest(ctx, s.UUID()); guest.Unconfigurable != "" {
 			return move.Blocked("%s", guest.Unconfigurable), nil
@@ -233,4 +234,8 @@ func (f forecast) obstacle(ctx context.Context, s subject, target allocator.Clai
 
 func (s subject) isDown() bool {
 	return s.Exposure != nil && exposure.IsDown(*s.Exposure.TypedSpec())
+}
+
+func (s subject) isMoving() bool {
+	return s.Exposure != nil && move.WarningOf(s.Exposure.TypedSpec().Warnings).Reason == resources.ReasonMoving
 }
