@@ -20,9 +20,11 @@ import (
 
 // storedScenario makes the state of one fixture. A release that stores something new adds one, and records it with -record-fixture.
 type storedScenario struct {
-	play     func(*testing.T, *harness.Env)
-	config   string
-	operator bool
+	play func(*testing.T, *harness.Env)
+	// first, if set, is the config during play. await then waits for what the edit to config leads to.
+	await         func(*harness.Env)
+	first, config string
+	operator      bool
 }
 
 var storedScenarios = map[string]storedScenario{
@@ -143,6 +145,42 @@ kubespan: {enable: document, directNetworks: [10.42.0.0/16]}
 			// It has no address yet, and its version may not be told to enable KubeSpan before its first config.
 			env.WaitPatch(env.RequestMachines("slow", 1, harness.TalosVersion("1.14.0"))[0])
 			env.WaitEndpoints(request("no-path"))
+		},
+	},
+	"5-moves-and-tenants": {
+		first: `
+pools:
+  public: {ports: 52000-52009, loadBalancer: metallb, address: 203.0.113.10, share: pool}
+expose: [{machineSet: "*"}]
+`,
+		config: `
+pools:
+  public: {ports: 52000-52009, loadBalancer: metallb, address: 203.0.113.20, share: pool, shareKey: edge, addressRanges: 203.0.113.0/24}
+  dhcp: {ports: 53000-53009, loadBalancer: kube-vip, address: 0.0.0.0, machineSets: "dhcp*"}
+expose:
+  - {machineSet: stalled, pool: public, running: follow, pause: 100ms}
+  - {machineSet: dhcp, pool: dhcp, running: follow, pause: 100ms}
+  - {machineSet: released, expose: false, running: follow, pause: 100ms}
+`,
+		play: func(_ *testing.T, env *harness.Env) {
+			for set, count := range map[string]int{"stalled": 2, "dhcp": 1, "released": 1} {
+				for _, id := range env.RequestMachines(set, count) {
+					env.WaitEndpoints(id)
+					env.SetIngress(id, "203.0.113.10")
+				}
+			}
+		},
+		await: func(env *harness.Env) {
+			for _, set := range []string{"stalled", "dhcp"} {
+				id := harness.WaitResource(env.Omni, resources.NewMove(env.Provider, set)).TypedSpec().MachineRequest
+
+				env.WaitReason(id, resources.ReasonWaitingForAddress)
+				env.WaitReason(id, resources.ReasonMoveStalled)
+			}
+
+			env.WaitExposure(env.Machines("released")[0], func(spec *resources.KubeSpanExposureSpec) bool {
+				return spec.Phase == resources.PhaseReleased && spec.Reason == ""
+			})
 		},
 	},
 }

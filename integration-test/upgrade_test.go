@@ -5,6 +5,7 @@
 package integration_test
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"flag"
@@ -112,6 +113,7 @@ func TestWhatAReleaseStoredOpensWithNoWrite(t *testing.T) {
 			}
 
 			env.Settle()
+			harness.WaitResource(env.Omni, resources.NewControllerStatus(env.Provider), func(status *resources.ControllerStatus) bool { return !status.TypedSpec().Stopped })
 			assert.Empty(t, env.OmniWrites())
 			assert.Empty(t, env.KubeProxy.Writes())
 
@@ -125,7 +127,9 @@ func TestWhatAReleaseStoredOpensWithNoWrite(t *testing.T) {
 				patches, err := env.State.List(t.Context(), infra.NewConfigPatchRequest("").Metadata())
 				ours := slices.ContainsFunc(env.Services(), func(service corev1.Service) bool { return service.Labels[resources.LabelOwner] != "" })
 
-				return err == nil && !ours && len(patches.Items)+len(env.Exposures())+len(env.Claims()) == 0
+				moves := cleanupList(t, env, resources.NewMove(env.Provider, ""))
+
+				return err == nil && !ours && len(patches.Items)+len(env.Exposures())+len(env.Claims())+len(moves) == 0
 			})
 		})
 	}
@@ -139,8 +143,17 @@ func restore(t *testing.T, env *harness.Env, stored storedState) (machines []str
 
 		require.NoError(t, protojson.Unmarshal(data, &wire))
 
-		res, err := protobuf.Unmarshal(&wire)
+		var (
+			res resource.Resource
+			err error
+		)
+
+		res, err = protobuf.Unmarshal(&wire)
 		require.NoError(t, err)
+
+		if res.Metadata().Type() == resources.NewControllerStatus(env.Provider).Metadata().Type() {
+			res = onThisHost(t, env, res)
+		}
 
 		// No controller of Omni's runs to take its finalizers off.
 		res.Metadata().Finalizers().Set(nil)
@@ -171,6 +184,24 @@ func restore(t *testing.T, env *harness.Env, stored storedState) (machines []str
 	return machines
 }
 
+// onThisHost has a ControllerStatus name the test's cluster in place of that of the recording.
+func onThisHost(t *testing.T, env *harness.Env, encoded resource.Resource) resource.Resource {
+	t.Helper()
+
+	level, err := env.Kube.FlowcontrolV1().PriorityLevelConfigurations().Get(t.Context(), "exempt", metav1.GetOptions{})
+	require.NoError(t, err)
+
+	decoded, err := protobuf.UnmarshalResource(encoded.(*protobuf.Resource)) //nolint:errcheck,forcetypeassert // it has just been unmarshalled
+	require.NoError(t, err)
+
+	status, ok := decoded.(*resources.ControllerStatus)
+	require.True(t, ok)
+
+	status.TypedSpec().Host = string(level.UID)
+
+	return status
+}
+
 func record(t *testing.T, server *kubeserver.Server, path string, scenario storedScenario) {
 	t.Helper()
 
@@ -179,9 +210,6 @@ func record(t *testing.T, server *kubeserver.Server, path string, scenario store
 		stored  = storedState{Config: scenario.config, Operator: scenario.operator}
 		written = map[string]resource.Resource{}
 		mu      sync.Mutex
-
-		// It names the cluster of the recording, which is another host than that of any later test.
-		heartbeat = resources.NewControllerStatus(env.Provider).Metadata().Type()
 	)
 
 	env.StandIn.Observe(func(change sandbox.Change) {
@@ -190,13 +218,19 @@ func record(t *testing.T, server *kubeserver.Server, path string, scenario store
 
 		if change.New == nil {
 			delete(written, resource.String(change.Old))
-		} else if typ := change.New.Metadata().Type(); !strings.HasPrefix(typ, "InfraProvider") && typ != heartbeat {
+		} else if !strings.HasPrefix(change.New.Metadata().Type(), "InfraProvider") {
 			written[resource.String(change.New)] = change.New
 		}
 	})
 
-	instance := stored.run(env)
+	instance := storedState{Config: cmp.Or(scenario.first, scenario.config), Operator: scenario.operator}.run(env)
 	scenario.play(t, env)
+
+	if scenario.first != "" {
+		instance.Reload(scenario.config)
+		scenario.await(env)
+	}
+
 	env.Settle()
 	instance.Stop()
 
