@@ -160,6 +160,13 @@ func (w *world) calm() {
 		i.doomed.Store(false)
 	}
 
+	// A rule that does not follow has no pause, so a move that is under way would take the default's minutes.
+	if next := w.settings; !next.rovers.follow {
+		next.rovers.follow = true
+
+		w.setSettings(next)
+	}
+
 	w.letJoin()
 	w.check.note("the storm is over")
 }
