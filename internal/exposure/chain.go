@@ -48,7 +48,7 @@ func serve(ctx context.Context, cfg config.Config, seen observed, around view, w
 	proceeds := moving || (wanted.change != "" && waiting.OK())
 
 	switch {
-	case chosen.released || (proceeds && wanted.release):
+	case chosen.released || (wanted.release && (proceeds || !isInUse(seen))):
 		// No peer has heard of the port of one that needs no turn.
 		if unexpose(ctx, cfg, seen, write, chosen, report); !moving && !report.result.Stop && len(write.claims.bound())+len(seen.claims) > 0 {
 			waiting = dropClaims(ctx, seen, write)

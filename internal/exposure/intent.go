@@ -115,5 +115,5 @@ func describeChange(from, to allocator.Claim, newMode resources.EndpointsMode) s
 
 // isInUse reports whether a peer may have a tunnel through the machine's endpoint. If not, it changes without a turn.
 func isInUse(seen observed) bool {
-	return seen.ownsPatch() || len(seen.announced()) > 0
+	return len(seen.announced()) > 0
 }

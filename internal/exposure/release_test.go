@@ -8,11 +8,13 @@ import (
 	"context"
 	"errors"
 	"net/netip"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/omni-kubespan/omni-kubespan/config"
 	"github.com/omni-kubespan/omni-kubespan/internal/step"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
@@ -86,4 +88,26 @@ func TestWhatAReleaseRemovesInKubernetes(t *testing.T) {
 		assert.Zero(t, removeService(t.Context(), test.seen, &made), name)
 		assert.Equal(t, test.want, made, name)
 	}
+}
+
+func TestAReleasedMachineIsNotAnnouncedAgainWhileAnotherHasTheTurn(t *testing.T) {
+	t.Parallel()
+
+	s := newSite(t, staticPool)
+	s.serve("a")
+	s.serve("b")
+
+	var err error
+
+	s.Config, err = config.Parse([]byte(strings.Replace(staticPool, "cp}", "cp, expose: false, running: follow}", 1)))
+	require.NoError(t, err)
+	require.NoError(t, s.run("a", false).Err)
+
+	// What a second instance sees if it reads the claim before the end of the move, and the Move after it.
+	s.destroy(s.read("a").move)
+	require.NoError(t, s.run("b", false).Err)
+	require.NoError(t, s.run("a", false).Err)
+
+	assert.Empty(t, s.read("a").announced())
+	assert.Empty(t, s.read("a").claims)
 }
