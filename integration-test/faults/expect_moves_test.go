@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -80,7 +81,7 @@ func (v view) roamingDifference(id string) error {
 		return v.announces(id, claim.Port, claim.Frozen.Address[0].String())
 	case kind == resources.PoolExternal:
 		return v.announces(id, claim.Port, ingressOf(v.serviceOf(id)))
-	case kind == resources.PoolNodePort && v.isTaken(id, claim.Port):
+	case v.hasLostNodePort(id):
 		return v.says(id, resources.ReasonPortTaken, resources.ReasonWaitingForAddress, resources.ReasonEndpointConflict)
 	}
 
@@ -105,6 +106,8 @@ func (v view) followingDifference(id string, claim *resources.AllocatedEndpointS
 		return errors.New("it still speaks of a move")
 	case !r.follow:
 		return nil
+	case says(resources.ReasonMoveBlocked) && slices.ContainsFunc(v.machinesOf(poolOf(id)), v.hasLostNodePort):
+		return nil
 	case r.denies:
 		return errors.New("it has not been released")
 	case !v.settings.allows(id, claim.Port) && !v.hasFreePort(id) && says(resources.ReasonMoveBlocked):
@@ -127,6 +130,13 @@ func (v view) followingDifference(id string, claim *resources.AllocatedEndpointS
 	}
 
 	return nil
+}
+
+// hasLostNodePort reports a machine that is down for good, which stops its set.
+func (v view) hasLostNodePort(id string) bool {
+	claim := v.claimOf(id)
+
+	return claim != nil && v.hasNodePort(id) && v.isTaken(id, claim.Port)
 }
 
 // hasFreePort reports whether the machine's rule allows it a port that no other has.
