@@ -5,6 +5,7 @@
 package faults_test
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -92,12 +93,18 @@ func (c *checker) configure(next settings) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 
-	if len(c.configs) > 0 {
-		c.configs[len(c.configs)-1].replaced = time.Now()
-	}
-
 	c.configs = append(c.configs, pastConfig{settings: next})
 	c.noteLocked("the config becomes %q", next.String())
+}
+
+// allHaveNewestConfig notes that no instance has an earlier one any more.
+func (c *checker) allHaveNewestConfig() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+
+	for i := range len(c.configs) - 1 {
+		c.configs[i].replaced = cmp.Or(c.configs[i].replaced, time.Now())
+	}
 }
 
 // anyConfig asks the configs by which a write that arrives now can have been decided.

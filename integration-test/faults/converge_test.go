@@ -37,7 +37,7 @@ func (w *world) converge() {
 
 		err := w.look().difference()
 
-		if slices.ContainsFunc(w.instances, func(i *instance) bool { return !w.hasNewestConfig(i) }) {
+		if !w.allHaveNewestConfig() {
 			err = errors.New("an instance has not reloaded")
 		}
 

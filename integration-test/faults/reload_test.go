@@ -7,6 +7,7 @@ package faults_test
 import (
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -84,8 +85,8 @@ func (w *world) signal(i *instance, text string) bool {
 	return i.config.signaled
 }
 
-func (w *world) hasNewestConfig(i *instance) bool {
-	return !i.running() || (!i.config.signaled && i.config.text == w.settings.String())
+func (w *world) allHaveNewestConfig() bool {
+	return !slices.ContainsFunc(w.instances, func(i *instance) bool { return i.running() && (i.config.signaled || i.config.text != w.settings.String()) })
 }
 
 // giveBadFile would release every machine, were any of it applied.

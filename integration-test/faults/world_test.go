@@ -179,6 +179,10 @@ func (w *world) supervise() {
 			i.process.Store(w.Run(i.config.text, i.flags...))
 		}
 	}
+
+	if w.allHaveNewestConfig() {
+		w.check.allHaveNewestConfig()
+	}
 }
 
 // stop ends a process cleanly, unless it is too young to have a handler for the signal.
