@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -62,6 +63,18 @@ func TestFormsForPeople(t *testing.T) {
 		assert.Contains(t, coloured, "\x1b[31mbroken")
 		assert.Equal(t, testdata(t, file), regexp.MustCompile("\x1b\\[\\d+m").ReplaceAllString(coloured, ""), "colour changes nothing else")
 	}
+}
+
+func TestACauseCountsAMachineOnce(t *testing.T) {
+	t.Parallel()
+
+	all := troubled(t)
+	all.Machines = slices.DeleteFunc(all.Machines, func(m report.Machine) bool { return m.State != report.StateBroken })[:1]
+
+	m := &all.Machines[0]
+	m.Warnings = []report.Warning{{Condition: m.LinkNamed(m.Link).Condition}}
+
+	assert.Contains(t, printed(t, printer{format: output.FormatTable}, all), "\n"+string(m.Reason)+": "+m.ID+"\n")
 }
 
 func TestFormsForScripts(t *testing.T) {

@@ -116,7 +116,10 @@ func (p *page) causes(machines []report.Machine) {
 			at, groups = len(groups), append(groups, &group{state: state, example: warning})
 		}
 
-		groups[at].machines = append(groups[at].machines, m.ID)
+		// A machine's broken link and one of its warnings can have the same reason.
+		if !slices.Contains(groups[at].machines, m.ID) {
+			groups[at].machines = append(groups[at].machines, m.ID)
+		}
 	}
 
 	for i := range machines {
