@@ -8,6 +8,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -43,7 +44,8 @@ func (l *opLife) writes() []resource.Type {
 }
 
 func (l *opLife) write(typ resource.Type, send func() error) error {
-	if typ == omni.MachineLabelsType {
+	// Neither is part of a machine's config, and each life begins with a heartbeat.
+	if typ == omni.MachineLabelsType || strings.HasPrefix(typ, "ControllerStatuses.") {
 		return send()
 	}
 
