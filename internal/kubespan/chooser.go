@@ -34,7 +34,9 @@ type Machine struct {
 type Chooser struct {
 	// index is nil without the operator key. With it, it holds nil unless there is an index that is complete and follows Omni.
 	index *atomic.Pointer[Index]
-	cfg   config.KubeSpan
+	// listed is the same, but keeps the last index while there is none.
+	listed *atomic.Pointer[Index]
+	cfg    config.KubeSpan
 }
 
 // WithoutOperator returns the Chooser for the provider key alone.
@@ -44,7 +46,7 @@ func WithoutOperator(cfg config.KubeSpan) Chooser {
 
 // WithOperator returns the Chooser for the operator key. It is disconnected.
 func WithOperator(cfg config.KubeSpan) Chooser {
-	return Chooser{cfg: cfg, index: &atomic.Pointer[Index]{}}
+	return Chooser{cfg: cfg, index: &atomic.Pointer[Index]{}, listed: &atomic.Pointer[Index]{}}
 }
 
 // Connect has all further choices made on an index whose kinds are listed, and wakes the machines.
@@ -53,6 +55,7 @@ func (c Chooser) Connect(index *Index) {
 	defer index.mu.Unlock()
 
 	c.index.Store(index)
+	c.listed.Store(index)
 	index.start()
 }
 

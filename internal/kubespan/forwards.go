@@ -50,13 +50,18 @@ type Forwards struct {
 	Own, Others []netip.AddrPort
 }
 
-// Forwards returns none without the operator key, and false while that key shows nothing.
+// Forwards returns none without the operator key, and false until that key has listed the patches.
+// Forwards seldom change, so the last list stands through an outage of the key, which then holds up no machine.
 func (c Chooser) Forwards(m allocator.Machine) (Forwards, bool) {
-	if index := c.connected(); index != nil {
+	if c.listed == nil {
+		return Forwards{}, true
+	}
+
+	if index := c.listed.Load(); index != nil {
 		return index.forwardsFor(m), true
 	}
 
-	return Forwards{}, c.index == nil
+	return Forwards{}, false
 }
 
 // forwardsFor lets the narrowest patches that announce an endpoint say whose it is: one for a whole set cannot tell its machines apart.
