@@ -349,7 +349,7 @@ func TestHidingARunningMachineWaitsOutItsOutage(t *testing.T) {
 	second := s.ids[1-slices.Index(s.ids, first)]
 	arrived := harness.WaitResource(s.Omni, resources.NewMove(s.Provider, "set"), func(move *resources.Move) bool { return !move.TypedSpec().ArrivedAt.IsZero() })
 
-	assert.Contains(t, s.WaitReason(first, resources.ReasonMoving).Message, arrived.TypedSpec().ArrivedAt.Add(45*time.Minute).UTC().Format(time.RFC3339))
+	assert.Contains(t, s.WaitReason(first, resources.ReasonMoving).Message, arrived.TypedSpec().ArrivedAt.Add(50*time.Minute).UTC().Format(time.RFC3339))
 	assert.Contains(t, s.WaitPatch(first), hidingFilter)
 	s.WaitReason(second, resources.ReasonMovePending)
 	assert.NotContains(t, s.WaitPatch(second), hidingFilter)

@@ -21,13 +21,16 @@ const (
 	// Each further endpoint costs it one more try.
 	endpointsInDefaultPause, tryLength = 3, 30 * time.Second
 	// withdrawalPause outlasts the outage that follows a withdrawn endpoint, which starts within half an hour and lasts up to a quarter.
-	withdrawalPause = 45 * time.Minute
+	withdrawalPause = 50 * time.Minute
+	// A rule's pause that is shorter than this says that outages may meet.
+	waivingPause = time.Minute
 )
 
 // Pause returns the wait after a machine that announces so many endpoints has moved. The rule's counts if it has one.
 func Pause(ofRule time.Duration, endpoints int, withdraws bool) time.Duration {
-	if withdraws {
-		return cmp.Or(ofRule, withdrawalPause)
+	// One that was meant for moves would have the whole set drop out together: endpoints that are withdrawn within a quarter of an hour expire at once.
+	if withdraws && (ofRule == 0 || ofRule >= waivingPause) {
+		return max(ofRule, withdrawalPause)
 	}
 
 	return cmp.Or(ofRule, defaultPause+time.Duration(max(endpoints-endpointsInDefaultPause, 0))*tryLength)

@@ -19,8 +19,11 @@ func TestPause(t *testing.T) {
 
 	assert.Equal(t, 6*time.Minute, Pause(0, 3, false))
 	assert.Equal(t, 7*time.Minute+30*time.Second, Pause(0, 6, false))
-	assert.Equal(t, 45*time.Minute, Pause(0, 3, true))
-	assert.Equal(t, time.Minute, Pause(time.Minute, 6, true))
+	assert.Equal(t, 50*time.Minute, Pause(0, 3, true))
+	assert.Equal(t, time.Minute, Pause(time.Minute, 6, false))
+	assert.Equal(t, 50*time.Minute, Pause(6*time.Minute, 3, true))
+	assert.Equal(t, time.Hour, Pause(time.Hour, 3, true))
+	assert.Equal(t, time.Second, Pause(time.Second, 3, true))
 }
 
 func TestJudge(t *testing.T) {
