@@ -93,7 +93,8 @@ func IsDown(status resources.KubeSpanExposureSpec) bool {
 // endTurn notes when the machine has arrived, and ends the move once its peers are back or the pause is over. Until then it has a problem.
 // It takes the status that the pass has come to, and what has held the machine back.
 func endTurn(
-	ctx context.Context, cfg config.Config, seen observed, around view, write writers, chosen selected, status resources.KubeSpanExposureSpec, held resources.Condition,
+	ctx context.Context, cfg config.Config, seen observed, around view, write writers, chosen selected,
+	status resources.KubeSpanExposureSpec, held resources.Condition,
 ) step.Result {
 	spec, _ := write.turn.Own()
 	claim, now := write.claims.current(), time.Now().UTC()

@@ -23,6 +23,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/zap"
 
+	"github.com/omni-kubespan/omni-kubespan/config"
 	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
@@ -66,7 +67,7 @@ func startReplica(t *testing.T, st state.State) *replica {
 	ctx, cancel := context.WithCancel(t.Context())
 
 	wg.Go(func() {
-		r.Run(ctx, nil, func(ctx context.Context) {
+		r.Run(ctx, config.Config{}, func(ctx context.Context) {
 			r.starts.Add(1)
 			r.serving.Store(true)
 			<-ctx.Done()
