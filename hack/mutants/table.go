@@ -11,7 +11,7 @@ const (
 	faultTest  = "TestFaults"
 )
 
-var table = slices.Concat(invariantMutants, faultMutants, apiServerMutants)
+var table = slices.Concat(invariantMutants, faultMutants, apiServerMutants, moveMutants)
 
 var faultMutants = []mutant{
 	{
