@@ -71,6 +71,7 @@ type machineSet struct {
 	refilled time.Time
 	// lateCreator made the Service when a release may have begun.
 	lateCreator   *harness.Process
+	createdLate   time.Time
 	live, emptied bool
 }
 
@@ -112,7 +113,7 @@ func (c *checker) observeAPIServiceCreation(from sender, name string) {
 		}
 
 		if set.lateCreator = nil; set.mayBeEmpty() {
-			set.lateCreator = from.process
+			set.lateCreator, set.createdLate = from.process, time.Now()
 		}
 	}
 }

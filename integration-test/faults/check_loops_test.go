@@ -64,6 +64,7 @@ func (c *checker) reloaded(i *instance) {
 	defer c.mu.Unlock()
 
 	maps.DeleteFunc(c.runs, func(key written, _ writeRun) bool { return key.by == i.process.Load() })
+	c.reloads[i.process.Load()] = time.Now()
 	c.noteLocked("%s has reloaded", i.name)
 }
 

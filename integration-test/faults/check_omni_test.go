@@ -25,7 +25,7 @@ import (
 type machine struct {
 	travel
 
-	joined, patchWritten time.Time
+	joined, patchWritten, createdLate time.Time
 	// claimed is when the machine last claimed each port.
 	claimed map[uint16]time.Time
 	// holds has the port of each of its claims.

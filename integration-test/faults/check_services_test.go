@@ -170,7 +170,7 @@ func (c *checker) observeService(from sender, r *http.Request, service *corev1.S
 
 	if from.process != nil && r.Method == http.MethodPost {
 		if c.machine(id).releasing {
-			c.machine(id).lateCreator = from.process
+			c.machine(id).lateCreator, c.machine(id).createdLate = from.process, time.Now()
 		}
 
 		c.observeAPIServiceCreation(from, service.Name)

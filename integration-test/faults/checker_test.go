@@ -16,6 +16,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/omni-kubespan/omni-kubespan/integration-test/harness"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
@@ -38,6 +39,8 @@ type checker struct {
 	clusterPatches, usersForms map[string]bool
 	// runs has each process's last run of writes to each object.
 	runs map[written]writeRun
+	// reloads has when each process last reloaded.
+	reloads map[*harness.Process]time.Time
 	// services are as their last write left them, and marked has the version at which each got the load balancer's annotation.
 	services map[string]*corev1.Service
 	marked   map[types.UID]uint64
@@ -79,6 +82,7 @@ func newChecker(moves *tally) *checker {
 		machines: map[string]*machine{},
 		sets:     map[string]*machineSet{poolShared: {}, poolPicked: {}},
 		runs:     map[written]writeRun{},
+		reloads:  map[*harness.Process]time.Time{},
 		services: map[string]*corev1.Service{},
 		marked:   map[types.UID]uint64{},
 		lastSeen: map[netip.AddrPort]map[string]time.Time{},

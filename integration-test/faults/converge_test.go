@@ -58,20 +58,20 @@ func (w *world) converge() {
 }
 
 // cleanUpLateServices does what an operator would with `cleanup`, for the leftover that the design allows: a Service
-// that an instance created after another had released the machine or the set, and did not live to take back.
+// that an instance created after another had released the machine or the set, and did not take back before it ended or reloaded.
 func (w *world) cleanUpLateServices() {
 	var late, lateSets, refilled []string
 
 	w.check.mu.Lock()
 
 	for id, m := range w.check.machines {
-		if m.lateCreator != nil && !m.lateCreator.Running() {
+		if w.check.hasForgotten(m.lateCreator, m.createdLate) {
 			late = append(late, id)
 		}
 	}
 
 	for pool, set := range w.check.sets {
-		if set.lateCreator != nil && !set.lateCreator.Running() {
+		if w.check.hasForgotten(set.lateCreator, set.createdLate) {
 			lateSets = append(lateSets, pool)
 		} else if !set.refilled.IsZero() {
 			refilled = append(refilled, pool)
@@ -104,6 +104,11 @@ func (w *world) cleanUpLateServices() {
 			remove(resources.ServiceName(id))
 		}
 	}
+}
+
+// hasForgotten reports whether a process, if there is one, has ended or reloaded since it sent a write that arrived at the given time.
+func (c *checker) hasForgotten(process *harness.Process, arrived time.Time) bool {
+	return process != nil && (!process.Running() || c.reloads[process].After(arrived.Add(-maxCallDelay)))
 }
 
 // restartQuietly requires new processes to find nothing to do, which also shows that the old ones had left nothing undone.

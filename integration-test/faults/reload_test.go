@@ -86,7 +86,9 @@ func (w *world) signal(i *instance, text string) bool {
 }
 
 func (w *world) allHaveNewestConfig() bool {
-	return !slices.ContainsFunc(w.instances, func(i *instance) bool { return i.running() && (i.config.signaled || i.config.text != w.settings.String()) })
+	return !slices.ContainsFunc(w.instances, func(i *instance) bool {
+		return i.running() && (i.config.signaled || i.config.text != w.settings.String())
+	})
 }
 
 // giveBadFile would release every machine, were any of it applied.
