@@ -10,7 +10,7 @@ var moveMutants = []mutant{
 		edits: []edit{{"internal/exposure/turn.go", `Problem: resources.ReasonMovePending.Because("%s: it waits for its turn", wanted.change)`, ""}},
 	},
 	{
-		name: "moves/no-pause", pkg: faultSuite, test: faultTest, says: "did not wait for the pause",
+		name: "moves/no-pause", pkg: "internal/move", test: "TestJudge", says: "in the pause",
 		edits: []edit{{"internal/move/progress.go", "since.Add(progress.Pause)", "since"}},
 	},
 	{
