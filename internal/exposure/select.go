@@ -9,6 +9,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/cosi-project/runtime/pkg/resource"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/omni-kubespan/omni-kubespan/config"
@@ -57,7 +58,8 @@ func selectMachine(cfg config.Config, seen observed) selected {
 		}
 
 		// The patch request's copy counts even if it has no choice, as when an earlier release has rewritten it.
-		if announcement, recorded := seen.patchAnnouncement(); recorded {
+		// That of one being deleted does not: a release has had the machine announce its own addresses.
+		if announcement, recorded := seen.patchAnnouncement(); recorded && seen.patch.Metadata().Phase() == resource.PhaseRunning {
 			held.Announcement = announcement
 		}
 

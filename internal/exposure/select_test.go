@@ -7,10 +7,12 @@ package exposure
 import (
 	"testing"
 
+	"github.com/cosi-project/runtime/pkg/resource"
 	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
 	"github.com/stretchr/testify/assert"
 
 	"github.com/omni-kubespan/omni-kubespan/config"
+	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
 	"github.com/omni-kubespan/omni-kubespan/internal/service"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
@@ -71,4 +73,20 @@ func TestAMachineKeepsItsClaimFromAnyCopy(t *testing.T) {
 		assert.Equal(t, test.port, chosen.claim.Port, name)
 		assert.Equal(t, test.port != 0, chosen.Selected, name)
 	}
+}
+
+func TestAPatchThatAReleaseIsDeletingHidesNothingAgain(t *testing.T) {
+	t.Parallel()
+
+	s := newSite(t, staticPool)
+	seen := s.serve("a")
+
+	hidden := *seen.claims[0].TypedSpec()
+	hidden.Announcement = resources.Announcement{Mode: resources.EndpointsStable}
+
+	seen.patch.Metadata().Annotations().Set(resources.AnnotationClaim, allocator.EncodeClaim(hidden))
+	assert.Equal(t, resources.EndpointsStable, selectMachine(s.Config, seen).claim.Announcement.Mode)
+
+	seen.patch.Metadata().SetPhase(resource.PhaseTearingDown)
+	assert.Equal(t, resources.EndpointsAll, selectMachine(s.Config, seen).claim.Announcement.Mode)
 }
