@@ -61,11 +61,16 @@ func (p *planner) orphan(orphan snapshot.Orphan) *group {
 		}
 
 		g.warn(nil, "orphaned Services stay. %s If both are right, add --delete-orphans, or remove them alone with --orphans.", wrongOmni)
-	case !p.opts.deleteOrphans && orphan.HasBackend() && !slices.ContainsFunc(p.snapshot.Machines(), (*snapshot.Machine).Recorded):
-		g.refuse("this Omni has none of our machines, and orphaned Services are in use. %s If both are right, add --delete-orphans.", wrongOmni)
+	case !p.opts.deleteOrphans && orphan.HasBackend() && !slices.ContainsFunc(p.snapshot.Machines(), isServedHere):
+		g.refuse("this Omni has none of our machines in this namespace, and orphaned Services are in use. %s If both are right, add --delete-orphans.", wrongOmni)
 	default:
 		g.warn(nil, "orphaned Services are deleted. %s", wrongOmni)
 	}
 
 	return g
+}
+
+// isServedHere shows that Omni and the namespace belong together. Another site's Omni may well have a provider of the same ID.
+func isServedHere(m *snapshot.Machine) bool {
+	return m.Recorded() && m.Service != nil
 }

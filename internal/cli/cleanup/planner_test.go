@@ -18,8 +18,12 @@ import (
 	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	discoveryv1 "k8s.io/api/discovery/v1"
 
+	"github.com/omni-kubespan/omni-kubespan/internal/kube"
 	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
+	"github.com/omni-kubespan/omni-kubespan/internal/snapshot"
 	"github.com/omni-kubespan/omni-kubespan/internal/talosconfig"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
@@ -208,4 +212,26 @@ func TestMovesGoWithWhatWasMoving(t *testing.T) {
 	assert.NotContains(t, f.list(options{cluster: "prod"}), "Move dev")
 	assert.Contains(t, f.list(options{apiServersOnly: true}), "delete Move dev-control-planes")
 	assert.NotContains(t, f.list(options{apiServersOnly: true}), "Move prod")
+}
+
+func TestAnotherSitesOmniDeletesNoServiceInUse(t *testing.T) {
+	t.Parallel()
+
+	f := newFixture(t)
+	f.machine("a", "prod-control-planes", "prod", "")
+
+	p := &planner{opts: options{omni: f.state, provider: provider, orphansOnly: true}}
+	require.NoError(t, p.observe(t.Context()))
+
+	p.opts.kubernetes = &kube.Client{}
+	inUse := snapshot.Orphan{Machine: "b", Objects: snapshot.Objects{
+		Service: &corev1.Service{},
+		Slices:  []*discoveryv1.EndpointSlice{{Endpoints: []discoveryv1.Endpoint{{Addresses: []string{"10.244.0.7"}}}}},
+	}}
+
+	assert.Len(t, p.orphan(inUse).refusals, 1)
+
+	p.snapshot.Machines()[0].Service = &corev1.Service{}
+
+	assert.Empty(t, p.orphan(inUse).refusals)
 }
