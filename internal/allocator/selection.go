@@ -88,6 +88,12 @@ func firstRule(cfg config.Config, applies func(config.Rule) bool) (config.Rule, 
 func Select(cfg config.Config, machine Machine) Selection {
 	rule, selected := MatchRule(cfg, machine.MachineSet)
 	own, hasOwn := firstRule(cfg, func(rule config.Rule) bool { return rule.Names(machine.Machine) })
+
+	// A denial names no pool, so a machine that is merely spared would follow it to the default one.
+	if hasOwn && !own.Denies() && own.Pool == "" && rule.Denies() {
+		rule.Running, rule.Pause = "", 0
+	}
+
 	selection := Selection{Own: hasOwn, Follow: cmp.Or(own.Running, rule.Running) == config.RunningFollow, Pause: cmp.Or(own.Pause, rule.Pause)}
 
 	if selection.Denied = own.Denies() || !hasOwn && rule.Denies(); selection.Denied {

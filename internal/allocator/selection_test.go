@@ -59,6 +59,7 @@ func TestOwnRulesAndDenials(t *testing.T) {
 		"a denied set":          {rules: denied, data: "kubespan: {pool: a}", want: following(allocator.Selection{Denied: true})},
 		"whatever its data":     {rules: denied, data: invalid, want: following(allocator.Selection{Denied: true})},
 		"one of a denied set":   {rules: denied + "{machine: cp-abc123, pool: b}", want: following(own("b", span(0, 0)))},
+		"spared, and not moved": {rules: denied + "{machine: cp-abc123}", data: "kubespan: {pool: b}", want: own("b", span(0, 0))},
 		"one denied of its set": {rules: ofSet + "{machine: cp-abc123, expose: false}", want: following(allocator.Selection{Denied: true, Own: true})},
 	} {
 		cfg := parseConfig(t, "pools: {a: {ports: 1-9}, b: {ports: 10-19}}\nexpose: ["+test.rules+"]")
