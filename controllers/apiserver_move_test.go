@@ -162,7 +162,7 @@ func TestAnAPIServerEndpointIsReleasedAndKeepsItsNames(t *testing.T) {
 
 	env.EditService(apiService, func(s *corev1.Service) { s.Finalizers = []string{"lb.example.net/cleanup"} })
 
-	instance.Reload(withoutAPIServer(follow))
+	instance.Reload(withoutAPIServer("expose: false, " + follow))
 	assert.Contains(t, env.waitReason(resources.ReasonMoveStalled).Message, "release")
 
 	env.EditService(apiService, func(s *corev1.Service) { s.Finalizers = nil })
@@ -214,12 +214,15 @@ func TestAnAPIServerAddressThatWasNeverAssignedIsCorrected(t *testing.T) {
 func TestADryRunSaysThatTheAPIServerEndpointWouldMoveOrGo(t *testing.T) {
 	t.Parallel()
 
-	env, instance, _, old := startAPI(t, harness.New(t), "")
+	env, instance, machine, old := startAPI(t, harness.New(t), "")
 	instance.Stop()
+
+	// In a dry run, a machine that took the turn would keep it.
+	sparing := strings.Replace(withoutAPIServer("expose: false, "+follow), "expose: [", "expose: [{machine: "+machine+"}, ", 1)
 
 	for change, config := range map[string]string{
 		"address any to [" + newAPI + "]": apiRule(follow, "address: "+newAPI),
-		"release: ":                       withoutAPIServer(follow),
+		"release: ":                       sparing,
 	} {
 		instance = env.Embed(config, func(options *controllers.Options) { options.DryRun = true })
 		instance.WaitLog(change)
@@ -261,7 +264,7 @@ func TestAnAPIServerMoveSurvivesAKillAfterAnyWrite(t *testing.T) {
 			env.waitNames(machine, oldAPI, newAPI)
 
 			run(apiRule("", ""), func() bool { return asksFor(oldAPI) && !env.has(env.turn()) })
-			run(withoutAPIServer(quick), func() bool { return env.service() == nil && !env.has(env.like()) && !env.has(env.turn()) })
+			run(withoutAPIServer("expose: false, "+quick), func() bool { return env.service() == nil && !env.has(env.like()) && !env.has(env.turn()) })
 		}))
 	}
 }

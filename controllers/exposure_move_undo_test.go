@@ -166,3 +166,22 @@ func TestUndoingLeadsBackToEveryTypeOfPool(t *testing.T) {
 		})
 	}
 }
+
+func TestAMachineThatHasArrivedStaysThoughALinkBreaks(t *testing.T) {
+	t.Parallel()
+
+	s := startSharedSet(t, 1)
+	id := s.ids[0]
+
+	s.instance.Reload(poolAndRule(sharedAt(newAddress), follow))
+	s.waitNewService(id)
+	s.instance.Reload(poolAndRule(sharedAt(newAddress), "running: follow"))
+	s.SetIngress(id, newAddress)
+	harness.WaitResource(s.Omni, resources.NewMove(s.Provider, "set"), func(move *resources.Move) bool { return move.TypedSpec().Reached })
+
+	s.instance.Reload(poolAndRule(sharedAt(newAddress), ""))
+	s.services[id] = s.EditServiceStatus(s.services[id].Name, func(service *corev1.Service) { service.Status.LoadBalancer.Ingress = nil })
+	s.WaitReason(id, resources.ReasonWaitingForAddress)
+	s.Settle()
+	s.assertUntouched()
+}

@@ -210,5 +210,5 @@ func TestCheckSaysThatAnAPIServerEndpointWouldMoveOrGo(t *testing.T) {
 
 	checkSays(t, checkRun(t, env, withRule("running: follow, "+server+"}")), "ok", "moves", "no running machine")
 	checkSays(t, checkRun(t, env, withRule("running: follow, "+server+", port: 443}")), "warn", "moves", "endpoint of prod: would follow: port 6443 to 443")
-	checkSays(t, checkRun(t, env, withRule("running: follow")), "warn", "moves", "endpoint of prod: would follow: release")
+	checkSays(t, checkRun(t, env, movesConfig("203.0.113.10", "{machineSet: prod, expose: false, running: follow}")), "warn", "moves", "endpoint of prod: would follow: release")
 }

@@ -45,6 +45,8 @@ type MoveSpec struct {
 	PeersDown []string `yaml:"peersDown,omitempty" protobuf:"8"`
 	// OwnAddresses means that the machine has announced its own addresses since the move began, so that hiding them withdraws them.
 	OwnAddresses bool `yaml:"ownAddresses,omitempty" protobuf:"9"`
+	// Reached means that the machine has arrived once, even if a link has broken since.
+	Reached bool `yaml:"reached,omitempty" protobuf:"10"`
 }
 
 // DeepCopy implements typed.DeepCopyable.

@@ -126,7 +126,7 @@ var cures = map[Reason]string{
 	ReasonAPIServerDown:           "Wait for the machine to start, or see its state in Omni. It is added as soon as it answers.",
 	ReasonCertificatePending:      "Wait for Omni to apply the patch; if it never does, `omnictl cluster status CLUSTER` shows what holds it up.",
 	ReasonCertificateNotPatched:   "Add the patch that `omni-kubespan status` prints to the cluster's control planes.",
-	ReasonAPIServerKept:           "Undo the edit, or set `running: follow` on the set's rule to have the endpoint move or go.",
+	ReasonAPIServerKept:           "Undo the edit, or set `running: follow` on the set's rule to have the endpoint move.",
 	ReasonMovePending:             "Wait: the machines of a set move one at a time. To call it off, undo the edit.",
 	ReasonMoveBlocked:             "Correct what the message names, or undo the edit. The endpoint stands meanwhile.",
 	ReasonMoving:                  "Wait. To go back, undo the edit.",

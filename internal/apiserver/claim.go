@@ -61,8 +61,10 @@ func NewClaim(cfg config.Config, machineSet string) (Claim, bool) {
 func refreshClaim(cfg config.Config, held Claim) (Claim, []resources.Condition) {
 	wanted, configured := NewClaim(cfg, held.MachineSet)
 	if !configured {
-		return held, []resources.Condition{resources.ReasonAPIServerKept.Because(
-			"no rule gives this set an apiServer any more; its Service stays as it is, as clients may use it")}
+		kept := resources.ReasonAPIServerKept.Because("no rule gives this set an apiServer any more; its Service stays as it is, as clients may use it")
+		kept.Cure = "Undo the edit, or remove the endpoint with `omni-kubespan cleanup --api-server`. `expose: false` with `running: follow` releases the whole set."
+
+		return held, []resources.Condition{kept}
 	}
 
 	kept := allocator.ChangedFields(held.Frozen, wanted.Frozen)
@@ -96,9 +98,9 @@ func refreshClaim(cfg config.Config, held Claim) (Claim, []resources.Condition) 
 		"the config has changed since this set got its API server endpoint; it keeps its %s", strings.Join(kept, ", "))}
 }
 
-// needsNewService reports whether two claims of a set differ in what a Service cannot be relied on to change. Its port it can, and keep its address.
+// needsNewService reports whether two claims of a set differ in what a Service cannot be relied on to change. Its port or pool it can, and keep its address.
 func needsNewService(from, to Claim) bool {
-	return from.Pool != to.Pool || len(allocator.ChangedFields(from.Frozen, to.Frozen)) > 0
+	return len(allocator.ChangedFields(from.Frozen, to.Frozen)) > 0
 }
 
 // selectClaim returns the status to start from, with the claim that the set has, whatever the config says now, else the one that the config gives it.

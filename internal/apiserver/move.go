@@ -41,7 +41,8 @@ func WantedMove(cfg config.Config, held Claim, stored *resources.Move) Intent {
 	follows, wanted := rule.Running == config.RunningFollow, Intent{held: held, target: held, pause: move.Pause(rule.Pause, 0, false)}
 
 	switch {
-	case follows && rule.APIServer == nil:
+	// A rule that merely lacks apiServer may have been put before the one that has it, for the machines' sake.
+	case follows && rule.Denies():
 		wanted.Change, wanted.Release = "release", true
 
 		return wanted

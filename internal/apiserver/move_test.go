@@ -44,7 +44,7 @@ func TestWantedMove(t *testing.T) {
 		"an address":       {held: first, rule: "running: follow, " + server + ", address: 203.0.113.12}", change: "address any to [203.0.113.12]"},
 		"a class":          {held: first, pool: "class: example.net/lb", rule: "running: follow, " + server + "}", change: "class"},
 		"families":         {held: first, pool: "ipFamilies: [IPv6]", rule: "running: follow, " + server + "}", change: "ipFamilies"},
-		"no apiServer":     {held: first, rule: "running: follow", change: "release", asksForOld: true},
+		"no apiServer":     {held: first, rule: "running: follow", asksForOld: true},
 		"denied":           {held: first, rule: "running: follow, expose: false", change: "release", asksForOld: true},
 		"denied, but kept": {held: first, rule: "expose: false", asksForOld: true},
 		"another's pool":   {held: first, pool: "machineSets: [cq]", sets: "c*", rule: "running: follow, " + server + ", port: 443}", asksForOld: true},
@@ -60,6 +60,16 @@ func TestWantedMove(t *testing.T) {
 		assert.Equal(t, tt.change == "release", wanted.Release, name)
 		assert.Equal(t, tt.asksForOld, len(wanted.target.Assigned) > 0, name)
 	}
+}
+
+func TestAnotherPoolAloneKeepsTheService(t *testing.T) {
+	t.Parallel()
+
+	_, held := apiServerConfig(t, "loadBalancer: metallb", "")
+	target := held
+	target.Pool = "other"
+
+	assert.False(t, needsNewService(held, target))
 }
 
 func TestTheServiceWaitsForTheCertificates(t *testing.T) {

@@ -73,7 +73,7 @@ func wantedMove(cfg config.Config, seen observed, chosen selected, svc *corev1.S
 func orBack(cfg config.Config, seen observed, chosen selected, wanted intent) intent {
 	spec, _ := seen.ownMove()
 	asked, held, from := chosen.asked, chosen.claim, spec.From
-	failing := spec.ArrivedAt.IsZero() || move.WarningOf(seen.status().Warnings).Reason == resources.ReasonMoveStalled
+	failing := !spec.Reached || move.WarningOf(seen.status().Warnings).Reason == resources.ReasonMoveStalled
 
 	fits := func(claim allocator.Claim) bool {
 		target, err := move.Target(cfg, asked, seen.machine(), claim)

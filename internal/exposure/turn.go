@@ -47,7 +47,7 @@ func takeTurn(ctx context.Context, cfg config.Config, seen observed, around view
 			return result
 		}
 	case spec.Release != wanted.release, result.OK() && wanted.change != "" && !wanted.release && (spec.Change != wanted.change || !spec.ArrivedAt.IsZero()):
-		spec.Change, spec.StartedAt, spec.ArrivedAt = cmp.Or(wanted.change, undone), now, time.Time{}
+		spec.Change, spec.StartedAt, spec.ArrivedAt, spec.Reached = cmp.Or(wanted.change, undone), now, time.Time{}, false
 	}
 
 	spec.Release, spec.OwnAddresses = wanted.release, spec.OwnAddresses || !seen.patchContent().HideLocalEndpoints
@@ -85,9 +85,16 @@ func start(
 	return spec, step.Result{}
 }
 
+// worksAnyway are the reasons that break a link while the endpoint stands as it was.
+var worksAnyway = []resources.Reason{
+	resources.ReasonAddressMismatch, resources.ReasonAddressOutOfRange, resources.ReasonHostNotResolved, resources.ReasonKubernetesUnavailable,
+}
+
 // IsDown reports a machine that peers look for at an endpoint which may not lead to it.
 func IsDown(status resources.KubeSpanExposureSpec) bool {
-	return len(status.Endpoints)+len(status.Retired) > 0 && firstBroken(status).Reason != ""
+	return len(status.Endpoints)+len(status.Retired) > 0 && slices.ContainsFunc(status.Links, func(link resources.Link) bool {
+		return link.State == resources.LinkBroken && !slices.Contains(worksAnyway, link.Condition.Reason)
+	})
 }
 
 // endTurn notes when the machine has arrived, and ends the move once its peers are back or the pause is over. Until then it has a problem.
@@ -143,7 +150,7 @@ func arrived(spec resources.MoveSpec, claim resources.AllocatedEndpointSpec, now
 		newMode = ""
 	}
 
-	if spec.ArrivedAt = now; !spec.Release {
+	if spec.ArrivedAt, spec.Reached = now, true; !spec.Release {
 		spec.Change = cmp.Or(describeChange(spec.From, claim, newMode), undone)
 	}
 
