@@ -53,6 +53,8 @@ type Options struct {
 	Metrics prometheus.Registerer
 	// OnReady, unless nil, is called with nil when the controllers follow Omni and Kubernetes, and with the cause when they stop to.
 	OnReady func(error)
+	// Keys, unless nil, returns the keys in use, whose expiry each heartbeat records.
+	Keys func() []resources.KeyStatus
 	// Reload, unless nil, brings configs that replace Config. One that is not valid is logged, and changes nothing.
 	Reload <-chan config.Config
 	// ProviderID is the ID of the infra provider.
@@ -88,7 +90,9 @@ func Run(ctx context.Context, opts Options) error {
 	}
 
 	site := installation.Site{Omni: env.Omni, Kube: env.Kube, Provider: env.Provider, TakeOverFrom: opts.TakeOverFrom}
-	keeper := installation.NewKeeper(site, installation.Options{Logger: env.Logger, OnWait: env.health.setWaiting, OnFailure: env.health.failedToStart})
+	keeper := installation.NewKeeper(site, installation.Options{
+		Logger: env.Logger, OnWait: env.health.setWaiting, OnFailure: env.health.failedToStart, Keys: opts.Keys,
+	})
 
 	defer keeper.Stop(ctx)
 

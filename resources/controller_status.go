@@ -45,6 +45,15 @@ type ControllerStatusSpec struct {
 	Stopped bool `yaml:"stopped" protobuf:"7"`
 	// Rules are those of the config, in order, if any denies. They tell a machine that is denied from one that is yet to be served.
 	Rules []RuleStatus `yaml:"rules,omitempty" protobuf:"8"`
+	// Keys are those that the controller works with. A provider that embeds it need not tell.
+	Keys []KeyStatus `yaml:"keys,omitempty" protobuf:"9"`
+}
+
+// KeyStatus says when a service account's key has to be renewed.
+type KeyStatus struct {
+	Account string `yaml:"account" protobuf:"1"`
+	// Expires is zero for a key that never does.
+	Expires time.Time `yaml:"expires,omitempty" protobuf:"2"`
 }
 
 // RuleStatus says which machines a rule is for, and whether it has `expose: false`.
@@ -68,6 +77,7 @@ type PoolStatus struct {
 // DeepCopy implements typed.DeepCopyable.
 func (s ControllerStatusSpec) DeepCopy() ControllerStatusSpec {
 	s.Pools, s.Rules = slices.Clone(s.Pools), slices.Clone(s.Rules)
+	s.Keys = slices.Clone(s.Keys)
 
 	for i := range s.Pools {
 		s.Pools[i].Addresses = slices.Clone(s.Pools[i].Addresses)

@@ -44,6 +44,8 @@ type Options struct {
 	OnWait func(error)
 	// OnFailure is called for each try that has not found out whether it may.
 	OnFailure func(error)
+	// Keys, unless nil, is asked for each heartbeat.
+	Keys func() []resources.KeyStatus
 }
 
 // Keeper keeps the ControllerStatus for this installation, or stands back for another. It is not safe for concurrent use.
@@ -269,6 +271,10 @@ func (k *Keeper) write(ctx context.Context, status *resources.ControllerStatus) 
 		Pools:        k.pools,
 		Rules:        k.rules,
 		Heartbeat:    now(),
+	}
+
+	if k.Keys != nil {
+		spec.Keys = k.Keys()
 	}
 
 	if err := omnistate.Save(ctx, k.writer, status); err != nil {

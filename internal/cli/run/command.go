@@ -23,6 +23,7 @@ import (
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/flags"
 	"github.com/omni-kubespan/omni-kubespan/internal/filewatch"
 	"github.com/omni-kubespan/omni-kubespan/internal/kube"
+	"github.com/omni-kubespan/omni-kubespan/internal/omni/omniconn"
 	"github.com/omni-kubespan/omni-kubespan/internal/telemetry/monitor"
 	"github.com/omni-kubespan/omni-kubespan/internal/version"
 	"github.com/omni-kubespan/omni-kubespan/resources"
@@ -143,6 +144,8 @@ func (c *command) run(ctx context.Context) error {
 		wg.Go(func() { operator.KeepKey(ctx, c.omni.OperatorKeyFile, opts.Logger) })
 	}
 
+	opts.Keys = func() []resources.KeyStatus { return keysOf(conn, operator) }
+
 	if c.metricsAddress != "" {
 		stop, err := mon.Serve(ctx, c.metricsAddress, opts.Logger)
 		if err != nil {
@@ -161,6 +164,17 @@ func (c *command) run(ctx context.Context) error {
 	wg.Go(func() { configs.run(ctx, hangups, watch) })
 
 	return c.lead(ctx, opts, mon, configs)
+}
+
+func keysOf(conns ...*omniconn.Conn) (keys []resources.KeyStatus) {
+	for _, conn := range conns {
+		if conn != nil {
+			key := conn.Key()
+			keys = append(keys, resources.KeyStatus{Account: key.Name, Expires: key.Expires.UTC()})
+		}
+	}
+
+	return keys
 }
 
 // options reads all that does not need Omni's keys.
