@@ -13,6 +13,7 @@ import (
 	"strings"
 	"unicode"
 
+	"github.com/siderolabs/gen/xslices"
 	"golang.org/x/term"
 	"sigs.k8s.io/yaml"
 )
@@ -86,6 +87,11 @@ func Indent(out io.Writer, spaces int, text string) {
 	for line := range strings.Lines(text) {
 		Line(out, "%*s%s", spaces, "", strings.TrimSuffix(line, "\n"))
 	}
+}
+
+// Join lists addresses. An IPv6 zone is free text.
+func Join[T fmt.Stringer](values []T) string {
+	return Printable(strings.Join(xslices.Map(values, T.String), ","))
 }
 
 // Some names the first few.

@@ -44,6 +44,12 @@ type peerAnswer struct {
 
 // addPeers asks the machines for their peers, unless their last answer still stands.
 func (r *Reader) addPeers(ctx context.Context, machines []*subject) {
+	if r.query.Live {
+		r.addPolledPeers(machines)
+
+		return
+	}
+
 	var calls errgroup.Group
 
 	calls.SetLimit(peerCalls)
@@ -88,12 +94,6 @@ func (r *Reader) askPeers(ctx context.Context, cluster, machine string) (Peers, 
 
 	for status := range statuses.All() {
 		spec := status.TypedSpec()
-		if spec.State == kubespan.PeerStateUp {
-			peers.Up++
-
-			continue
-		}
-
 		peer := Peer{
 			Name:     output.Printable(cmp.Or(spec.Label, status.Metadata().ID())),
 			State:    spec.State.String(),
@@ -104,7 +104,15 @@ func (r *Reader) askPeers(ctx context.Context, cluster, machine string) (Peers, 
 			peer.LastHandshake = spec.LastHandshakeTime.UTC().Truncate(time.Second)
 		}
 
-		peers.NotUp = append(peers.NotUp, peer)
+		if r.query.Live {
+			peers.All = append(peers.All, peer)
+		}
+
+		if spec.State == kubespan.PeerStateUp {
+			peers.Up++
+		} else {
+			peers.NotUp = append(peers.NotUp, peer)
+		}
 	}
 
 	slices.SortStableFunc(peers.NotUp, func(a, b Peer) int { return cmp.Compare(a.Name, b.Name) })

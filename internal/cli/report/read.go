@@ -46,6 +46,8 @@ type Query struct {
 	MachineSet string
 	// SkipPeers leaves the machines themselves unasked.
 	SkipPeers bool
+	// Live is for a page that stays open. Its reports have Details, and wait for no machine: another follows when one has answered.
+	Live bool
 }
 
 // NamesMachines reports whether the user has said which machines are meant.
@@ -63,6 +65,7 @@ type Reader struct {
 	client *client.Client
 	state  state.CoreState
 	peers  map[resource.ID]peerAnswer
+	poller *poller
 	query  Query
 
 	// clockAhead is how far Omni's clock is ahead of this one, once it has been read.
@@ -166,6 +169,10 @@ func (r *Reader) report(ctx context.Context, from *snapshot.Mirror) (Report, err
 		return Report{}, err
 	}
 
+	if report.Details, err = r.details(ctx, from, snapshots); err != nil {
+		return Report{}, err
+	}
+
 	makePrintable(reflect.ValueOf(&report).Elem())
 
 	return report, ctx.Err()
@@ -241,6 +248,7 @@ func (r *Reader) followUntilBreak(ctx context.Context, yield func(Report, error)
 	}
 
 	mirror := snapshot.NewMirror(ctx, r.state)
+	r.poller = newPoller(ctx, r.askPeers)
 
 	for {
 		changed := mirror.Changed()
@@ -255,6 +263,8 @@ func (r *Reader) followUntilBreak(ctx context.Context, yield func(Report, error)
 			return ctx.Err()
 		case <-r.peersDue():
 		case <-r.heartbeatDue():
+		case <-r.poller.answered:
+			time.Sleep(settleTime)
 		case <-changed:
 			time.Sleep(settleTime)
 		}

@@ -6,6 +6,7 @@
 package report
 
 import (
+	"fmt"
 	"net/netip"
 	"reflect"
 	"slices"
@@ -27,6 +28,8 @@ type Report struct {
 	Moves      []Move      `json:"moves"`
 	// Orphans is nil if they were not looked for.
 	Orphans []Orphan `json:"orphans,omitzero"`
+	// Details is nil unless the query is Live.
+	Details *Details `json:"-"`
 }
 
 // State sums up a machine's chain.
@@ -118,12 +121,15 @@ type Peers struct {
 	Up    int    `json:"up"`
 	Total int    `json:"total"`
 	NotUp []Peer `json:"notUp"`
+	// All and AskedAt change with each answer, so only a Live query has them.
+	All     []Peer    `json:"-"`
+	AskedAt time.Time `json:"-"`
 }
 
-// Peer is a peer that is not up.
+// Peer is one peer of a machine.
 type Peer struct {
 	Name string `json:"name"`
-	// State is Talos's: down, or unknown while it tries an endpoint.
+	// State is Talos's: up, down, or unknown while it tries an endpoint.
 	State string `json:"state"`
 	// Endpoint is the one that was tried last.
 	Endpoint      netip.AddrPort `json:"endpoint,omitzero"`
@@ -133,6 +139,29 @@ type Peer struct {
 // LinkNamed returns one link of the chain.
 func (m *Machine) LinkNamed(name resources.LinkName) *Link {
 	return &m.Links[slices.Index(resources.Chain(), name)]
+}
+
+// Outcome says what a link that holds has come to.
+func (m *Machine) Outcome(name resources.LinkName) string {
+	switch name {
+	case resources.LinkSelected:
+		return "pool " + m.Pool
+	case resources.LinkService:
+		return m.Service
+	case resources.LinkAddress:
+		return output.Join(m.Endpoints)
+	case resources.LinkBackend:
+		return output.Join(m.Backends)
+	case resources.LinkPatchWritten:
+		return m.Provider.PatchID(m.ID)
+	case resources.LinkPeersUp:
+		if m.Peers != nil {
+			return fmt.Sprintf("%d of %d", m.Peers.Up, m.Peers.Total)
+		}
+	default:
+	}
+
+	return ""
 }
 
 // first returns the first link in a state, or the zero link.

@@ -6,10 +6,7 @@ package status
 
 import (
 	"fmt"
-	"strings"
 	"time"
-
-	"github.com/siderolabs/gen/xslices"
 
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/output"
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/report"
@@ -31,8 +28,8 @@ func (p *page) chain(m *report.Machine) {
 		{"Cluster", m.Cluster},
 		{"State", p.paint(string(m.State))},
 		{"Mode", string(m.Mode)},
-		{"Inside", remark(join(m.ClusterEndpoints), "the Service's cluster IP, for neighbouring VMs")},
-		{"Retired", remark(join(m.RetiredEndpoints), "still announced")},
+		{"Inside", remark(output.Join(m.ClusterEndpoints), "the Service's cluster IP, for neighbouring VMs")},
+		{"Retired", remark(output.Join(m.RetiredEndpoints), "still announced")},
 		{"Recorded", remark(recorded, "the links up to "+string(resources.LinkPatchWritten))},
 	} {
 		if field[1] != "" {
@@ -87,25 +84,7 @@ func detail(m *report.Machine, link report.Link) string {
 		return ""
 	}
 
-	switch link.Name {
-	case resources.LinkSelected:
-		return "pool " + m.Pool
-	case resources.LinkService:
-		return m.Service
-	case resources.LinkAddress:
-		return join(m.Endpoints)
-	case resources.LinkBackend:
-		return join(m.Backends)
-	case resources.LinkPatchWritten:
-		return m.Provider.PatchID(m.ID)
-	case resources.LinkPeersUp:
-		if m.Peers != nil {
-			return fmt.Sprintf("%d of %d", m.Peers.Up, m.Peers.Total)
-		}
-	default:
-	}
-
-	return ""
+	return m.Outcome(link.Name)
 }
 
 func describePeer(p report.Peer) string {
@@ -120,9 +99,4 @@ func describePeer(p report.Peer) string {
 	}
 
 	return text + ", last handshake at " + p.LastHandshake.Format(time.RFC3339)
-}
-
-func join[T fmt.Stringer](values []T) string {
-	// An IPv6 zone is free text.
-	return output.Printable(strings.Join(xslices.Map(values, T.String), ","))
 }

@@ -15,6 +15,7 @@ import (
 
 	"github.com/siderolabs/gen/xslices"
 
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/output"
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/report"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
@@ -42,7 +43,7 @@ func rowOf(m *report.Machine) row {
 	}
 
 	return row{
-		string(m.Provider), m.ID, m.Pool, join(m.Endpoints), string(m.Mode), string(m.State), string(m.Link), string(m.Reason), peers, strings.Join(warnings, ","),
+		string(m.Provider), m.ID, m.Pool, output.Join(m.Endpoints), string(m.Mode), string(m.State), string(m.Link), string(m.Reason), peers, strings.Join(warnings, ","),
 	}
 }
 

@@ -98,16 +98,12 @@ func Dial(opts Options, key omnikey.Key) (*Conn, error) {
 	conn := &Conn{options: opts}
 	conn.SetKey(key)
 
-	// gRPC's own limit is two minutes, which would be added to every long outage.
-	reconnect := backoff.DefaultConfig
-	reconnect.MaxDelay = 10 * time.Second
-
 	clientOpts := []client.Option{
 		client.WithInsecureSkipTLSVerify(opts.InsecureSkipVerify),
 		client.WithGrpcOpts(
 			grpc.WithUnaryInterceptor(conn.signUnary),
 			grpc.WithStreamInterceptor(conn.signStream),
-			grpc.WithConnectParams(grpc.ConnectParams{Backoff: reconnect, MinConnectTimeout: 20 * time.Second}),
+			reconnectSoon(),
 		),
 	}
 
@@ -124,6 +120,14 @@ func Dial(opts Options, key omnikey.Key) (*Conn, error) {
 	conn.State = state.WrapCore(stateclient.NewAdapter(v1alpha1.NewStateClient(conn.Client.Omni()), stateclient.WithDisableWatchRetry()))
 
 	return conn, nil
+}
+
+// reconnectSoon lowers gRPC's own limit of two minutes, which would be added to every long outage.
+func reconnectSoon() grpc.DialOption {
+	reconnect := backoff.DefaultConfig
+	reconnect.MaxDelay = 10 * time.Second
+
+	return grpc.WithConnectParams(grpc.ConnectParams{Backoff: reconnect, MinConnectTimeout: 20 * time.Second})
 }
 
 // Close closes the connection.
@@ -241,7 +245,7 @@ func Login(ctx context.Context, opts Options, contextName, identity string) (*cl
 		client.WithInsecureSkipTLSVerify(opts.InsecureSkipVerify),
 		client.WithUserAccount(contextName, identity),
 		client.WithCustomKeysDir(config.CustomSideroV1KeysDirPath("")),
-		client.WithGrpcOpts(grpc.WithChainUnaryInterceptor(waitOnlyForAPerson)),
+		client.WithGrpcOpts(grpc.WithChainUnaryInterceptor(waitOnlyForAPerson), reconnectSoon()),
 	)
 	if err != nil {
 		return nil, fmt.Errorf("failed to create the Omni client: %w", err)
