@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [e2e, release, netns, promtool]
+  build-tags: [e2e, release, netns, promtool, browser]
 
 linters:
   default: standard # errcheck, govet, ineffassign, staticcheck, unused

@@ -7,7 +7,7 @@ CHART    := deploy/helm/omni-kubespan/Chart.yaml
 LDFLAGS  := -X $(MODULE)/internal/version.Tag=$(TAG)
 
 # Every build tag in the repository, so that lint sees all code.
-BUILD_TAGS := e2e,release,netns,promtool
+BUILD_TAGS := e2e,release,netns,promtool,browser
 
 TEST_TOOLS := etcd kube-apiserver kube-controller-manager omnictl helm
 E2E_TOOLS  := etcd kube-apiserver kube-controller-manager kube-proxy metallb-controller metallb-crds
@@ -49,6 +49,12 @@ test-monitoring: ## Run the alerts and the dashboard's queries through Prometheu
 	@hack/tools.sh promtool etcd kube-apiserver kube-controller-manager
 	$(GO_TEST) -tags promtool -run '^TestMonitoring' $(TESTFLAGS) ./integration-test
 
+# make test-ui TESTFLAGS='-screenshots /tmp/shots'
+.PHONY: test-ui
+test-ui: build ## Drive the pages of `ui` in Chromium (needs chromium or google-chrome on the PATH).
+	@hack/tools.sh etcd kube-apiserver kube-controller-manager
+	OMNI_KUBESPAN_TEST_BINARY='$(abspath $(BINARY))' go test -tags browser -count=1 -parallel 4 ./integration-test/browser $(TESTFLAGS)
+
 # Through env, because the make of macOS looks for a simple command on the PATH that it started with.
 .PHONY: lint
 lint: ## Run go vet and golangci-lint on all code, and actionlint on the workflows.
@@ -75,7 +81,7 @@ e2e: build ## Send WireGuard packets through the announced endpoints, in network
 	OMNI_KUBESPAN_TEST_BINARY='$(abspath $(BINARY))' go test -tags e2e -count=1 -timeout 20m -v $(TESTFLAGS) ./integration-test/e2e
 
 .PHONY: demo
-demo: build ## Show the whole flow on this machine. KEEP=1 leaves it running.
+demo: build ## Show the whole flow on this machine. KEEP=1 leaves it running, and serves `ui`.
 	@hack/tools.sh $(DEMO_TOOLS)
 	@go build -o _out/demo ./hack/demo
 	@_out/demo -binary $(BINARY) $(if $(filter-out 0,$(KEEP)),-keep)

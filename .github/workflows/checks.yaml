@@ -17,7 +17,7 @@ jobs:
     strategy:
       fail-fast: false
       matrix:
-        target: [lint, cross, test, test-probes, test-monitoring, e2e, demo, release-check]
+        target: [lint, cross, test, test-probes, test-monitoring, test-ui, e2e, demo, release-check]
     env:
       TARGET: ${{ matrix.target }}
     steps:
@@ -34,8 +34,9 @@ jobs:
       - name: Install promtool
         if: matrix.target == 'test-monitoring'
         run: sudo apt-get update && sudo apt-get install --yes prometheus
-      - name: Let the tests make network namespaces without root
-        if: matrix.target == 'test-probes'
+      # The runner has Chrome, whose sandbox needs this too.
+      - name: Let the tests make namespaces without root
+        if: matrix.target == 'test-probes' || matrix.target == 'test-ui'
         run: sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
       - name: Install the network tools
         if: matrix.target == 'e2e'

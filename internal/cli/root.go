@@ -27,6 +27,7 @@ import (
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/plan"
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/run"
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/status"
+	"github.com/omni-kubespan/omni-kubespan/internal/cli/ui"
 	"github.com/omni-kubespan/omni-kubespan/internal/version"
 )
 
@@ -62,7 +63,7 @@ func newRootCommand() *cobra.Command {
 		return fmt.Errorf("%w; see `%s --help`", err, cmd.CommandPath())
 	})
 
-	root.AddCommand(run.Command(), check.Command(), plan.Command(), status.Command(), cleanup.Command())
+	root.AddCommand(run.Command(), check.Command(), plan.Command(), status.Command(), ui.Command(), cleanup.Command())
 	root.AddCommand(omnictl.Command(), gateway.Command(), newVersionCommand())
 
 	addCompletion(root)

@@ -75,7 +75,7 @@ func (g *Guests) peers(cluster, uuid string) ([]*kubespan.PeerStatus, error) {
 
 		peer := kubespan.NewPeerStatus(kubespan.NamespaceName, "key-of-"+other.UUID)
 		spec := peer.TypedSpec()
-		spec.Label, spec.LastUsedEndpoint, spec.State = other.Hostname, netip.MustParseAddrPort("198.51.100.99:51820"), kubespan.PeerStateDown
+		spec.Label, spec.LastUsedEndpoint, spec.State = other.Hostname, other.endpointFor(self), kubespan.PeerStateDown
 
 		if !self.Firewalled && !other.Firewalled {
 			spec.State, spec.Endpoint, spec.LastHandshakeTime = kubespan.PeerStateUp, spec.LastUsedEndpoint, time.Now()
@@ -85,6 +85,18 @@ func (g *Guests) peers(cluster, uuid string) ([]*kubespan.PeerStatus, error) {
 	}
 
 	return peers, nil
+}
+
+// endpointFor has machines that announce endpoints, as neighbours do, use each other's last, and all others the first.
+func (m *guest) endpointFor(peer *guest) netip.AddrPort {
+	switch announced := m.running.KubespanConfig().ExtraAnnouncedEndpoints(); {
+	case len(announced) == 0:
+		return netip.MustParseAddrPort("198.51.100.99:51820")
+	case len(peer.running.KubespanConfig().ExtraAnnouncedEndpoints()) > 0:
+		return announced[len(announced)-1]
+	default:
+		return announced[0]
+	}
 }
 
 func (m *guest) runsKubeSpan() bool {
