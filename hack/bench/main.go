@@ -30,9 +30,10 @@ const (
 	rowOthers   = "others"
 	rowRest     = "rest"
 	rowOperator = "operator"
+	rowPage     = "page"
 )
 
-var allRows = []string{rowTime, rowLatency, rowMove, rowMemory, rowOthers, rowRest, rowOperator}
+var allRows = []string{rowTime, rowLatency, rowMove, rowMemory, rowOthers, rowRest, rowOperator, rowPage}
 
 type options struct {
 	binary string

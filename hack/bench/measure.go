@@ -42,6 +42,7 @@ type results struct {
 	peakAlone, peakAmong  []mebibytes
 
 	operator operatorResult
+	pages    []pageResult
 
 	writesAtRest, writesInRestarts int
 	kubeVersion                    string
@@ -86,13 +87,17 @@ func (b *bench) measure(ctx context.Context) error {
 		}
 	}
 
-	if !b.wants(rowOperator) {
-		return nil
-	}
-
 	for _, c := range b.contenders() {
-		if err := onSite(ctx, load{machines: b.sizes[0]}, c.measureOperator); err != nil {
-			return fmt.Errorf("with the operator key: %w", err)
+		if b.wants(rowOperator) {
+			if err := onSite(ctx, load{machines: b.sizes[0]}, c.measureOperator); err != nil {
+				return fmt.Errorf("with the operator key: %w", err)
+			}
+		}
+
+		if b.wants(rowPage) {
+			if err := onSite(ctx, load{machines: b.sizes[0]}, c.measurePage); err != nil {
+				return fmt.Errorf("the first page: %w", err)
+			}
 		}
 	}
 

@@ -15,6 +15,7 @@ import (
 	"github.com/prometheus/procfs"
 
 	"github.com/omni-kubespan/omni-kubespan/internal/testing/kubeserver/process"
+	"github.com/omni-kubespan/omni-kubespan/internal/testing/sandbox"
 )
 
 const (
@@ -33,9 +34,12 @@ type product struct {
 
 // start runs the binary with nothing of the user's environment: not their Omni, their cluster or their GOGC.
 func (s *site) start(binary string) (*product, error) {
-	cmd := exec.Command(binary, "run", "--config", s.path("config.yaml"), "--namespace", namespace) //nolint:noctx // it runs until Stop
-	cmd.Args = append(cmd.Args, s.flags...)
-	cmd.Env = []string{"KUBECONFIG=" + s.kube.Kubeconfig(), "OMNI_ENDPOINT=" + s.omni.Endpoint(), "OMNI_SERVICE_ACCOUNT_KEY=" + s.key.Encoded}
+	return s.startWith(s.key, binary, append([]string{"run", "--config", s.path("config.yaml"), "--namespace", namespace}, s.flags...)...)
+}
+
+func (s *site) startWith(key sandbox.Key, binary string, args ...string) (*product, error) {
+	cmd := exec.Command(binary, args...) //nolint:noctx // it runs until Stop
+	cmd.Env = []string{"KUBECONFIG=" + s.kube.Kubeconfig(), "OMNI_ENDPOINT=" + s.omni.Endpoint(), "OMNI_SERVICE_ACCOUNT_KEY=" + key.Encoded}
 
 	p := &product{started: time.Now(), logFile: s.path(fmt.Sprintf("run-%d.log", time.Now().UnixNano()))}
 

@@ -84,6 +84,10 @@ func (b *bench) rowsMeasured() []row {
 		rows = append(rows, b.operator.row(b.sizes[0]))
 	}
 
+	if len(b.pages) > 0 {
+		rows = append(rows, pageRow(b.sizes[0], b.pages))
+	}
+
 	if b.wants(rowOthers) {
 		alone, among := median(b.peakAlone), median(b.peakAmong)
 

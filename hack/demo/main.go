@@ -53,9 +53,13 @@ func run(binary string, keep bool) (err error) {
 	}
 
 	if !keep {
-		fmt.Println("Done. `make demo KEEP=1` leaves all this running for you to try.")
+		fmt.Println("Done. `make demo KEEP=1` leaves all this running, and serves it to your browser.")
 
 		return nil
+	}
+
+	if err = s.serveUI(storyCtx); err != nil {
+		return err
 	}
 
 	s.showEnvironment()

@@ -17,6 +17,7 @@ import (
 	"github.com/cosi-project/runtime/pkg/safe"
 	"github.com/siderolabs/omni/client/pkg/omni/resources/system"
 
+	"github.com/omni-kubespan/omni-kubespan/internal/testing/guests"
 	"github.com/omni-kubespan/omni-kubespan/internal/testing/kubeserver"
 	"github.com/omni-kubespan/omni-kubespan/internal/testing/kubeserver/process"
 	"github.com/omni-kubespan/omni-kubespan/internal/testing/sandbox"
@@ -37,6 +38,7 @@ type stage struct {
 	kube       *kubeserver.Server
 	omni       *sandbox.Omni
 	controller *process.Process
+	talos      *guests.Guests
 
 	dir, binary, omnictl string
 	operatorKey          sandbox.Key

@@ -94,15 +94,14 @@ func (s *stage) tell(ctx context.Context) error {
 	return s.show(ctx, "omnictl", "get", "kubespanexposures")
 }
 
-func (s *stage) join(ctx context.Context, now *snapshot) error {
-	talos, err := guests.Start(context.WithoutCancel(ctx), s.omni)
-	if err != nil {
+func (s *stage) join(ctx context.Context, now *snapshot) (err error) {
+	if s.talos, err = guests.Start(context.WithoutCancel(ctx), s.omni); err != nil {
 		return err
 	}
 
-	s.closers = append(s.closers, talos.Close)
+	s.closers = append(s.closers, s.talos.Close)
 
-	return talos.Set(ctx, xslices.Map(now.exposures, func(exposure *resources.KubeSpanExposure) guests.Machine {
+	return s.talos.Set(ctx, xslices.Map(now.exposures, func(exposure *resources.KubeSpanExposure) guests.Machine {
 		return guests.Machine{UUID: exposure.TypedSpec().MachineID, Hostname: exposure.Metadata().ID(), Cluster: cluster}
 	})...)
 }
