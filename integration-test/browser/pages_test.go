@@ -68,14 +68,14 @@ func guest(cluster, name string) guests.Machine {
 }
 
 func (s *site) join(machines ...guests.Machine) {
-	s.tab.t.Helper()
+	s.t.Helper()
 
-	require.NoError(s.tab.t, s.guests.Set(s.tab.t.Context(), machines...))
+	require.NoError(s.t, s.guests.Set(s.t.Context(), machines...))
 }
 
 // cluster returns the control planes, which run with their patches. Its workers have KubeSpan only after enable.
 func (s *site) cluster(name string, controlPlanes int, workers ...guests.Machine) []string {
-	s.tab.t.Helper()
+	s.t.Helper()
 
 	ids := s.RequestMachines(name+"-control-planes", controlPlanes)
 	slices.Sort(ids)
@@ -95,13 +95,13 @@ func (s *site) cluster(name string, controlPlanes int, workers ...guests.Machine
 }
 
 func (s *site) enable(cluster, text string) {
-	s.tab.t.Helper()
+	s.t.Helper()
 
 	patch := omni.NewConfigPatch("400-" + cluster)
 	patch.Metadata().Labels().Set(omni.LabelCluster, cluster)
 
-	require.NoError(s.tab.t, patch.TypedSpec().Value.SetUncompressedData([]byte(text)))
-	require.NoError(s.tab.t, s.State.Create(s.tab.t.Context(), patch))
+	require.NoError(s.t, patch.TypedSpec().Value.SetUncompressedData([]byte(text)))
+	require.NoError(s.t, s.State.Create(s.t.Context(), patch))
 }
 
 var enablingPatch = talosconfig.EnablingPatch(resources.FormLegacy)

@@ -43,7 +43,8 @@ func rowOf(m *report.Machine) row {
 	}
 
 	return row{
-		string(m.Provider), m.ID, m.Pool, output.Join(m.Endpoints), string(m.Mode), string(m.State), string(m.Link), string(m.Reason), peers, strings.Join(warnings, ","),
+		string(m.Provider), m.ID, m.Pool, output.Join(m.Endpoints), string(m.Mode),
+		string(m.State), string(m.Link), string(m.Reason), peers, strings.Join(warnings, ","),
 	}
 }
 

@@ -92,8 +92,11 @@ func setRows(v *view) [][]cell {
 		ready := xslices.Filter(bySet[set], func(m *report.Machine) bool { return m.State == report.StateReady })
 
 		return []cell{
-			linked("cluster", clusters[set]), {set, link(kindExposures, "set", set)}, text(first.State),
-			text(fmt.Sprintf("%d/%d", len(ready), len(bySet[set]))), {string(first.Reason), link("machine", "id", first.ID)},
+			linked("cluster", clusters[set]),
+			{set, link(kindExposures, "set", set)},
+			text(first.State),
+			text(fmt.Sprintf("%d/%d", len(ready), len(bySet[set]))),
+			{string(first.Reason), link("machine", "id", first.ID)},
 		}
 	})
 }

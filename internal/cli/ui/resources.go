@@ -77,7 +77,8 @@ func claimsOf(v *view, query url.Values) any {
 
 			rows = append(rows, []cell{
 				text(one.Provider), text(id), text(output.Join(spec.Endpoints)), linked("machine", spec.MachineRequest),
-				text(spec.MachineSet), text(spec.Pool), text(spec.Frozen.Type), {"YAML", yamlLink(kindClaims, one.Provider, id)},
+				text(spec.MachineSet), text(spec.Pool), text(spec.Frozen.Type),
+				{"YAML", yamlLink(kindClaims, one.Provider, id)},
 			})
 		}
 	}
@@ -101,8 +102,11 @@ func apiServersOf(v *view, query url.Values) any {
 		page := yamlLink(kindAPIServers, server.Provider, server.MachineSet)
 
 		return []cell{
-			text(server.Provider), {server.MachineSet, page}, text(server.Phase), text(server.Reason), text(strings.Join(server.Endpoints, ",")),
-			text(fmt.Sprintf("%d/%d", len(serving), len(server.Backends))), text(server.Service), {"YAML", page},
+			text(server.Provider),
+			{server.MachineSet, page},
+			text(server.Phase), text(server.Reason), text(strings.Join(server.Endpoints, ",")),
+			text(fmt.Sprintf("%d/%d", len(serving), len(server.Backends))), text(server.Service),
+			{"YAML", page},
 		}
 	})
 
