@@ -264,6 +264,11 @@ func Login(ctx context.Context, opts Options, contextName, identity string) (*cl
 
 // waitOnlyForAPerson limits each call but the one that waits for the browser.
 func waitOnlyForAPerson(ctx context.Context, method string, req, reply any, cc *grpc.ClientConn, invoker grpc.UnaryInvoker, opts ...grpc.CallOption) error {
+	// Once the key has expired, each call begins a login. Those that ask machines are many, and end before a person could answer.
+	if _, hurried := ctx.Deadline(); hurried && method == authpb.AuthService_RegisterPublicKey_FullMethodName {
+		return status.Error(codes.Unauthenticated, "the login has expired")
+	}
+
 	if method != authpb.AuthService_AwaitPublicKeyConfirmation_FullMethodName {
 		var cancel context.CancelFunc
 

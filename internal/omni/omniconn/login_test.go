@@ -9,6 +9,7 @@ import (
 	"net"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/ProtonMail/gopenpgp/v2/crypto"
 	"github.com/cosi-project/runtime/api/v1alpha1"
@@ -103,6 +104,18 @@ func TestAUserWithNoKeyLogsInOnce(t *testing.T) {
 
 	assert.EqualValues(t, 1, omni.logins.Load(), "the key is kept for the next command")
 	assert.False(t, omni.hurried.Load(), "a person takes longer than a call may")
+}
+
+func TestACallWithADeadlineOpensNoBrowser(t *testing.T) {
+	omni := &loginServer{}
+	opts, _ := omni.start(t)
+
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+
+	_, err := omniconn.Login(ctx, opts, "omni-kubespan-test", "user@example.com")
+	require.ErrorContains(t, err, "the login has expired")
+	assert.Zero(t, omni.logins.Load())
 }
 
 func TestARefusedLoginIsAnError(t *testing.T) {
