@@ -26,15 +26,15 @@ type UI struct {
 	printed *url.URL
 }
 
-// StartUI starts `ui` with a key, on a free port, and returns once it listens.
+// StartUI starts `ui` on a free port, with a key unless that is zero, and returns once it listens.
 func (e *Env) StartUI(key sandbox.Key, flags ...string) *UI {
 	e.t.Helper()
 
-	keyFile := e.WriteFile("ui-"+randomName()+".key", key.Encoded)
-	u := &UI{Process: e.Start(append([]string{
-		"ui", "--no-browser", "--listen", "127.0.0.1:0", "--omni-api-endpoint", e.Endpoint, "--omni-service-account-key-file", keyFile,
-	}, flags...)...)}
+	if key.Encoded != "" {
+		flags = append(flags, "--omni-api-endpoint", e.Endpoint, "--omni-service-account-key-file", e.WriteFile("ui-"+randomName()+".key", key.Encoded))
+	}
 
+	u := &UI{Process: e.Start(append([]string{"ui", "--no-browser", "--listen", "127.0.0.1:0"}, flags...)...)}
 	u.WaitLog("token=")
 
 	var err error

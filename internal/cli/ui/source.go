@@ -118,7 +118,6 @@ func (s *source) probe(ctx context.Context) error {
 		case <-time.After(probeInterval):
 		}
 
-		// A list, as a unary call would begin a login that this gives no time.
 		bounded, cancel := context.WithTimeout(ctx, probeTimeout)
 		_, err := s.omni.Omni().State().List(bounded, system.NewSysVersion(system.SysVersionID).Metadata())
 
