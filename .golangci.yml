@@ -83,7 +83,7 @@ linters:
             - {pkg: github.com/omni-kubespan/omni-kubespan/controllers, desc: the controllers call this package}
         below-chains:
           list-mode: lax
-          files: ["${base-path}/internal/{allocator,move,service,patchrequest,talosconfig,step}/**", "!$test"]
+          files: ["${base-path}/internal/{allocator,move,service,patchrequest,talosconfig,tunnel,step}/**", "!$test"]
           deny:
             - {pkg: github.com/omni-kubespan/omni-kubespan/internal/exposure, desc: the chains call this package}
             - {pkg: github.com/omni-kubespan/omni-kubespan/internal/apiserver, desc: the chains call this package}

@@ -22,7 +22,6 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/omni-kubespan/omni-kubespan/integration-test/harness"
-	"github.com/omni-kubespan/omni-kubespan/internal/cli/report"
 	"github.com/omni-kubespan/omni-kubespan/internal/kubespan"
 	"github.com/omni-kubespan/omni-kubespan/internal/testing/kubeserver/process"
 	"github.com/omni-kubespan/omni-kubespan/internal/testing/sandbox"
@@ -262,7 +261,7 @@ func TestLargePatchesOfOthersBreakNoWatchAndNoCommand(t *testing.T) {
 
 	operator := "--omni-operator-key-file=" + env.OperatorKeyFile
 
-	assert.Equal(t, report.ReasonNotInCluster, newStatusUser(t, env).report().Machines[0].Reason, "status has found the machine's ConfigPatch")
+	assert.Equal(t, resources.ReasonNotInCluster, newStatusUser(t, env).report().Machines[0].Reason, "status has found the machine's ConfigPatch")
 	assert.Contains(t, checkRun(t, env, opConfig("auto"), operator), " 0 failed")
 
 	cleanupRun(t, env, 0, "--yes", "--disable-kubespan", operator)

@@ -64,7 +64,7 @@ func TestStatusNamesEachRecordedLinkAndItsCureWorks(t *testing.T) {
 	require.NoError(t, u.VMProvider.ReleaseUUIDs(t.Context(), "prod-control-planes"))
 
 	assert.Equal(t, []netip.AddrPort{netip.MustParseAddrPort("203.0.113.10:52001")}, u.seesHold(id, resources.LinkPatchWritten).Endpoints)
-	u.seesBroken(id, resources.LinkPatchApplied, report.ReasonNotInCluster)
+	u.seesBroken(id, resources.LinkPatchApplied, resources.ReasonNotInCluster)
 }
 
 func TestStatusNamesEachCauseOfAnUnappliedPatchAndItsCureWorks(t *testing.T) {
@@ -74,28 +74,28 @@ func TestStatusNamesEachCauseOfAnUnappliedPatchAndItsCureWorks(t *testing.T) {
 	id := u.hosted("10.42.0.7", harness.TalosVersion("1.13.3"))
 	guest := statusGuest(id)
 
-	u.seesBroken(id, resources.LinkPatchApplied, report.ReasonNotInCluster)
+	u.seesBroken(id, resources.LinkPatchApplied, resources.ReasonNotInCluster)
 
 	guest.Queued = true
 	u.set(guest)
-	u.seesBroken(id, resources.LinkPatchApplied, report.ReasonUpdatePending)
+	u.seesBroken(id, resources.LinkPatchApplied, resources.ReasonUpdatePending)
 
 	// With the provider key alone, a patch for Talos 1.13 only announces.
 	guest.Queued = false
 	u.set(guest)
-	assert.Contains(t, u.seesBroken(id, resources.LinkPatchApplied, report.ReasonKubeSpanOff).Cure, "cluster patch")
+	assert.Contains(t, u.seesBroken(id, resources.LinkPatchApplied, resources.ReasonKubeSpanOff).Cure, "cluster patch")
 
 	guest.Locked = true
 	u.set(guest)
 	u.patchCluster("400-kubespan", u.report(id).Notices[0].Patch)
-	assert.Contains(t, u.seesBroken(id, resources.LinkPatchApplied, report.ReasonMachineLocked).Cure, "unlock")
+	assert.Contains(t, u.seesBroken(id, resources.LinkPatchApplied, resources.ReasonMachineLocked).Cure, "unlock")
 
 	// This is what Omni's button may write.
 	u.patchCluster("500-prod-kubespan", "apiVersion: v1alpha1\nkind: KubeSpanConfig\nenabled: true\n")
 
 	guest.Locked = false
 	u.set(guest)
-	assert.Contains(t, strings.ToLower(u.seesBroken(id, resources.LinkPatchApplied, report.ReasonConfigRejected).Message), "kubespan")
+	assert.Contains(t, strings.ToLower(u.seesBroken(id, resources.LinkPatchApplied, resources.ReasonConfigRejected).Message), "kubespan")
 
 	require.NoError(t, u.State.Destroy(t.Context(), omni.NewConfigPatch("500-prod-kubespan").Metadata()))
 	assert.Empty(t, u.seesHold(id, resources.LinkPatchApplied).Warnings)
@@ -108,13 +108,13 @@ func TestStatusNamesEachCauseOfMissingPeersAndItsCureWorks(t *testing.T) {
 	id := u.hosted("10.42.0.7")
 
 	u.set(statusGuest(id))
-	u.seesBroken(id, resources.LinkPeersUp, report.ReasonNoPeers)
+	u.seesBroken(id, resources.LinkPeersUp, resources.ReasonNoPeers)
 
 	behindNAT := statusGuest("worker-2")
 	behindNAT.Firewalled = true
 
 	u.set(statusGuest("worker-1"), behindNAT)
-	assert.Contains(t, u.seesBroken(id, resources.LinkPeersUp, report.ReasonPeersWithoutKubeSpan).Message, "worker-1")
+	assert.Contains(t, u.seesBroken(id, resources.LinkPeersUp, resources.ReasonPeersWithoutKubeSpan).Message, "worker-1")
 
 	// The patch is copied from the terminal, as a user would.
 	_, printed, _ := strings.Cut(u.text(), "invalid.\n\n")
@@ -123,7 +123,7 @@ func TestStatusNamesEachCauseOfMissingPeersAndItsCureWorks(t *testing.T) {
 
 	writes := u.Settle()
 
-	link := u.seesBroken(id, resources.LinkPeersUp, report.ReasonPeerDown)
+	link := u.seesBroken(id, resources.LinkPeersUp, resources.ReasonPeerDown)
 	assert.Equal(t, "no tunnel to worker-2; 1 of 2 peers are up", link.Message)
 
 	for _, suspect := range []string{"NAT", "firewall", "conntrack"} {

@@ -43,6 +43,26 @@ const (
 	ReasonBackingOff              Reason = "BackingOff"
 )
 
+// Reasons that break the last two links, which no exposure records.
+const (
+	ReasonConfigPatchMissing   Reason = "ConfigPatchMissing"
+	ReasonNotInCluster         Reason = "NotInCluster"
+	ReasonConfigRejected       Reason = "ConfigRejected"
+	ReasonMachineLocked        Reason = "MachineLocked"
+	ReasonUpdatePending        Reason = "UpdatePending"
+	ReasonKubeSpanOff          Reason = "KubeSpanOff"
+	ReasonPeersWithoutKubeSpan Reason = "PeersWithoutKubeSpan"
+	ReasonNoPeers              Reason = "NoPeers"
+	ReasonPeersUndiscovered    Reason = "PeersUndiscovered"
+	ReasonPeerDown             Reason = "PeerDown"
+)
+
+// Reasons why one of those is unknown.
+const (
+	ReasonConfigUnreadable   Reason = "ConfigUnreadable"
+	ReasonMachineUnreachable Reason = "MachineUnreachable"
+)
+
 // ReasonNotVisible is the reason of a link that cannot be seen from where we run.
 const ReasonNotVisible Reason = "NotVisible"
 
@@ -87,6 +107,8 @@ const (
 	ReasonCertificateNotPatched Reason = "CertificateNotPatched"
 	ReasonAPIServerKept         Reason = "APIServerKept"
 )
+
+const cureEnableKubeSpan = "Add the cluster patch that status prints, or run the controller with --omni-operator-key-file."
 
 var cures = map[Reason]string{
 	ReasonInvalidProviderData:     "Give this machine a `machine:` rule, as its provider data cannot change. Correct the MachineClass with omnictl apply.",
@@ -147,4 +169,18 @@ var cures = map[Reason]string{
 	ReasonClusterPatchFailed:      "Check the operator key with `omni-kubespan check`, or delete the patch that holds the ID. The write is retried.",
 	ReasonDiscoveryDisabled:       "Turn discovery on again in that patch; Omni's embedded discovery service will do. Or stop exposing the cluster's machines.",
 	ReasonFirewallClosed:          "Admit UDP 51820 in the machine's ingress firewall, from the workers and from the host cluster's nodes.",
+
+	ReasonConfigPatchMissing:   "Wait a moment for Omni to make it; if it never does, check that the controller runs, and see Omni's log.",
+	ReasonNotInCluster:         "Wait for Omni to add it to its machine set, or add it to a cluster.",
+	ReasonConfigRejected:       "Correct or remove the config patch that the message points to. KubeSpan must be configured in one form only.",
+	ReasonMachineLocked:        "Unlock it with `omnictl cluster machine unlock UUID`, or its cluster with `omnictl cluster unlock CLUSTER`.",
+	ReasonUpdatePending:        "Wait for Omni's rollout; if it stands still, `omnictl cluster status CLUSTER` shows the operation or the machine that holds it up.",
+	ReasonKubeSpanOff:          cureEnableKubeSpan + " Remove any patch that sets `enabled: false`.",
+	ReasonPeersWithoutKubeSpan: cureEnableKubeSpan,
+	ReasonNoPeers:              "Add machines to the cluster, or wait for them to get their config.",
+	ReasonPeersUndiscovered:    "Wait for those machines to boot; if they run, check that discovery is on and that they all reach the discovery service.",
+	ReasonPeerDown: "Allow first contact a minute or two. Then check the UDP path from that peer to this endpoint: " +
+		"each firewall and sourceRanges, NAT and port forwards, and stale conntrack entries.",
+	ReasonConfigUnreadable:   "Use a newer omni-kubespan, or read the config with `omnictl get redactedclustermachineconfig UUID -o yaml`.",
+	ReasonMachineUnreachable: "Check in Omni that the machine and its cluster's control plane are running and connected.",
 }

@@ -10,25 +10,18 @@ import (
 	"runtime"
 
 	"github.com/cosi-project/runtime/pkg/resource"
-	"github.com/siderolabs/omni/client/api/omni/specs"
 	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/omni-kubespan/omni-kubespan/internal/talosconfig"
+	"github.com/omni-kubespan/omni-kubespan/internal/tunnel"
 )
 
 // Member is one machine of a cluster, whether exposed or not.
 type Member struct {
 	Status *omni.ClusterMachineStatus
 	// Config is the one that the machine runs. It is nil before its first, and before ReadConfigs.
-	Config *Config
-}
-
-// Config is a machine's config, or why it cannot be read.
-type Config struct {
-	talosconfig.Config
-
-	Err error
+	Config *tunnel.Config
 }
 
 // Cluster returns the name of the machine's cluster.
@@ -43,11 +36,11 @@ func (m *Member) Name() string {
 
 // Runs returns the config of a machine, which may be nil, if it has one and that can be read.
 func (m *Member) Runs() (talosconfig.Config, bool) {
-	if m == nil || m.Config == nil || m.Config.Err != nil {
+	if m == nil {
 		return talosconfig.Config{}, false
 	}
 
-	return m.Config.Config, true
+	return m.Config.Readable()
 }
 
 // ReadMembers returns the machines of all clusters, by UUID. It takes a Reader's key.
@@ -74,16 +67,16 @@ func ReadConfigs(ctx context.Context, from *Mirror, members map[resource.ID]*Mem
 	parsers.SetLimit(runtime.GOMAXPROCS(0))
 
 	previous := from.configs
-	from.configs = make(map[Compressed]*Config, len(sources))
+	from.configs = make(map[tunnel.Compressed]*tunnel.Config, len(sources))
 
 	for uuid, source := range sources {
 		// A mirror hands out the same resource until it changes.
 		config := previous[source]
 		if config == nil {
-			config = &Config{}
+			config = &tunnel.Config{}
 
 			parsers.Go(func() error {
-				config.Config, config.Err = ParseConfig(source)
+				config.Config, config.Err = tunnel.ParseConfig(source)
 
 				return nil
 			})
@@ -95,7 +88,7 @@ func ReadConfigs(ctx context.Context, from *Mirror, members map[resource.ID]*Mem
 	return parsers.Wait()
 }
 
-func runningConfigs(ctx context.Context, from *Mirror, members map[resource.ID]*Member, only filter) (map[resource.ID]Compressed, error) {
+func runningConfigs(ctx context.Context, from *Mirror, members map[resource.ID]*Member, only filter) (map[resource.ID]tunnel.Compressed, error) {
 	applied, err := load(ctx, from, omni.NewClusterMachineConfigStatus(""), only)
 	if err != nil {
 		return nil, err
@@ -103,10 +96,10 @@ func runningConfigs(ctx context.Context, from *Mirror, members map[resource.ID]*
 
 	var generated map[resource.ID]*omni.RedactedClusterMachineConfig
 
-	sources := make(map[resource.ID]Compressed, len(members))
+	sources := make(map[resource.ID]tunnel.Compressed, len(members))
 
 	for uuid, member := range members {
-		if status := applied[uuid]; status != nil && hasConfig(status.TypedSpec().Value) {
+		if status := applied[uuid]; status != nil && tunnel.HasConfig(status.TypedSpec().Value) {
 			sources[uuid] = status.TypedSpec().Value
 
 			continue
@@ -116,7 +109,6 @@ func runningConfigs(ctx context.Context, from *Mirror, members map[resource.ID]*
 			continue
 		}
 
-		// Omni has not always kept a copy of what it applied. A machine that is up to date runs what was generated for it.
 		if generated == nil {
 			if generated, err = load(ctx, from, omni.NewRedactedClusterMachineConfig(""), only); err != nil {
 				return nil, err
@@ -129,25 +121,4 @@ func runningConfigs(ctx context.Context, from *Mirror, members map[resource.ID]*
 	}
 
 	return sources, nil
-}
-
-func hasConfig(status *specs.ClusterMachineConfigStatusSpec) bool {
-	return status.RedactedCurrentMachineConfig != "" || len(status.CompressedRedactedMachineConfig) > 0 //nolint:staticcheck // no need to unpack it
-}
-
-// Compressed is the spec of a resource that holds a config.
-type Compressed interface {
-	GetUncompressedData(...specs.CompressionOption) (specs.Buffer, error)
-}
-
-// ParseConfig reads the config in a resource.
-func ParseConfig(spec Compressed) (talosconfig.Config, error) {
-	buffer, err := spec.GetUncompressedData()
-	if err != nil {
-		return talosconfig.Config{}, err
-	}
-
-	defer buffer.Free()
-
-	return talosconfig.Parse(buffer.Data())
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
 
 	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
+	"github.com/omni-kubespan/omni-kubespan/internal/tunnel"
 )
 
 // Mirror keeps a copy of each kind of resource from its first load on. Once a kind's watch has broken, its loads fail.
@@ -29,7 +30,7 @@ type Mirror struct {
 	mu      sync.Mutex
 
 	// configs are those of the last ReadConfigs, as parsing them is most of a read's work.
-	configs map[Compressed]*Config
+	configs map[tunnel.Compressed]*tunnel.Config
 }
 
 // filter narrows a watch in Omni, so that what is large and none of ours is never sent.

@@ -16,8 +16,8 @@ import (
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/report"
 	"github.com/omni-kubespan/omni-kubespan/internal/omni/omniconn"
 	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
-	"github.com/omni-kubespan/omni-kubespan/internal/snapshot"
 	"github.com/omni-kubespan/omni-kubespan/internal/talosconfig"
+	"github.com/omni-kubespan/omni-kubespan/internal/tunnel"
 )
 
 const subnetsCheck = "subnets"
@@ -114,7 +114,7 @@ func guestConfig(ctx context.Context, reader *omniconn.Conn, uuids []string) (ta
 			continue
 		}
 
-		parsed, err := snapshot.ParseConfig(config.TypedSpec().Value)
+		parsed, err := tunnel.ParseConfig(config.TypedSpec().Value)
 
 		return parsed, err == nil, err
 	}

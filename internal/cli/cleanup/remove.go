@@ -22,6 +22,7 @@ import (
 	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
 	"github.com/omni-kubespan/omni-kubespan/internal/service"
 	"github.com/omni-kubespan/omni-kubespan/internal/snapshot"
+	"github.com/omni-kubespan/omni-kubespan/internal/tunnel"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
@@ -102,7 +103,7 @@ func awaitOwnAddresses(st state.State, uuid string, ours []netip.AddrPort) actio
 				return true, err
 			}
 
-			config, _ := snapshot.ParseConfig(status.TypedSpec().Value) //nolint:errcheck // what cannot be read would be waited for in vain
+			config, _ := tunnel.ParseConfig(status.TypedSpec().Value) //nolint:errcheck // what cannot be read would be waited for in vain
 			hides = config.Enable && config.HideLocalEndpoints &&
 				slices.ContainsFunc(config.Endpoints, func(endpoint netip.AddrPort) bool { return slices.Contains(ours, endpoint) })
 

@@ -16,6 +16,8 @@ import (
 	"github.com/siderolabs/gen/xslices"
 	"golang.org/x/term"
 	"sigs.k8s.io/yaml"
+
+	"github.com/omni-kubespan/omni-kubespan/internal/step"
 )
 
 // Format is a form of output.
@@ -96,13 +98,7 @@ func Join[T fmt.Stringer](values []T) string {
 
 // Some names the first few.
 func Some(names []string) string {
-	const few = 3
-
-	if len(names) <= few {
-		return strings.Join(names, ", ")
-	}
-
-	return fmt.Sprintf("%s and %d more", strings.Join(names[:few], ", "), len(names)-few)
+	return step.Some(names)
 }
 
 const eraseLine = "\r\x1b[K"

@@ -9,7 +9,6 @@ import (
 
 	"github.com/omni-kubespan/omni-kubespan/internal/kubespan"
 	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
-	"github.com/omni-kubespan/omni-kubespan/internal/step"
 	"github.com/omni-kubespan/omni-kubespan/internal/talosconfig"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
@@ -49,12 +48,6 @@ func (s *subject) judgeAnnouncement() {
 			"the machine hides its own addresses and announces no cluster IP, as an earlier release exposed it. "+
 				"Its neighbours reach it at its outside address alone, so etcd depends on that address")})
 	}
-}
-
-// runsPatch reports whether a config has all that the machine's patch adds to it. Other patches may add more.
-func (s *subject) runsPatch(config talosconfig.Config) bool {
-	return step.ContainsAll(config.Endpoints, slices.Concat(s.Endpoints, s.patch.Endpoints)) &&
-		step.ContainsAll(config.DirectNetworks, s.patch.DirectNetworks) && (config.HideLocalEndpoints || !s.patch.HideLocalEndpoints)
 }
 
 // advice has one notice for each cause, however many machines it holds for.

@@ -127,7 +127,7 @@ func TestAPatchIsNotAppliedWhileTheConfigLacksItsClusterIP(t *testing.T) {
 
 	f.announce("cp", podClaim(stableAt("10.43.0.10:52001")), true)
 	f.join(cp)
-	assert.Equal(t, report.ReasonMachineLocked, f.machine("cp").Reason)
+	assert.Equal(t, resources.ReasonMachineLocked, f.machine("cp").Reason)
 }
 
 func TestClusterIPsInTheGuestsSubnetsAreToldOnceWithTheirCure(t *testing.T) {

@@ -16,18 +16,14 @@ import (
 
 	"github.com/omni-kubespan/omni-kubespan/internal/snapshot"
 	"github.com/omni-kubespan/omni-kubespan/internal/talosconfig"
+	"github.com/omni-kubespan/omni-kubespan/internal/tunnel"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
 // cluster sums up a guest cluster's machines, whether exposed or not.
 type cluster struct {
-	// off names those whose config leaves KubeSpan off, and on counts those whose config turns it on.
-	off []string
-	on  int
-	// noDiscovery names those for which discovery is off.
-	noDiscovery []string
-	// forms are those in which their configs have KubeSpan.
-	forms talosconfig.Forms
+	tunnel.Cluster
+
 	// hosts are those of its exposed machines.
 	hosts Hosts
 }
@@ -46,7 +42,7 @@ func (q Query) joinClusters(ctx context.Context, from *snapshot.Mirror, all, cho
 			s.Cluster = member.Cluster()
 
 			if s.live() {
-				clusters[s.Cluster] = &cluster{}
+				clusters[s.Cluster] = &cluster{Cluster: tunnel.Cluster{ID: s.Cluster}}
 			}
 		}
 	}
@@ -68,7 +64,7 @@ func (q Query) joinClusters(ctx context.Context, from *snapshot.Mirror, all, cho
 	}
 
 	for _, uuid := range slices.Sorted(maps.Keys(members)) {
-		clusters[members[uuid].Cluster()].count(members[uuid])
+		clusters[members[uuid].Cluster()].Add(tunnel.MemberOf(members[uuid].Status, members[uuid].Config))
 	}
 
 	for _, s := range all {
@@ -79,29 +75,6 @@ func (q Query) joinClusters(ctx context.Context, from *snapshot.Mirror, all, cho
 	}
 
 	return nil
-}
-
-func (c *cluster) count(member *snapshot.Member) {
-	if member.Status.Metadata().Phase() == resource.PhaseTearingDown {
-		return
-	}
-
-	if lacksDiscovery(member) {
-		c.noDiscovery = append(c.noDiscovery, member.Name())
-	}
-
-	config, ok := member.Runs()
-	if !ok {
-		return
-	}
-
-	c.forms = c.forms.Union(talosconfig.FormsOf(config.Form))
-
-	if config.Enable {
-		c.on++
-	} else {
-		c.off = append(c.off, member.Name())
-	}
 }
 
 // notices says what the machines' clusters need so that all their machines run KubeSpan. Sets that need the same share a notice.
@@ -140,22 +113,22 @@ func notices(machines []*subject) []Notice {
 
 func (s *subject) clusterWarning() (Warning, bool) {
 	// Without discovery, a patch that enables KubeSpan may have every config refused.
-	if s.exposure.EnabledBy == resources.EnabledByCluster || s.warnsOf(resources.ReasonDiscoveryDisabled) || (s.cluster != nil && len(s.cluster.noDiscovery) > 0) {
+	if s.exposure.EnabledBy == resources.EnabledByCluster || s.warnsOf(resources.ReasonDiscoveryDisabled) || (s.cluster != nil && len(s.cluster.NoDiscovery) > 0) {
 		return Warning{}, false
 	}
 
 	forms := talosconfig.FormsOf(s.exposure.Form)
-	seen := s.cluster != nil && s.cluster.on+len(s.cluster.off) > 0
+	seen := s.cluster != nil && s.cluster.On+len(s.cluster.Off) > 0
 
 	if seen {
-		forms = forms.Union(s.cluster.forms)
+		forms = forms.Union(s.cluster.Forms)
 	}
 
 	// Where the cluster has neither, the legacy form is the one that every version of Talos takes.
 	form := cmp.Or(forms.Only(), resources.FormLegacy)
 
 	switch {
-	case seen && len(s.cluster.off) == 0:
+	case seen && len(s.cluster.Off) == 0:
 		return Warning{Condition: because(ReasonOtherFormConflicts, "each machine's own patch enables KubeSpan, in the %s form", s.exposure.Form)},
 			s.exposure.EnabledBy == resources.EnabledByMachine
 	case forms.Both():

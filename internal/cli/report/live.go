@@ -12,10 +12,11 @@ import (
 
 	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
 	"github.com/omni-kubespan/omni-kubespan/internal/snapshot"
+	"github.com/omni-kubespan/omni-kubespan/internal/tunnel"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
-// addLive adds to the chosen machines what the controller cannot see.
+// addLive adds to the chosen machines what no exposure records.
 func (r *Reader) addLive(ctx context.Context, from *snapshot.Mirror, all, chosen []*subject) error {
 	patches, err := snapshot.ReadConfigPatches(ctx, from)
 	if err == nil {
@@ -47,51 +48,21 @@ func (r *Reader) addLive(ctx context.Context, from *snapshot.Mirror, all, chosen
 
 	r.addPeers(ctx, applied)
 
-	for _, s := range chosen {
-		s.blameDiscovery()
-	}
-
 	return nil
 }
 
 // judgePatch decides whether the machine runs with our patch, and with KubeSpan on.
 func (s *subject) judgePatch(patch *omni.ConfigPatch) {
+	machine := tunnel.Machine{
+		UUID: s.UUID, PatchID: s.Provider.PatchID(s.ID), Endpoints: s.Endpoints, Patch: s.patch, HasPatch: patch != nil && !omnistate.IsVoid(patch.Metadata()),
+	}
+
+	if s.member != nil {
+		machine.Member, machine.Cluster = tunnel.MemberOf(s.member.Status, s.member.Config), s.cluster.Cluster
+	}
+
 	link := s.LinkNamed(resources.LinkPatchApplied)
-
-	if patch == nil || omnistate.IsVoid(patch.Metadata()) {
-		link.breaks(because(ReasonConfigPatchMissing, "Omni has no ConfigPatch %s, or it is disabled", s.Provider.PatchID(s.ID)))
-
-		return
-	}
-
-	if s.member == nil {
-		link.breaks(because(ReasonNotInCluster, "machine %s is in no cluster, so it has no config yet", s.UUID))
-
-		return
-	}
-
-	status := s.member.Status.TypedSpec().Value
-	_, locked := s.member.Status.Metadata().Annotations().Get(omni.MachineLocked)
-	config, hasConfig := s.member.Runs()
-	announces := hasConfig && s.runsPatch(config)
-
-	switch {
-	case announces && config.Enable:
-		// Whatever else waits or fails, the machine runs with this patch.
-		link.hold()
-	case s.member.Config != nil && s.member.Config.Err != nil:
-		link.hide(because(ReasonConfigUnreadable, "the config of machine %s cannot be read: %v", s.UUID, s.member.Config.Err))
-	case status.LastConfigError != "":
-		link.breaks(because(ReasonConfigRejected, "the machine's new config was refused: %s", status.LastConfigError))
-	case announces && status.ConfigUpToDate:
-		link.breaks(because(ReasonKubeSpanOff, "the machine's config has the endpoint, but KubeSpan is off"))
-	case locked:
-		link.breaks(because(ReasonMachineLocked, "machine %s or its cluster %s is locked, so it gets no new config", s.UUID, s.Cluster))
-	case !hasConfig:
-		link.breaks(because(ReasonUpdatePending, "Omni has not yet applied the machine's first config in cluster %s", s.Cluster))
-	default:
-		link.breaks(because(ReasonUpdatePending, "Omni has not yet applied the new config to this machine of cluster %s", s.Cluster))
-	}
+	link.State, link.Condition = machine.JudgePatch()
 }
 
 // judgeConfig adds the warnings that follow from the machine's config, and drops one that it refutes.

@@ -5,12 +5,8 @@
 package report
 
 import (
-	"slices"
-	"strings"
-
-	"github.com/omni-kubespan/omni-kubespan/internal/cli/output"
-	"github.com/omni-kubespan/omni-kubespan/internal/snapshot"
 	"github.com/omni-kubespan/omni-kubespan/internal/talosconfig"
+	"github.com/omni-kubespan/omni-kubespan/internal/tunnel"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
@@ -18,8 +14,10 @@ import (
 func NetworkWarnings(config talosconfig.Config) []Warning {
 	var warnings []Warning
 
-	if discoveryIsOff(config) {
-		warnings = append(warnings, Warning{Condition: because(resources.ReasonDiscoveryDisabled, "the machine's config turns discovery off, and KubeSpan needs it")})
+	if tunnel.DiscoveryIsOff(config) {
+		off := resources.ReasonDiscoveryDisabled.Because("the machine's config turns discovery off, and KubeSpan needs it")
+		off.Cure = tunnel.CureDiscovery
+		warnings = append(warnings, Warning{Condition: off})
 	}
 
 	if config.Firewall.Access() == talosconfig.Closed {
@@ -34,34 +32,4 @@ func NetworkWarnings(config talosconfig.Config) []Warning {
 	}
 
 	return warnings
-}
-
-// discoveryIsOff needs no version: one that asks for more refuses the config, and says why.
-func discoveryIsOff(config talosconfig.Config) bool {
-	return config.Discovery.IsOff(talosconfig.Version{})
-}
-
-// lacksDiscovery also holds for a machine that has no config, as Talos has refused KubeSpan without discovery.
-func lacksDiscovery(member *snapshot.Member) bool {
-	config, _ := member.Runs()
-	refusal := strings.ToLower(member.Status.TypedSpec().Value.LastConfigError)
-
-	return discoveryIsOff(config) || (strings.Contains(refusal, "discovery") && strings.Contains(refusal, "kubespan"))
-}
-
-// blameDiscovery names the cause of the links that break without discovery, whose usual cure would have more configs refused.
-func (s *subject) blameDiscovery() {
-	if s.cluster == nil || len(s.cluster.noDiscovery) == 0 {
-		return
-	}
-
-	for i := range s.Links {
-		link := &s.Links[i]
-
-		if slices.Contains([]resources.Reason{ReasonKubeSpanOff, ReasonPeersWithoutKubeSpan, ReasonPeersUndiscovered}, link.Reason) ||
-			(link.Reason == ReasonConfigRejected && lacksDiscovery(s.member)) {
-			link.Message += "; KubeSpan needs discovery, which a patch turns off for " + output.Some(s.cluster.noDiscovery)
-			link.Cure = cures[resources.ReasonDiscoveryDisabled]
-		}
-	}
 }

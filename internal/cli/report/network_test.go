@@ -20,8 +20,8 @@ func TestDiscoveryThatIsOffIsNamedAndNoEnablingPatchAdvised(t *testing.T) {
 	t.Parallel()
 
 	for reason, edit := range map[resources.Reason]func(*resources.KubeSpanExposureSpec){
-		report.ReasonConfigRejected: func(*resources.KubeSpanExposureSpec) {},
-		report.ReasonKubeSpanOff:    onlyAnnounces,
+		resources.ReasonConfigRejected: func(*resources.KubeSpanExposureSpec) {},
+		resources.ReasonKubeSpanOff:    onlyAnnounces,
 	} {
 		f := newFixture(t)
 

@@ -18,6 +18,7 @@ import (
 
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/output"
 	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
+	"github.com/omni-kubespan/omni-kubespan/internal/tunnel"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
@@ -122,31 +123,22 @@ func (r *Reader) askPeers(ctx context.Context, cluster, machine string) (Peers, 
 
 // judgePeers decides whether the machine has a tunnel to every other machine of its cluster.
 func (s *subject) judgePeers(answer peerAnswer) {
-	link, peers := s.LinkNamed(resources.LinkPeersUp), answer.peers
+	var seen *tunnel.Peers
 
-	if !answer.at.IsZero() && answer.err == nil {
-		s.Peers = &peers
+	if peers := answer.peers; !answer.at.IsZero() && answer.err == nil {
+		s.Peers, seen = &peers, &tunnel.Peers{Total: peers.Total, NotUp: xslices.Map(peers.NotUp, func(peer Peer) string { return peer.Name })}
 	}
 
-	switch {
-	case len(s.cluster.off) > 0:
-		// They are no peers at all, so the rest being up would prove nothing.
-		link.breaks(because(ReasonPeersWithoutKubeSpan, "KubeSpan is off on %s of cluster %s", output.Some(s.cluster.off), s.Cluster))
+	link := s.LinkNamed(resources.LinkPeersUp)
+
+	switch link.State, link.Condition = s.cluster.JudgePeers(seen); {
+	case link.State != resources.LinkUnknown:
 	case answer.at.IsZero():
 		link.hide(because(ReasonPeersNotAsked, "the machine was not asked for its peers"))
 	case isDenied(answer.err):
 		link.hide(because(ReasonAccessDenied, "this key may not read from the machine: %s", cause(answer.err)))
-	case answer.err != nil:
-		link.hide(because(ReasonMachineUnreachable, "the machine did not answer through Omni: %s", cause(answer.err)))
-	case len(peers.NotUp) > 0:
-		names := xslices.Map(peers.NotUp, func(peer Peer) string { return peer.Name })
-		link.breaks(because(ReasonPeerDown, "no tunnel to %s; %d of %d peers are up", output.Some(names), peers.Up, peers.Total))
-	case peers.Total < s.cluster.on-1:
-		link.breaks(because(ReasonPeersUndiscovered, "the machine has found %d of the %d other machines of cluster %s", peers.Total, s.cluster.on-1, s.Cluster))
-	case peers.Total == 0:
-		link.breaks(because(ReasonNoPeers, "no other machine of cluster %s runs yet", s.Cluster))
 	default:
-		link.hold()
+		link.hide(because(resources.ReasonMachineUnreachable, "the machine did not answer through Omni: %s", cause(answer.err)))
 	}
 }
 

@@ -45,11 +45,11 @@ func TestLiveLinks(t *testing.T) {
 		"all well": {func(f *fixture, cp, peer guests.Machine) { f.join(cp, peer) }, report.StateReady, "", ""},
 		"no ConfigPatch": {func(f *fixture, _, _ guests.Machine) {
 			require.NoError(f.t, f.State.Destroy(f.t.Context(), omni.NewConfigPatch(f.Provider.PatchID("cp")).Metadata()))
-		}, report.StateBroken, resources.LinkPatchApplied, report.ReasonConfigPatchMissing},
+		}, report.StateBroken, resources.LinkPatchApplied, resources.ReasonConfigPatchMissing},
 		"no first config": {func(f *fixture, cp, _ guests.Machine) {
 			cp.Queued = true
 			f.join(cp)
-		}, report.StateBroken, resources.LinkPatchApplied, report.ReasonUpdatePending},
+		}, report.StateBroken, resources.LinkPatchApplied, resources.ReasonUpdatePending},
 		"a lock that holds back only another's patch": {func(f *fixture, cp, peer guests.Machine) {
 			cp.Locked = true
 			f.join(cp, peer)
@@ -63,19 +63,19 @@ func TestLiveLinks(t *testing.T) {
 		"a config that is no YAML": {func(f *fixture, cp, peer guests.Machine) {
 			f.join(cp, peer)
 			editApplied(f, cp, "machine: [")
-		}, report.StateUnknown, resources.LinkPatchApplied, report.ReasonConfigUnreadable},
-		"alone": {func(f *fixture, cp, _ guests.Machine) { f.join(cp) }, report.StateBroken, resources.LinkPeersUp, report.ReasonNoPeers},
+		}, report.StateUnknown, resources.LinkPatchApplied, resources.ReasonConfigUnreadable},
+		"alone": {func(f *fixture, cp, _ guests.Machine) { f.join(cp) }, report.StateBroken, resources.LinkPeersUp, resources.ReasonNoPeers},
 		"a peer that discovery lacks": {func(f *fixture, cp, peer guests.Machine) {
 			peer.Undiscovered = true
 			f.join(cp, peer)
-		}, report.StateBroken, resources.LinkPeersUp, report.ReasonPeersUndiscovered},
+		}, report.StateBroken, resources.LinkPeersUp, resources.ReasonPeersUndiscovered},
 		"disconnected": {func(f *fixture, cp, peer guests.Machine) {
 			cp.Disconnected = true
 			f.join(cp, peer)
-		}, report.StateUnknown, resources.LinkPeersUp, report.ReasonMachineUnreachable},
+		}, report.StateUnknown, resources.LinkPeersUp, resources.ReasonMachineUnreachable},
 		"all peers up, but a worker is none": {func(f *fixture, cp, peer guests.Machine) {
 			f.join(cp, peer, worker("prod", "worker"))
-		}, report.StateBroken, resources.LinkPeersUp, report.ReasonPeersWithoutKubeSpan},
+		}, report.StateBroken, resources.LinkPeersUp, resources.ReasonPeersWithoutKubeSpan},
 		"another cluster's worker": {func(f *fixture, cp, peer guests.Machine) { f.join(cp, peer, worker("test", "worker")) }, report.StateReady, "", ""},
 	} {
 		t.Run(name, func(t *testing.T) {

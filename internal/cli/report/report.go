@@ -175,10 +175,6 @@ func (m *Machine) first(state resources.LinkState) Link {
 	return Link{}
 }
 
-func (l *Link) hold() {
-	l.State, l.Condition = resources.LinkOK, resources.Condition{}
-}
-
 func (l *Link) breaks(condition resources.Condition) {
 	l.State, l.Condition = resources.LinkBroken, condition
 }
