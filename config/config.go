@@ -132,7 +132,15 @@ type KubeSpan struct {
 	KeepRetired *bool                   `yaml:"keepRetired"`
 	// DirectNetworks are reached past the tunnel. It is a pointer so that KubeSpan stays comparable.
 	DirectNetworks *[]netip.Prefix `yaml:"directNetworks"`
+	// PeerInterval is how often the operator key asks each machine for its peers. Zero means once a minute.
+	PeerInterval Interval `yaml:"peerInterval"`
 }
+
+// Interval is the time between two calls, or Never.
+type Interval time.Duration
+
+// Never means that no call is made.
+const Never Interval = -1
 
 // KeepsRetired reports whether endpoints and certificate names stay in a patch when they are no longer current.
 func (k KubeSpan) KeepsRetired() bool {

@@ -101,6 +101,7 @@ func TestSchemaAgreesWithParser(t *testing.T) {
 
 	for template, values := range map[string][]any{
 		"kubespan: {mtu: %v}":                    {minMTU - 1, minMTU, maxMTU, maxMTU + 1, "big"},
+		"kubespan: {peerInterval: %v}":           {"90s", "1h", "never", "often", 60, "-1m"},
 		"kubespan: {%v: true}":                   {"hideLocalEndpoints", "hide", "enable"},
 		"pools: {%v: {}}":                        {"a.b", "a b", "-a", strings.Repeat("a", 63), strings.Repeat("a", 64)},
 		"pools: {a: {ports: %v}}":                {0, 1, 65535, 65536, "1-9", "1 - 9", "1..9", "[1, 9]"},

@@ -50,6 +50,7 @@ var parsers = map[reflect.Type]parser{
 	reflect.TypeFor[uint16]():        untyped(parseNumber),
 	reflect.TypeFor[uint32]():        untyped(parseNumber),
 	reflect.TypeFor[time.Duration](): untyped(parsePause),
+	reflect.TypeFor[Interval]():      untyped(parseInterval),
 	reflect.TypeFor[bool]():          untyped(parseBool),
 	reflect.TypeFor[Host]():          func(text string) (any, error) { return canonicalHost(text), nil },
 }
@@ -96,6 +97,19 @@ func parseNumber(text string) (uint16, error) {
 	}
 
 	return uint16(number), nil
+}
+
+func parseInterval(text string) (Interval, error) {
+	if text == "never" {
+		return Never, nil
+	}
+
+	interval, err := time.ParseDuration(text)
+	if err != nil || interval <= 0 {
+		return 0, fmt.Errorf("%s is not an interval; write one such as 30s or 5m, or never", quote(text))
+	}
+
+	return Interval(interval), nil
 }
 
 // parsePause refuses zero, which would read as a field left out.

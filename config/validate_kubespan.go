@@ -6,6 +6,7 @@ package config
 
 import (
 	"slices"
+	"time"
 
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
@@ -16,6 +17,7 @@ const (
 	minMTU            = 1280
 	maxMTU            = 65535
 	maxDirectNetworks = 8
+	maxPeerInterval   = Interval(time.Hour)
 )
 
 func (r *report) checkKubeSpan(k KubeSpan) {
@@ -32,6 +34,10 @@ func (r *report) checkKubeSpan(k KubeSpan) {
 
 	if k.HideLocalEndpoints && k.Endpoints == resources.EndpointsAll {
 		r.contradictsEndpoints(k)
+	}
+
+	if k.PeerInterval < Never || k.PeerInterval > maxPeerInterval {
+		r.add(kubeSpanField.key("peerInterval"), "%s is not between 0 and 1h; write an interval such as 5m, or never", time.Duration(k.PeerInterval))
 	}
 
 	at, networks := kubeSpanField.key("directNetworks"), k.Direct()

@@ -261,6 +261,8 @@ var refused = []struct{ text, message string }{
 
 	// KubeSpan.
 	{"kubespan: {mtu: 1200}", "line 1: kubespan.mtu: 1200 is outside 1280 to 65535; use the MTU of the machines' link less 80, such as 1320 for a link of 1400"},
+	{"kubespan: {peerInterval: 0s}", "or never"},
+	{"kubespan: {peerInterval: 2h}", "is not between 0 and 1h"},
 	{"kubespan: {mtu: 1279}", "is outside"},
 	{"kubespan: {enable: true}", "use one of: auto, legacy, document, never"},
 	{"kubespan: {hideLocalEndpoints: true, endpoints: all}", "true contradicts kubespan.endpoints"},

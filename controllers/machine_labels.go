@@ -38,7 +38,9 @@ func (c *machineLabelsController) Name() string {
 // The primary input finds the labels of exposures that went while we were down.
 func (c *machineLabelsController) Settings() controller.QSettings {
 	return controller.QSettings{
-		Inputs:      []controller.Input{input(omni.NewMachineLabels(""), controller.InputQPrimary), c.wantedInput},
+		Inputs: []controller.Input{
+			input(omni.NewMachineLabels(""), controller.InputQPrimary), input(kubespan.NewTunnelStatus(""), controller.InputQMapped), c.wantedInput,
+		},
 		Concurrency: optional.Some[uint](operatorWorkers),
 	}
 }
@@ -55,7 +57,12 @@ func (c *machineLabelsController) Reconcile(ctx context.Context, _ *zap.Logger, 
 		return err
 	}
 
-	err = apply(ctx, c.labels, kubespan.LabelsWrite(c.provider, ptr.ID(), stored, c.wanted.Of(ptr.ID())))
+	tunnels, err := kubespan.SpecOf(ctx, r, kubespan.NewTunnelStatus(ptr.ID()))
+	if err != nil {
+		return err
+	}
+
+	err = apply(ctx, c.labels, kubespan.LabelsWrite(c.provider, ptr.ID(), stored, c.wanted.Of(ptr.ID()).With(tunnels, stored)))
 
 	if refusal, throttled := errors.AsType[*throttle.Error](err); throttled {
 		return controller.NewRequeueError(refusal, refusal.Wait)

@@ -10,16 +10,22 @@ import (
 	"sync"
 	"time"
 
+	"github.com/cosi-project/runtime/pkg/controller"
 	"github.com/cosi-project/runtime/pkg/resource"
+	"github.com/cosi-project/runtime/pkg/safe"
 	"github.com/cosi-project/runtime/pkg/state"
 	"github.com/cosi-project/runtime/pkg/state/owned"
+	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/omni-kubespan/omni-kubespan/config"
 	"github.com/omni-kubespan/omni-kubespan/internal/exposure"
 	"github.com/omni-kubespan/omni-kubespan/internal/installation"
 	"github.com/omni-kubespan/omni-kubespan/internal/kubespan"
 	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
+	"github.com/omni-kubespan/omni-kubespan/internal/telemetry/metrics"
 	"github.com/omni-kubespan/omni-kubespan/internal/throttle"
+	"github.com/omni-kubespan/omni-kubespan/internal/tunnel"
 	"github.com/omni-kubespan/omni-kubespan/internal/wake"
 )
 
@@ -78,7 +84,7 @@ func followNeighbors(ctx context.Context, wg *sync.WaitGroup, env *environment, 
 	return firstTry.Done()
 }
 
-// run fills the indexes, and then runs the cluster patch and machine labels controllers until a watch breaks.
+// run fills the indexes, and then runs the cluster patch, machine labels and tunnel controllers until a watch breaks.
 // The indexes watch past the runtime, whose cache would keep every user's patch and every machine's status.
 func (o operator) run(ctx context.Context, onListed func()) error {
 	var (
@@ -86,7 +92,10 @@ func (o operator) run(ctx context.Context, onListed func()) error {
 		index       = kubespan.NewIndex(env.Provider, env.Config.KubeSpan.Enable, o.wakeMachine, o.wakeSet)
 		labelsWaker = wake.New("labels")
 		labelIndex  = kubespan.NewLabelIndex(labelsWaker.Wake)
-		st          = labelsWaker.Wrap(omnistate.Tap(index.Wrap(env.operator), func(state.Event) {}))
+		tunnelWaker = wake.New("tunnels")
+		tunnelIndex = kubespan.NewTunnelIndex(env.Provider, tunnelWaker.Wake)
+		withLocal   = kubespan.WithLocal(index.Wrap(env.operator), kubespan.TunnelNamespace, env.tunnels)
+		st          = labelsWaker.Wrap(omnistate.Tap(withLocal, func(state.Event) {}))
 	)
 
 	clusterPatch := &clusterPatchController{
@@ -109,6 +118,7 @@ func (o operator) run(ctx context.Context, onListed func()) error {
 	observe := func(event state.Event) {
 		index.Observe(event)
 		labelIndex.Observe(event)
+		tunnelIndex.Observe(event)
 	}
 
 	group, ctx := errgroup.WithContext(ctx)
@@ -122,12 +132,51 @@ func (o operator) run(ctx context.Context, onListed func()) error {
 			onListed()
 
 			group.Go(func() error {
-				return env.runControllers(ctx, st, kindsOf(machineLabels), clusterPatch, machineLabels)
+				return env.runControllers(ctx, st, []resource.Kind{omni.NewMachineLabels("").Metadata()}, clusterPatch, machineLabels)
+			})
+			group.Go(func() error {
+				return o.followTunnels(ctx, group, tunnelWaker.Wrap(withLocal), tunnelIndex, tunnelWaker.Input())
 			})
 		}))
 	})
 
 	return group.Wait()
+}
+
+// followTunnels runs the tunnel controller once the machines' configs are listed. They are many and large, so nothing else waits for them.
+func (o operator) followTunnels(ctx context.Context, group *errgroup.Group, st state.State, index *kubespan.TunnelIndex, woken controller.Input) error {
+	env, interval := o.env, o.env.Config.KubeSpan.PeerInterval
+	tunnels := &tunnelController{machines: index, machinesInput: woken, schedule: tunnel.Schedule(interval)}
+
+	if interval != config.Never {
+		tunnels.readPeers = env.readPeers
+	}
+
+	defer env.followsTunnels.Store(false)
+
+	return fmt.Errorf("the operator key %w", omnistate.Follow(ctx, st, index.Kinds(), index.Observe, func() {
+		env.followsTunnels.Store(true)
+		group.Go(func() error { return env.runControllers(ctx, st, nil, tunnels) })
+	}))
+}
+
+// countTunnels adds nothing while the statuses go stale.
+func (env *environment) countTunnels(snapshot *metrics.Snapshot) {
+	statuses, err := safe.StateList[*kubespan.TunnelStatus](context.Background(), env.tunnels, kubespan.NewTunnelStatus("").Metadata())
+	if err != nil || !env.followsTunnels.Load() {
+		return
+	}
+
+	snapshot.Tunnels, snapshot.ControlPlanes = map[metrics.InCluster]int{}, map[metrics.InCluster]int{}
+
+	for res := range statuses.All() {
+		status := res.TypedSpec()
+		snapshot.Tunnels[metrics.InCluster{Cluster: status.Cluster, State: string(status.Reason())}]++
+
+		if status.ControlPlane {
+			snapshot.ControlPlanes[metrics.InCluster{Cluster: status.Cluster, State: string(status.Reach())}]++
+		}
+	}
 }
 
 func apply(ctx context.Context, writer omnistate.Writer, write kubespan.Write) error {

@@ -35,6 +35,11 @@ type operatorRig struct {
 	omni    state.State
 	chooser kubespan.Chooser
 	logs    *observer.ObservedLogs
+	env     *environment
+	stop    func()
+	// readPeers and peerInterval are for the next start.
+	readPeers    peerReader
+	peerInterval config.Interval
 
 	mu sync.Mutex
 	// beforeWrite, unless nil, runs before each write of the controllers, and may fail it.
@@ -54,20 +59,29 @@ func withOperatorRig(t *testing.T, test func(*testing.T, *operatorRig)) {
 func (r *operatorRig) start() {
 	core, logs := observer.New(zap.InfoLevel)
 	env := &environment{
-		operator: state.WrapCore(interceptedWrites{CoreState: r.omni, rig: r}),
-		metrics:  metrics.New(nil),
+		operator:  state.WrapCore(interceptedWrites{CoreState: r.omni, rig: r}),
+		metrics:   metrics.New(nil),
+		tunnels:   kubespan.NewTunnelState(),
+		readPeers: r.readPeers,
 
 		Environment: step.Environment{Logger: zap.New(core), Provider: operatorProvider, Config: config.Config{}.WithDefaults()},
 	}
+	env.Config.KubeSpan.PeerInterval = r.peerInterval
 	env.health = newHealth(env, nil)
 
 	var wg sync.WaitGroup
 
-	r.t.Cleanup(wg.Wait)
+	ctx, cancel := context.WithCancel(r.t.Context())
+	r.stop = func() {
+		cancel()
+		wg.Wait()
+	}
 
-	r.logs = logs
+	r.t.Cleanup(r.stop)
+
+	r.logs, r.env = logs, env
 	wake := func(id resource.ID) { r.locked(func() { r.woken[id] = true }) }
-	r.chooser = startOperator(r.t.Context(), &wg, env, wake, wake)
+	r.chooser = startOperator(ctx, &wg, env, wake, wake)
 
 	synctest.Wait()
 }

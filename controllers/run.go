@@ -43,7 +43,7 @@ type Options struct {
 	State state.State
 	// OperatorState is Omni's state under a key with the Operator role, or nil.
 	OperatorState state.State
-	// OperatorClient, unless nil, is the client of that key. With it a move sees a machine's peers come back, and need not wait out its pause.
+	// OperatorClient, unless nil, is the client of that key. With it machines are asked for their peers: for labels and metrics, and so that a move need not wait out its pause.
 	OperatorClient *client.Client
 	// Kubernetes is the cluster in which the machines run. It may be nil if all pools are Static.
 	Kubernetes *rest.Config
@@ -211,6 +211,7 @@ func (env *environment) snapshot() (metrics.Snapshot, bool) {
 	snapshot, complete := serving.machines.Metrics()
 	if complete {
 		serving.sets.AddMetrics(&snapshot)
+		env.countTunnels(&snapshot)
 	}
 
 	return snapshot, complete
@@ -237,6 +238,12 @@ type environment struct {
 	health         *health
 	// serving is nil between two configs.
 	serving atomic.Pointer[reconcilers]
+
+	// readPeers is nil without the operator key's client.
+	readPeers peerReader
+	// tunnels has the TunnelStatuses, which take minutes to learn and so outlast a broken watch and a reload.
+	tunnels        state.State
+	followsTunnels atomic.Bool
 }
 
 type reconcilers struct {
@@ -245,7 +252,7 @@ type reconcilers struct {
 }
 
 func newEnvironment(opts Options) (*environment, error) {
-	env := &environment{operator: opts.OperatorState, operatorClient: opts.OperatorClient, Environment: step.Environment{
+	env := &environment{operator: opts.OperatorState, operatorClient: opts.OperatorClient, tunnels: kubespan.NewTunnelState(), Environment: step.Environment{
 		Omni:     opts.State,
 		DNS:      net.DefaultResolver,
 		Logger:   cmp.Or(opts.Logger, zap.NewNop()),
@@ -259,6 +266,12 @@ func newEnvironment(opts Options) (*environment, error) {
 
 	if err := validate(env.Config, opts.Kubernetes != nil); err != nil {
 		return nil, err
+	}
+
+	if opts.OperatorClient != nil {
+		env.readPeers = func(ctx context.Context, cluster, machine string) (peerStatuses, error) {
+			return omnistate.ReadPeers(ctx, opts.OperatorClient, cluster, machine)
+		}
 	}
 
 	if opts.DryRun {

@@ -237,3 +237,47 @@ tests:
           - {labels: '{alertname="OmniKubeSpanMoveStuck", job="k", namespace="n", reason="MoveBlocked"}', value: 1}
           - {labels: '{alertname="OmniKubeSpanEndpointsBroken", job="k", namespace="n", reason="NoBackend"}', value: 1}
       - {expr: *firing, eval_time: 27m, exp_samples: []}
+
+  - name: clusters that page nobody, each named for its case
+    interval: 1m
+    input_series:
+      - *up
+      - {series: 'omni_kubespan_control_planes{job="k", namespace="n", instance="a", cluster="no-worker-yet", reach="unknown"}', values: 3x60}
+      - {series: 'omni_kubespan_tunnels{job="k", namespace="n", instance="a", cluster="no-worker-yet", reason="NoPeers"}', values: 1x60}
+      - {series: 'omni_kubespan_control_planes{job="k", namespace="n", instance="a", cluster="one-dead-worker", reach="ok"}', values: 3x60}
+      - {series: 'omni_kubespan_tunnels{job="k", namespace="n", instance="a", cluster="one-dead-worker", reason="PeerDown"}', values: 3x60}
+      - {series: 'omni_kubespan_control_planes{job="k", namespace="n", instance="a", cluster="moving", reach="ok"}', values: 2x60}
+      - {series: 'omni_kubespan_control_planes{job="k", namespace="n", instance="a", cluster="moving", reach="broken"}', values: 1x60}
+      - {series: 'omni_kubespan_control_planes{job="k", namespace="n", instance="a", cluster="moving-alone", reach="ok"}', values: 1x9 stale _x5 1x45}
+      - {series: 'omni_kubespan_control_planes{job="k", namespace="n", instance="a", cluster="moving-alone", reach="broken"}', values: _x10 1x5 stale}
+      - {series: 'omni_kubespan_control_planes{job="k", namespace="n", instance="a", cluster="silent", reach="unknown"}', values: 3x60}
+      - {series: 'omni_kubespan_tunnels{job="k", namespace="n", instance="a", cluster="silent", reason="MachineUnreachable"}', values: 3x60}
+      - {series: 'omni_kubespan_tunnels{job="k", namespace="n", instance="a", cluster="rolling-out", reason="UpdatePending"}', values: 2x20 stale}
+      - {series: 'omni_kubespan_tunnels{job="k", namespace="n", instance="a", cluster="", reason="NotInCluster"}', values: 1x60}
+    promql_expr_test:
+      - {expr: *ever, eval_time: 55m, exp_samples: []}
+
+  - name: a cluster that is cut off and a patch that stays unapplied, beside a healthy cluster and through a change of leader
+    interval: 1m
+    input_series:
+      - *up
+      - {series: 'omni_kubespan_control_planes{job="k", namespace="n", instance="a", cluster="healthy", reach="ok"}', values: 3x60}
+      - {series: 'omni_kubespan_control_planes{job="k", namespace="n", instance="a", cluster="cut-off", reach="broken"}', values: 2x20 stale}
+      - {series: 'omni_kubespan_control_planes{job="k", namespace="n", instance="a", cluster="cut-off", reach="unknown"}', values: 1x20 stale}
+      - {series: 'omni_kubespan_control_planes{job="k", namespace="n", instance="b", cluster="cut-off", reach="unknown"}', values: _x21 3x3 stale}
+      - {series: 'omni_kubespan_control_planes{job="k", namespace="n", instance="b", cluster="cut-off", reach="broken"}', values: _x25 3x14 stale}
+      - {series: 'omni_kubespan_control_planes{job="k", namespace="n", instance="b", cluster="cut-off", reach="ok"}', values: _x40 3x20}
+      - {series: 'omni_kubespan_tunnels{job="k", namespace="n", instance="a", cluster="locked", reason="MachineLocked"}', values: 1x20 stale}
+      - {series: 'omni_kubespan_tunnels{job="k", namespace="n", instance="b", cluster="locked", reason="MachineLocked"}', values: _x25 1x35}
+    promql_expr_test:
+      - {expr: *firing, eval_time: 9m, exp_samples: []}
+      - expr: *firing
+        eval_time: 24m
+        exp_samples:
+          - &cutOff {labels: '{alertname="OmniKubeSpanControlPlanesUnreachable", job="k", namespace="n", cluster="cut-off"}', value: 1}
+      - expr: *firing
+        eval_time: 31m
+        exp_samples:
+          - *cutOff
+          - &locked {labels: '{alertname="OmniKubeSpanPatchNotApplied", job="k", namespace="n", cluster="locked", reason="MachineLocked"}', value: 1}
+      - {expr: *firing, eval_time: 40m, exp_samples: [*locked]}

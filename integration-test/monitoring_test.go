@@ -89,10 +89,14 @@ func TestMonitoringNamesOnlyMetricsThatExist(t *testing.T) {
 	t.Parallel()
 
 	env := harness.NewStandIn(t)
+	user := newStatusUser(t, env)
 	target := runProbed(t, env, metricsConfig, "--omni-operator-key-file", env.OperatorKeyFile)
 
-	env.RequestMachines("prod", 4)
-	target.wait(map[string]float64{metricsNoAddress: 3, metricsPoolFull: 1})
+	for _, id := range env.RequestMachines("prod-control-planes", 4) {
+		user.set(statusGuest(id))
+	}
+
+	target.wait(map[string]float64{metricsNoAddress: 3, metricsPoolFull: 1, `control_planes{cluster="prod",reach="unknown"}`: 3})
 
 	scrape := target.waitStatus("/metrics", http.StatusOK)
 	runPromtool(t, scrape, "check", "metrics")

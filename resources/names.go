@@ -127,7 +127,7 @@ const (
 	// LabelEndpoint is the first endpoint that the machine announces.
 	LabelEndpoint = LabelPrefix + "endpoint"
 
-	// LabelState is the reason of the exposure's first broken link, else its phase.
+	// LabelState is the reason of the machine's first broken link, else its exposure's phase.
 	LabelState = LabelPrefix + "state"
 
 	// AnnotationLabelledBy names the provider whose controller set the labels.

@@ -97,8 +97,9 @@ func (s settings) String() string {
 
 	var text strings.Builder
 
+	// No machine here joins a cluster, and the labels must not come to say so in the middle of a check for quiet.
 	fmt.Fprintf(&text, `
-kubespan: {mtu: %d, %s}
+kubespan: {mtu: %d, peerInterval: 1h, %s}
 pools:
   shared: {ports: %s, loadBalancer: metallb, address: %s, share: pool, sourceRanges: [%s], allocateNodePorts: false}
   picked: {ports: %s, allocateNodePorts: false}

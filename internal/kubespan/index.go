@@ -95,7 +95,7 @@ func NewIndex(provider resources.Provider, enable config.Enable, wakeMachine, wa
 		enable:      enable,
 		wakeMachine: wakeMachine,
 		wakeSet:     wakeSet,
-		local:       state.WrapCore(inmem.NewStateWithOptions(inmem.WithHistoryMaxCapacity(localHistory))(LocalNamespace)),
+		local:       newLocalState(LocalNamespace),
 		clusters:    map[resource.ID]clusterRecord{},
 		initial:     map[resource.ID]talosconfig.Version{},
 		clusterOf:   newRelation[resource.ID](),
@@ -113,11 +113,20 @@ func NewIndex(provider resources.Provider, enable config.Enable, wakeMachine, wa
 	}
 }
 
+func newLocalState(namespace resource.Namespace) state.State {
+	return state.WrapCore(inmem.NewStateWithOptions(inmem.WithHistoryMaxCapacity(localHistory))(namespace))
+}
+
 // Wrap returns Omni's state together with the local resources.
 func (x *Index) Wrap(omniState state.State) state.State {
+	return WithLocal(omniState, LocalNamespace, x.local)
+}
+
+// WithLocal returns Omni's state with one namespace taken from another.
+func WithLocal(omniState state.State, localNamespace resource.Namespace, localState state.State) state.State {
 	return state.WrapCore(namespaced.NewState(func(namespace resource.Namespace) state.CoreState {
-		if namespace == LocalNamespace {
-			return x.local
+		if namespace == localNamespace {
+			return localState
 		}
 
 		return omniState

@@ -5,13 +5,16 @@
 package kubespan
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 	"sync"
 
 	"github.com/cosi-project/runtime/pkg/resource"
 	"github.com/cosi-project/runtime/pkg/state"
+	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
 
+	"github.com/omni-kubespan/omni-kubespan/internal/tunnel"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
@@ -21,7 +24,7 @@ type Labels struct {
 	State    string
 }
 
-// labelsOf leaves warnings out, so that filtering by the state Announced finds every machine whose links hold.
+// labelsOf leaves warnings out, so that filtering by the state Announced finds every machine with no broken link.
 func labelsOf(spec *resources.KubeSpanExposureSpec) Labels {
 	labels := Labels{State: string(spec.Phase)}
 
@@ -34,6 +37,21 @@ func labelsOf(spec *resources.KubeSpanExposureSpec) Labels {
 	}
 
 	return labels
+}
+
+// With returns the labels with the fault of the last two links, if the others hold. stored is nil if the machine has no labels.
+func (l Labels) With(status tunnel.Status, stored *omni.MachineLabels) Labels {
+	var shown string
+
+	if stored != nil {
+		shown = label(stored.Metadata(), resources.LabelState)
+	}
+
+	if l.State == string(resources.PhaseAnnounced) {
+		l.State = cmp.Or(string(status.Fault(resources.Reason(shown))), l.State)
+	}
+
+	return l
 }
 
 // LabelIndex finds the labels of a machine, whose exposure has another ID. It is safe for concurrent use.

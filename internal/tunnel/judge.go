@@ -24,7 +24,8 @@ type Machine struct {
 	Endpoints []netip.AddrPort
 	Patch     talosconfig.Patch
 	// HasPatch means that Omni has made a ConfigPatch of the request, and that it is not void.
-	HasPatch bool
+	HasPatch     bool
+	ControlPlane bool
 	// Member and Cluster are zero while it is in no cluster.
 	Member  Member
 	Cluster Cluster

@@ -25,6 +25,8 @@ type Member struct {
 	// Refusal is why its newest config was refused.
 	Refusal                   string
 	Leaving, Locked, UpToDate bool
+	// Hosted means that it is a machine of our provider. Only the controller sets it.
+	Hosted bool
 }
 
 // MemberOf keeps nothing of the status itself.
@@ -101,12 +103,24 @@ type Cluster struct {
 	NoDiscovery []string
 	// Forms are those in which their configs have KubeSpan.
 	Forms talosconfig.Forms
+
+	// hosted names the provider's machines, and outside counts the others that Omni has tried to configure.
+	hosted  []string
+	outside int
 }
 
 // Add counts a member, unless it is leaving.
 func (c *Cluster) Add(member Member) {
+	if member.Hosted {
+		c.hosted = append(c.hosted, nodeName(member.Name))
+	}
+
 	if member.Leaving {
 		return
+	}
+
+	if !member.Hosted && (member.Config != nil || member.Refusal != "") {
+		c.outside++
 	}
 
 	if member.lacksDiscovery() {
@@ -125,4 +139,11 @@ func (c *Cluster) Add(member Member) {
 	} else {
 		c.Off = append(c.Off, member.Name)
 	}
+}
+
+// nodeName is what a host name and a peer's label have in common.
+func nodeName(name string) string {
+	short, _, _ := strings.Cut(strings.ToLower(name), ".")
+
+	return short
 }

@@ -20,6 +20,11 @@ type Status struct {
 	Reason resources.Reason
 }
 
+// InCluster is what tunnels are counted by.
+type InCluster struct {
+	Cluster, State string
+}
+
 // MoveReasons are the states of a move.
 var MoveReasons = []resources.Reason{resources.ReasonMovePending, resources.ReasonMoveBlocked, resources.ReasonMoving, resources.ReasonMoveStalled}
 
@@ -31,6 +36,8 @@ type Snapshot struct {
 	PoolPorts        map[string]int
 	PoolClaims       map[string]int
 	OrphanedServices int
+	// Tunnels counts announced machines by the reason of their last two links, and ControlPlanes by whether they are reached from outside.
+	Tunnels, ControlPlanes map[InCluster]int
 }
 
 // Metrics is a prometheus.Collector.
@@ -42,7 +49,7 @@ type Metrics struct {
 
 	snapshot func() (Snapshot, bool)
 
-	machines, moves, poolPorts, poolClaims, orphans *prometheus.Desc
+	machines, moves, poolPorts, poolClaims, orphans, tunnels, controlPlanes *prometheus.Desc
 }
 
 // New creates the metrics. While snapshot reports false, its figures are left out, as zero would be a lie.
@@ -72,6 +79,9 @@ func New(snapshot func() (Snapshot, bool)) *Metrics {
 		poolPorts:  desc("pool_ports", "Ports in a pool's range. Pools without a range are left out.", "pool"),
 		poolClaims: desc("pool_claims", "Ports that are claimed from a pool.", "pool"),
 		orphans:    desc("orphaned_services", "Services of ours of which this Omni knows nothing."),
+
+		tunnels:       desc("tunnels", "Announced machines, by why their patch is not applied or their peers are not up.", "cluster", "reason"),
+		controlPlanes: desc("control_planes", "Announced control planes, by whether a machine that is not this provider's has a tunnel to them.", "cluster", "reach"),
 	}
 }
 
@@ -85,7 +95,7 @@ func (m *Metrics) Describe(ch chan<- *prometheus.Desc) {
 		part.Describe(ch)
 	}
 
-	for _, desc := range []*prometheus.Desc{m.machines, m.moves, m.poolPorts, m.poolClaims, m.orphans} {
+	for _, desc := range []*prometheus.Desc{m.machines, m.moves, m.poolPorts, m.poolClaims, m.orphans, m.tunnels, m.controlPlanes} {
 		ch <- desc
 	}
 }
@@ -119,6 +129,14 @@ func (m *Metrics) Collect(ch chan<- prometheus.Metric) {
 
 	for pool, count := range snapshot.PoolClaims {
 		gauge(m.poolClaims, count, pool)
+	}
+
+	for in, count := range snapshot.Tunnels {
+		gauge(m.tunnels, count, in.Cluster, in.State)
+	}
+
+	for in, count := range snapshot.ControlPlanes {
+		gauge(m.controlPlanes, count, in.Cluster, in.State)
 	}
 
 	gauge(m.orphans, snapshot.OrphanedServices)

@@ -130,6 +130,31 @@ groups:
           summary: Announced KubeSpan endpoints may not work because of {{ $labels.reason }}.
           description: Run `omni-kubespan status` for the machines, the cause and the cure.
 
+      - alert: OmniKubeSpanControlPlanesUnreachable
+        # A new leader takes five minutes to be sure again. One tunnel from outside ends the alert at once.
+        expr: |
+          max by (job, namespace, cluster) (max_over_time(omni_kubespan_control_planes{reach="broken"}[6m])) > 0
+          unless max by (job, namespace, cluster) (omni_kubespan_control_planes{reach="ok"}) > 0
+        for: 10m
+        labels:
+          severity: critical
+        annotations:
+          summary: No worker of the cluster {{ $labels.cluster }} has a tunnel to a control plane.
+          description: Run `omni-kubespan status` for the cause and the cure, and `omni-kubespan check` for the host's network policies.
+
+      - alert: OmniKubeSpanPatchNotApplied
+        # Omni updates a set's machines in turn, so a rollout gets half an hour.
+        expr: |
+          max by (job, namespace, cluster, reason) (
+            max_over_time(omni_kubespan_tunnels{reason=~"ConfigPatchMissing|ConfigRejected|KubeSpanOff|MachineLocked|UpdatePending"}[6m])
+          ) > 0
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: Machines of the cluster {{ $labels.cluster }} do not run with their KubeSpan patch because of {{ $labels.reason }}.
+          description: Run `omni-kubespan status` for the machines, the cause and the cure.
+
       - alert: OmniKubeSpanReleaseStuck
         expr: max by (job, namespace) (max_over_time(omni_kubespan_machines{phase="Releasing", reason!~"Moving|MoveStalled"}[3m])) > 0
         for: 15m
