@@ -105,6 +105,15 @@ func (u *statusUser) seesHold(id string, name resources.LinkName) report.Machine
 	return m
 }
 
+// seesLabel waits until the Omni UI shows the state.
+func (u *statusUser) seesLabel(id, state string) {
+	u.t.Helper()
+
+	harness.WaitResource(u.Omni, omni.NewMachineLabels(sandbox.MachineUUID(id)), func(labels *omni.MachineLabels) bool {
+		return labels.Metadata().Labels().Raw()[resources.LabelState] == state
+	})
+}
+
 func (u *statusUser) set(machines ...guests.Machine) {
 	u.t.Helper()
 

@@ -6,11 +6,15 @@ package integration_test
 
 import (
 	"fmt"
+	"maps"
 	"net/netip"
+	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/siderolabs/omni/client/pkg/omni/resources/infra"
 	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -19,21 +23,29 @@ import (
 
 	"github.com/omni-kubespan/omni-kubespan/integration-test/harness"
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/report"
+	"github.com/omni-kubespan/omni-kubespan/internal/talosconfig"
+	"github.com/omni-kubespan/omni-kubespan/internal/testing/sandbox"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
-// The first six links are broken from the start, and each is cured as status says.
-func TestStatusNamesEachRecordedLinkAndItsCureWorks(t *testing.T) {
+// All links of one machine are broken from the start, and each row cures the one before as status says.
+func TestEachBrokenLinkIsNamedAlikeEverywhereAndItsCureWorks(t *testing.T) {
 	t.Parallel()
 
-	const config = "pools: {public: {ports: 52000-52000}}\nexpose: [{machineSet: first}]"
+	const config = "kubespan: {peerInterval: 200ms}\npools: {public: {ports: 52000-52000}}\nexpose: [{machineSet: first}]"
 
 	u := newStatusUser(t, harness.New(t))
-	controller := u.Run(config)
-	u.WaitService(u.RequestMachines("first", 1)[0])
+	page := u.StartUI(u.NewKey(sandbox.RoleReader, 0))
+	controller := runProbed(t, u.Env, config)
+	restart := func(config string) {
+		controller.Stop()
+		controller = runProbed(t, u.Env, config, "--expose", "prod-*", "--omni-operator-key-file", u.OperatorKeyFile)
+	}
 
-	u.VMProvider.HoldUUIDs("prod-control-planes")
-	id := u.RequestMachines("prod-control-planes", 1)[0]
+	u.WaitService(u.RequestMachines("first", 1)[0])
+	u.VMProvider.HoldUUIDs("prod-booting")
+
+	id, old := u.RequestMachines("prod-control-planes", 1)[0], u.RequestMachines("prod-old", 1, harness.TalosVersion("1.7.6"))[0]
 
 	squatter, err := u.Kube.CoreV1().Services(u.Namespace).Create(t.Context(), &corev1.Service{
 		ObjectMeta: metav1.ObjectMeta{Name: resources.ServiceName(id)},
@@ -41,30 +53,105 @@ func TestStatusNamesEachRecordedLinkAndItsCureWorks(t *testing.T) {
 	}, metav1.CreateOptions{})
 	require.NoError(t, err)
 
-	link := u.seesBroken(id, resources.LinkSelected, report.ReasonNotSelected)
-	assert.Equal(t, "not selected, or the controller is not running", link.Message)
-	assert.Contains(t, link.Cure, "--expose")
-	controller.Stop()
-	controller = u.Run(config, "--expose", "prod-*")
+	foreign := infra.NewConfigPatchRequest(u.Provider.PatchID(id))
+	require.NoError(t, u.ProviderState().Create(t.Context(), foreign))
 
-	assert.Contains(t, u.seesBroken(id, resources.LinkPortClaimed, resources.ReasonPoolFull).Cure, "Widen `ports`")
-	controller.Stop()
-	u.Run(strings.Replace(config, "-52000", "-52001", 1), "--expose", "prod-*")
+	worker := statusGuest("worker")
+	worker.Firewalled = true
 
-	assert.Contains(t, u.seesBroken(id, resources.LinkService, resources.ReasonServiceNameTaken).Cure, "Delete")
-	require.NoError(t, u.Kube.CoreV1().Services(u.Namespace).Delete(t.Context(), squatter.Name, metav1.DeleteOptions{}))
+	for _, row := range []struct {
+		// arrange returns the machine at which the link is now the first broken one.
+		arrange func() string
+		link    resources.LinkName
+		reason  resources.Reason
+		cure    string
+		// metric is empty if the controller does not know the machine, and unlabelled is set then or before it has joined Omni.
+		metric     string
+		unlabelled bool
+	}{
+		{func() string { return id }, resources.LinkSelected, report.ReasonNotSelected, "--expose", "", true},
+		{func() string {
+			restart(config)
 
-	assert.Contains(t, u.seesBroken(id, resources.LinkAddress, resources.ReasonWaitingForAddress).Cure, "load balancer")
-	u.SetIngress(id, "203.0.113.10")
+			return old
+		}, resources.LinkSelected, resources.ReasonUnsupportedTalos, "Talos 1.8", "machines", false},
+		{func() string { return id }, resources.LinkPortClaimed, resources.ReasonPoolFull, "Widen `ports`", "machines", false},
+		{func() string {
+			restart(strings.Replace(config, "-52000", "-52002", 1))
 
-	assert.Contains(t, u.seesBroken(id, resources.LinkBackend, resources.ReasonNoBackend).Cure, "Wait for the VM to start")
-	u.AddVMPod(id, "10.42.0.7")
+			return id
+		}, resources.LinkService, resources.ReasonServiceNameTaken, "Delete", "machines", false},
+		{func() string {
+			require.NoError(t, u.Kube.CoreV1().Services(u.Namespace).Delete(t.Context(), squatter.Name, metav1.DeleteOptions{}))
 
-	assert.Contains(t, u.seesBroken(id, resources.LinkPatchWritten, resources.ReasonWaitingForMachine).Cure, "join Omni")
-	require.NoError(t, u.VMProvider.ReleaseUUIDs(t.Context(), "prod-control-planes"))
+			return id
+		}, resources.LinkAddress, resources.ReasonWaitingForAddress, "load balancer", "machines", false},
+		{func() string {
+			u.SetIngress(id, "203.0.113.10")
 
-	assert.Equal(t, []netip.AddrPort{netip.MustParseAddrPort("203.0.113.10:52001")}, u.seesHold(id, resources.LinkPatchWritten).Endpoints)
-	u.seesBroken(id, resources.LinkPatchApplied, resources.ReasonNotInCluster)
+			return id
+		}, resources.LinkBackend, resources.ReasonNoBackend, "Wait for the VM to start", "machines", false},
+		{func() string {
+			u.AddVMPod(id, "10.42.0.7")
+
+			return id
+		}, resources.LinkPatchWritten, resources.ReasonPatchIDTaken, "Remove that ConfigPatchRequest", "machines", false},
+		{func() string {
+			booting := u.RequestMachines("prod-booting", 1)[0]
+			u.AddVMPod(booting, "10.42.0.8")
+			u.SetIngress(booting, "203.0.113.10")
+
+			return booting
+		}, resources.LinkPatchWritten, resources.ReasonWaitingForMachine, "join Omni", "machines", true},
+		{func() string {
+			require.NoError(t, u.ProviderState().TeardownAndDestroy(t.Context(), foreign.Metadata()))
+
+			return id
+		}, resources.LinkPatchApplied, resources.ReasonNotInCluster, "add it to a cluster", "tunnels", false},
+		{func() string {
+			u.patchCluster("400-kubespan", talosconfig.EnablingPatch(resources.FormLegacy))
+			u.set(statusGuest(id), worker)
+
+			return id
+		}, resources.LinkPeersUp, resources.ReasonPeerDown, "UDP path", "tunnels", false},
+	} {
+		// Only the stand-in has machines that answer.
+		if row.link == resources.LinkPeersUp && u.guests == nil {
+			return
+		}
+
+		machine := row.arrange()
+		link := u.seesBroken(machine, row.link, row.reason)
+		assert.Contains(t, link.Cure, row.cure)
+
+		u.Wait("the page to say the same", func() error {
+			if shown := page.FirstLink(machine); shown != (resources.Link{Name: link.Name, State: link.State, Condition: link.Condition}) {
+				return fmt.Errorf("it has %+v, and status %+v", shown, link)
+			}
+
+			return nil
+		})
+
+		if !row.unlabelled {
+			u.seesLabel(machine, string(row.reason))
+		}
+
+		series := regexp.MustCompile(fmt.Sprintf(`^%s\{.*reason=%q}`, row.metric, row.reason))
+
+		u.WaitTrue("the metric "+series.String(), func() bool {
+			return row.metric == "" || slices.ContainsFunc(slices.Collect(maps.Keys(controller.scrape())), series.MatchString)
+		})
+	}
+
+	controller.waitMetric(`control_planes{cluster="prod",reach="broken"}`, 1)
+
+	worker.Firewalled = false
+	u.set(worker)
+
+	assert.Equal(t, []netip.AddrPort{netip.MustParseAddrPort("203.0.113.10:52001")}, u.seesHold(id, resources.LinkPeersUp).Endpoints)
+	u.seesLabel(id, string(resources.PhaseAnnounced))
+	u.WaitTrue("the page to name no link", func() bool { return page.FirstLink(id) == resources.Link{} })
+	controller.wait(map[string]float64{`control_planes{cluster="prod",reach="ok"}`: 1, `tunnels{cluster="prod",reason=""}`: 1})
 }
 
 func TestStatusNamesEachCauseOfAnUnappliedPatchAndItsCureWorks(t *testing.T) {
