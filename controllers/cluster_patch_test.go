@@ -103,6 +103,7 @@ func TestClusterPatchFromFirstChoiceToDeletion(t *testing.T) {
 		assert.Equal(t, map[string]string{omni.LabelCluster: "prod", resources.LabelOwner: string(operatorProvider)}, md.Labels().Raw())
 		assert.Equal(t, "KubeSpan", md.Annotations().Raw()[omni.ConfigPatchName])
 		assert.Regexp(t, "^Managed by omni-kubespan, read-only", md.Annotations().Raw()[omni.ConfigPatchDescription])
+		assert.LessOrEqual(t, len(md.Annotations().Raw()[omni.ConfigPatchDescription]), 88, "what Omni's list shows")
 
 		setup, _ = r.choose(machine)
 		assert.Equal(t, resources.EnabledByCluster, setup.EnabledBy)

@@ -5,8 +5,6 @@
 package kubespan
 
 import (
-	"fmt"
-
 	"github.com/cosi-project/runtime/pkg/resource"
 	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
 
@@ -73,8 +71,8 @@ func markAsOurs(provider resources.Provider, cluster resource.ID, md *resource.M
 	md.Labels().Set(omni.LabelCluster, cluster)
 	md.Labels().Set(resources.LabelOwner, resources.LabelValue(string(provider)))
 	md.Annotations().Set(omni.ConfigPatchName, "KubeSpan")
-	md.Annotations().Set(omni.ConfigPatchDescription,
-		fmt.Sprintf("Managed by omni-kubespan, read-only. Enables KubeSpan for the machines of %s and their peers; your own patches win.", provider))
+	// Omni's list cuts a description after 88 characters, so the provider is named by the label alone.
+	md.Annotations().Set(omni.ConfigPatchDescription, "Managed by omni-kubespan, read-only. Enables KubeSpan; your own patches win.")
 }
 
 // LabelsWrite returns the next write that a machine's labels need. stored is nil if there are none.
