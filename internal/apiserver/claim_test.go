@@ -120,6 +120,7 @@ func TestAddresses(t *testing.T) {
 		found := ChooseAddresses(claim, tt.held, service.Network{Service: svc})
 		assert.True(t, slices.Equal(tt.names, found.Names), "%s: %v", name, found.Names)
 		assert.EqualValues(t, tt.reason, found.Problem.Reason, name)
+		assert.NotContains(t, found.Problem.Cure, "UDP", name)
 	}
 }
 

@@ -63,6 +63,10 @@ func ChooseAddresses(claim Claim, held []string, network service.Network) Addres
 			result.Hosts = xslices.Map(service.AddressesOf(found.Endpoints), netip.Addr.String)
 		}
 
+		if found.Problem.Reason == resources.ReasonWaitingForAddress {
+			result.Problem.Cure = "Check that a load balancer serves this TCP Service's class and has `apiServer.address`, or any address, free."
+		}
+
 		if found.Problem.Reason == resources.ReasonAddressMismatch {
 			result.Problem = resources.ReasonAddressMismatch.Because("apiServer.address declares %v, but the load balancer assigned %v", declared, addrs)
 		}
