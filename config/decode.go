@@ -19,10 +19,13 @@ const quoteTemplate = `YAML reads {{ as the start of a map; put the template in 
 // error, remembers each field's line, and forgives letter case, stray spaces and a single value in place of a list.
 type decoder struct {
 	report
+
+	// fromForm takes empty ports for none, as Omni's form stores a field that was cleared as "".
+	fromForm bool
 }
 
 func newDecoder(file string) *decoder {
-	return &decoder{report{file: file, lines: map[field]int{}, unreadable: map[field]bool{}}}
+	return &decoder{report: report{file: file, lines: map[field]int{}, unreadable: map[field]bool{}}}
 }
 
 func (d *decoder) refuse(node *yaml.Node, at field, message string) {
@@ -36,6 +39,7 @@ func (d *decoder) decode(node *yaml.Node, at field, target reflect.Value) {
 	switch {
 	// An empty `apiServer:` asks for one, and is then told what it lacks.
 	case isNull(node) && target.Type() != reflect.TypeFor[*APIServer]():
+	case d.fromForm && target.Type() == reflect.TypeFor[PortRange]() && node.Kind == yaml.ScalarNode && strings.TrimSpace(node.Value) == "":
 	case target.Kind() == reflect.Pointer:
 		target.Set(reflect.New(target.Type().Elem()))
 		d.decode(node, at, target.Elem())

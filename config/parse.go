@@ -97,6 +97,7 @@ func ParseProviderData(data string) (ProviderData, error) {
 	}
 
 	d := newDecoder("")
+	d.fromForm = true
 
 	if root := d.document([]byte(data)); root != nil {
 		ours := func(name string) (string, bool) { return key, strings.EqualFold(name, key) }

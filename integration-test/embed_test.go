@@ -15,9 +15,12 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/cosi-project/runtime/pkg/safe"
+	"github.com/siderolabs/omni/client/pkg/omni/resources/infra"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/omni-kubespan/omni-kubespan/config"
 	"github.com/omni-kubespan/omni-kubespan/integration-test/harness"
 	"github.com/omni-kubespan/omni-kubespan/internal/testing/kubeserver/process"
 )
@@ -79,6 +82,10 @@ func TestEmbeddedInAProvider(t *testing.T) {
 	for _, id := range machines {
 		env.WaitEndpoints(id, fmt.Sprintf("203.0.113.10:%d", env.WaitService(id).Spec.Ports[0].Port))
 	}
+
+	status, err := safe.StateGetByID[*infra.ProviderStatus](t.Context(), env.State, "example")
+	require.NoError(t, err)
+	assert.JSONEq(t, `{"type": "object", "properties": {"kubespan": `+config.ProviderDataSchema+`}}`, status.TypedSpec().Value.Schema)
 
 	env.WriteFile("kubespan.yaml", tenPorts+"kubespan: {mtu: 1320}\n")
 	require.NoError(t, provider.Signal(syscall.SIGHUP))

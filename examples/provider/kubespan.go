@@ -23,7 +23,10 @@ import (
 	"github.com/omni-kubespan/omni-kubespan/controllers"
 )
 
-// runKubeSpan is all that a provider adds. It fails only on bad settings, and otherwise returns when the context ends.
+// kubeSpanSchema puts Expose, Pool and Ports into Omni's machine class form. A real provider has its own properties beside this one.
+const kubeSpanSchema = `{"type": "object", "properties": {"kubespan": ` + config.ProviderDataSchema + `}}`
+
+// runKubeSpan is all that a provider runs. It fails only on bad settings, and otherwise returns when the context ends.
 func runKubeSpan(ctx context.Context, logger *zap.Logger, opts options) error {
 	cfg, err := config.Load(opts.kubeSpanConfig)
 	if err != nil {

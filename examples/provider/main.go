@@ -53,7 +53,12 @@ func run(opts options) error {
 		return err
 	}
 
-	provider, err := infra.NewProvider(providerID, provisioner{}, infra.ProviderConfig{Name: "Example", Description: "Starts no VMs"})
+	described := infra.ProviderConfig{Name: "Example", Description: "Starts no VMs"}
+	if opts.kubeSpanConfig != "" {
+		described.Schema = kubeSpanSchema
+	}
+
+	provider, err := infra.NewProvider(providerID, provisioner{}, described)
 	if err != nil {
 		return err
 	}
