@@ -122,6 +122,38 @@ func TestOmnictlShowsOurTypes(t *testing.T) {
 	assert.Contains(t, omnictlOutput(t, env, "get", "allocatedendpoints"), endpoint)
 }
 
+func TestOmnictlListsAllProviders(t *testing.T) {
+	t.Parallel()
+
+	env := harness.NewStandIn(t)
+	env.Environ = omnictlKeyEnviron(t, env.Endpoint, env.NewKey(sandbox.RoleReader, 0))
+
+	for _, provider := range []resources.Provider{"east", "west"} {
+		require.NoError(t, provider.Register())
+		require.NoError(t, env.StandIn.SeedMachine(t.Context(), sandbox.RequestSet{ID: "set", ProviderID: string(provider)}, "in-"+string(provider), ""))
+		require.NoError(t, env.State.Create(t.Context(), resources.NewKubeSpanExposure(provider, "in-"+string(provider))))
+		require.NoError(t, env.State.Create(t.Context(), resources.NewAllocatedEndpoint(provider, "udp-52000")))
+	}
+
+	assert.Regexp(t, `^NAMESPACE .*\ninfra-provider:east +KubeSpanExposure +in-east .*\ninfra-provider:west +KubeSpanExposure +in-west .*\n$`,
+		omnictlOutput(t, env, "get", "kubespanexposures"))
+	assert.Equal(t, 2, strings.Count(omnictlOutput(t, env, "get", "claims"), "udp-52000"))
+	assert.NotContains(t, omnictlOutput(t, env, "get", "exposures.east"), "in-west")
+
+	for _, id := range []string{"in-east", "in-west"} {
+		assert.Contains(t, omnictlOutput(t, env, "get", "exposure", id, "-o", "yaml"), "id: "+id)
+	}
+
+	assert.Contains(t, env.Exec("omnictl", "get", "exposure", "absent").Stderr, "NotFound")
+	assert.Contains(t, env.Exec("omnictl", "get", "claim", "udp-52000").Stderr, "several providers have")
+
+	watch := env.Start("omnictl", "get", "exposures", "-w")
+	watch.WaitLog("in-east")
+	watch.WaitLog("in-west")
+	require.NoError(t, env.State.Create(t.Context(), resources.NewKubeSpanExposure("west", "later")))
+	watch.WaitLog("later")
+}
+
 func TestOmnictlUsesTheUsersContext(t *testing.T) {
 	t.Parallel()
 

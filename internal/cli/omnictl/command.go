@@ -36,7 +36,7 @@ func Command() *cobra.Command {
 		Long: `Run the omnictl on PATH with these arguments, its own config and its own credentials.
 
 A call about kubespanexposures, allocatedendpoints or apiserverendpoints goes through a gateway that lasts as long as it does.
-Any other call is omnictl's alone. --id, which must come first, names the infra provider where there are several.`,
+Any other call is omnictl's alone. --id, which must come first, names one infra provider; without it, get lists those of all.`,
 		Example: `  omni-kubespan omnictl get kubespanexposures
   omni-kubespan omnictl --context prod get allocatedendpoints -o yaml`,
 		DisableFlagParsing:    true,

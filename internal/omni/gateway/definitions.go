@@ -48,7 +48,7 @@ func define(providers providerSet, taken map[string]bool) ([]*meta.ResourceDefin
 				names = append(names, alias+"."+strings.ToLower(string(provider)))
 			}
 
-			if slices.Contains(providers.preferred, provider) {
+			if provider == providers.preferred {
 				names = append(names, spec.AllAliases...)
 			}
 
@@ -95,8 +95,17 @@ const fallbackProvider resources.Provider = "kubevirt"
 
 type providerSet struct {
 	all []resources.Provider
-	// preferred answer to a name without a provider. If there are several, omnictl asks which one is meant.
-	preferred []resources.Provider
+	// preferred answers to a name without a provider.
+	preferred resources.Provider
+}
+
+// preferring adds the union of the preferred providers, if they are several.
+func preferring(all, preferred []resources.Provider) providerSet {
+	if len(preferred) == 1 {
+		return providerSet{all: all, preferred: preferred[0]}
+	}
+
+	return providerSet{all: append(slices.Clip(all), union(preferred)), preferred: union(preferred)}
 }
 
 // providers returns those that the options name, else the caller's own, else those that the caller can see.
@@ -109,7 +118,7 @@ func (g *Gateway) providers(ctx context.Context) (providerSet, error) {
 	}
 
 	if len(named) > 0 {
-		return providerSet{all: named, preferred: named}, nil
+		return preferring(named, named), nil
 	}
 
 	all, err := g.visibleProviders(ctx)
@@ -122,18 +131,18 @@ func (g *Gateway) providers(ctx context.Context) (providerSet, error) {
 	}
 
 	if len(all) == 1 {
-		return providerSet{all: all, preferred: all}, nil
+		return preferring(all, all), nil
 	}
 
-	inUse, err := g.withExposures(ctx, all)
+	inUse, err := g.inUse(ctx, all)
 
 	switch {
 	case len(inUse) > 0:
-		return providerSet{all: all, preferred: inUse}, err
+		return preferring(all, inUse), err
 	case slices.Contains(all, fallbackProvider):
-		return providerSet{all: all, preferred: []resources.Provider{fallbackProvider}}, err
+		return providerSet{all: all, preferred: fallbackProvider}, err
 	default:
-		return providerSet{all: all, preferred: all}, err
+		return preferring(all, all), err
 	}
 }
 
@@ -173,21 +182,24 @@ func (g *Gateway) visibleProviders(ctx context.Context) ([]resources.Provider, e
 	return slices.Sorted(maps.Keys(found)), nil
 }
 
-func (g *Gateway) withExposures(ctx context.Context, providers []resources.Provider) ([]resources.Provider, error) {
+// inUse returns the providers that have an exposure or a controller.
+func (g *Gateway) inUse(ctx context.Context, providers []resources.Provider) ([]resources.Provider, error) {
 	var inUse []resources.Provider
 
 	for _, provider := range providers {
-		err := g.each(ctx, listOf(resources.NewKubeSpanExposure(provider, "").Metadata()), func(*v1alpha1.ListResponse) error {
-			inUse = append(inUse, provider)
+		for _, like := range []resource.Resource{resources.NewKubeSpanExposure(provider, ""), resources.NewControllerStatus(provider)} {
+			err := g.each(ctx, listOf(like.Metadata()), func(*v1alpha1.ListResponse) error {
+				inUse = append(inUse, provider)
 
-			return io.EOF
-		})
-		if err != nil && status.Code(err) != codes.PermissionDenied {
-			return nil, err
+				return io.EOF
+			})
+			if err != nil && status.Code(err) != codes.PermissionDenied {
+				return nil, err
+			}
 		}
 	}
 
-	return inUse, nil
+	return slices.Compact(inUse), nil
 }
 
 func listOf(kind resource.Kind) *v1alpha1.ListRequest {

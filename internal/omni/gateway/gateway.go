@@ -121,7 +121,11 @@ func (g *Gateway) Serve(ctx context.Context) error {
 	// The other methods of this service count as unknown, and so pass through unread.
 	server.RegisterService(&grpc.ServiceDesc{
 		ServiceName: v1alpha1.State_ServiceDesc.ServiceName,
-		Streams:     []grpc.StreamDesc{{StreamName: "List", Handler: g.list, ServerStreams: true}},
+		Streams: []grpc.StreamDesc{
+			{StreamName: "List", Handler: g.list, ServerStreams: true},
+			{StreamName: "Watch", Handler: g.watch, ServerStreams: true},
+			{StreamName: "Get", Handler: g.get},
+		},
 	}, nil)
 
 	// A graceful stop would wait for watches, which never end.

@@ -105,7 +105,7 @@ func TestWhichProviderAShortNameMeans(t *testing.T) {
 		"an ID that COSI would refuse":  {requests: []resources.Provider{"1_VMs"}, want: []string{"1_VMs"}},
 		"the one with exposures":        {requests: []resources.Provider{"kubevirt", "vms"}, exposures: []resources.Provider{"vms"}, want: []string{"vms"}},
 		"the usual one, before any has": {requests: []resources.Provider{"kubevirt", "metal"}, want: []string{"kubevirt"}},
-		"ambiguous":                     {requests: []resources.Provider{"aa", "bb", "cc"}, exposures: []resources.Provider{"aa", "cc"}, want: []string{"aa", "cc"}},
+		"all that have exposures":       {requests: []resources.Provider{"aa", "bb", "cc"}, exposures: []resources.Provider{"aa", "cc"}, want: []string{"aa,cc"}},
 		"the named one":                 {requests: []resources.Provider{"aa"}, named: []resources.Provider{"bb"}, want: []string{"bb"}},
 		"the signer's":                  {requests: []resources.Provider{"aa"}, signer: "mine", want: []string{"mine"}},
 	} {

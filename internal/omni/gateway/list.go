@@ -6,8 +6,6 @@ package gateway
 
 import (
 	"context"
-	"errors"
-	"io"
 	"regexp"
 	"strings"
 
@@ -34,7 +32,7 @@ func (g *Gateway) list(_ any, stream grpc.ServerStream) error {
 	extend := listsDefinitions(stream.Context(), &request)
 	taken := map[string]bool{}
 
-	err := g.each(ctx, &request, func(reply *v1alpha1.ListResponse) error {
+	pass := func(reply *v1alpha1.ListResponse) error {
 		var definition meta.ResourceDefinitionSpec
 
 		if extend && definition.UnmarshalProto(reply.GetResource().GetSpec().GetProtoSpec()) == nil {
@@ -44,9 +42,18 @@ func (g *Gateway) list(_ any, stream grpc.ServerStream) error {
 		}
 
 		return stream.SendMsg(reply)
-	})
-	if err != nil || !extend {
-		return err
+	}
+
+	for _, one := range kindsOf(&request) {
+		request.Namespace, request.Type = one.namespace, one.resourceType
+
+		if err := g.each(ctx, &request, pass); err != nil {
+			return err
+		}
+	}
+
+	if !extend {
+		return nil
 	}
 
 	return g.sendDefinitions(ctx, stream, request.GetOptions().GetIdQuery().GetRegexp(), taken)
@@ -99,24 +106,7 @@ func (g *Gateway) sendDefinitions(ctx context.Context, stream grpc.ServerStream,
 	return nil
 }
 
-// each lists resources in Omni, and hands them over one by one until visit fails or returns io.EOF.
+// each lists resources in Omni.
 func (g *Gateway) each(ctx context.Context, request *v1alpha1.ListRequest, visit func(*v1alpha1.ListResponse) error) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-
-	replies, err := v1alpha1.NewStateClient(g.omni).List(ctx, request)
-
-	for err == nil {
-		var reply *v1alpha1.ListResponse
-
-		if reply, err = replies.Recv(); err == nil {
-			err = visit(reply)
-		}
-	}
-
-	if errors.Is(err, io.EOF) {
-		return nil
-	}
-
-	return err
+	return receive(ctx, v1alpha1.NewStateClient(g.omni).List, request, visit)
 }
