@@ -16,6 +16,10 @@ import (
 
 // ReadController returns nil where no controller has run, or only a release that writes no ControllerStatus.
 func ReadController(ctx context.Context, from *Mirror, provider resources.Provider) (*resources.ControllerStatus, error) {
+	if err := provider.Register(); err != nil {
+		return nil, err
+	}
+
 	all, err := load(ctx, from, resources.NewControllerStatus(provider), filter{})
 
 	return all[string(provider)], err
@@ -48,10 +52,6 @@ func ReadNeighbors(ctx context.Context, from *Mirror, of resources.Provider) ([]
 
 func readHoldings(ctx context.Context, from *Mirror, provider resources.Provider) (installation.Holdings, error) {
 	held := installation.Holdings{Provider: provider, Endpoints: map[netip.AddrPort]resource.ID{}}
-
-	if err := provider.Register(); err != nil {
-		return held, err
-	}
 
 	status, err := ReadController(ctx, from, provider)
 	if err != nil {

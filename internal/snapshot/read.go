@@ -14,6 +14,7 @@ import (
 
 	"github.com/cosi-project/runtime/pkg/resource"
 	"github.com/cosi-project/runtime/pkg/state"
+	"github.com/siderolabs/gen/xslices"
 	"github.com/siderolabs/omni/client/pkg/omni/resources/infra"
 	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
 	corev1 "k8s.io/api/core/v1"
@@ -38,6 +39,13 @@ func Providers(ctx context.Context, from *Mirror) ([]resources.Provider, error) 
 	}
 
 	return slices.Sorted(maps.Keys(found)), err
+}
+
+// KnownProviders returns the providers that have ever run, with or without machines, in order.
+func KnownProviders(ctx context.Context, from *Mirror) ([]resources.Provider, error) {
+	statuses, err := load(ctx, from, infra.NewProviderStatus(""), filter{})
+
+	return xslices.Map(slices.Sorted(maps.Keys(statuses)), func(id resource.ID) resources.Provider { return resources.Provider(id) }), err
 }
 
 // Read joins the provider's machine requests and what we hold for them. The provider's key will do, or a Reader's.
@@ -132,9 +140,14 @@ type Operator struct {
 	Labels   map[resource.ID]*omni.MachineLabels
 }
 
+// ReadMachineSets returns the sets of all clusters, by ID. It takes a Reader's key.
+func ReadMachineSets(ctx context.Context, from *Mirror) (map[resource.ID]*omni.MachineSet, error) {
+	return load(ctx, from, omni.NewMachineSet(""), filter{})
+}
+
 // ReadOperator takes a Reader's key.
 func ReadOperator(ctx context.Context, from *Mirror) (o Operator, err error) {
-	if o.MachineSets, err = load(ctx, from, omni.NewMachineSet(""), filter{}); err != nil {
+	if o.MachineSets, err = ReadMachineSets(ctx, from); err != nil {
 		return o, err
 	}
 

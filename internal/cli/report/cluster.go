@@ -55,7 +55,7 @@ func (q Query) joinClusters(ctx context.Context, from *snapshot.Mirror, all, cho
 
 	var onlyCluster string
 
-	if q.NamesMachines() && len(clusters) == 1 {
+	if (q.NamesMachines() || q.Cluster != "") && len(clusters) == 1 {
 		onlyCluster = slices.Collect(maps.Keys(clusters))[0]
 	}
 

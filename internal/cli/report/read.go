@@ -44,6 +44,10 @@ type Query struct {
 	Machine string
 	// MachineSet is empty for all.
 	MachineSet string
+	// Cluster is empty for all.
+	Cluster string
+	// clusters is filled for each report, if Cluster is set.
+	clusters *knownClusters
 	// SkipPeers leaves the machines themselves unasked.
 	SkipPeers bool
 	// Live is for a page that stays open. Its reports have Details, and wait for no machine: another follows when one has answered.
@@ -57,7 +61,7 @@ func (q Query) NamesMachines() bool {
 
 func (q Query) matches(m *Machine) bool {
 	return (q.Machine == "" || strings.EqualFold(q.Machine, m.ID) || strings.EqualFold(q.Machine, m.UUID)) &&
-		(q.MachineSet == "" || strings.EqualFold(q.MachineSet, m.MachineSet))
+		(q.MachineSet == "" || strings.EqualFold(q.MachineSet, m.MachineSet)) && (q.Cluster == "" || q.inCluster(m))
 }
 
 // Reader answers a query with the rights of one client. It is not safe for concurrent use.
@@ -134,6 +138,11 @@ func (r *Reader) report(ctx context.Context, from *snapshot.Mirror) (Report, err
 	}
 
 	all := recorded(snapshots)
+
+	if err = r.query.findClusters(ctx, from, all); err != nil {
+		return Report{}, err
+	}
+
 	chosen := xslices.Filter(all, func(s *subject) bool { return r.query.matches(&s.Machine) })
 
 	for _, s := range chosen {
@@ -144,18 +153,15 @@ func (r *Reader) report(ctx context.Context, from *snapshot.Mirror) (Report, err
 		return Report{}, err
 	}
 
-	r.heartbeatLasts = 0
-
-	for _, taken := range snapshots {
-		if err = r.addInstallation(ctx, from, taken.Provider, chosen); err != nil {
-			return Report{}, err
-		}
+	idle, err := r.addInstallations(ctx, from, snapshots, chosen)
+	if err != nil {
+		return Report{}, err
 	}
 
 	report := Report{
 		Version:    reportVersion,
 		Machines:   make([]Machine, 0, len(chosen)),
-		Notices:    append(notices(chosen), advice(chosen)...),
+		Notices:    append(append(notices(chosen), advice(chosen)...), idle...),
 		APIServers: r.query.apiServers(snapshots, chosen),
 		Moves:      r.query.moves(snapshots, chosen),
 	}

@@ -102,15 +102,18 @@ func exposed(provider resources.Provider, machine *snapshot.Machine) *subject {
 		}
 	}
 
-	for _, warning := range spec.Warnings {
-		var patch string
-
-		// From its second line on, a cure is a patch.
-		warning.Cure, patch, _ = strings.Cut(warning.Cure, "\n")
-		s.Warnings = append(s.Warnings, Warning{Condition: warning, Patch: printableLines(patch)})
-	}
+	s.Warnings = append(s.Warnings, xslices.Map(spec.Warnings, WarningOf)...)
 
 	return s
+}
+
+// WarningOf takes a recorded condition apart: from its second line on, a cure is a patch.
+func WarningOf(condition resources.Condition) Warning {
+	var patch string
+
+	condition.Cure, patch, _ = strings.Cut(condition.Cure, "\n")
+
+	return Warning{Condition: condition, Patch: printableLines(patch)}
 }
 
 func printableLines(text string) string {

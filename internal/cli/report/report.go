@@ -37,7 +37,7 @@ type State string
 
 // The states of a machine.
 const (
-	// StateReady means that no link is broken and the peers are up.
+	// StateReady means that no link is broken and the peers are up, whether or not the controller is.
 	StateReady State = "ready"
 	// StateBroken means that a link does not hold, or not yet.
 	StateBroken State = "broken"
@@ -114,6 +114,8 @@ type Notice struct {
 	MachineSets []string `json:"machineSets"`
 	// Machines is empty where it is about the clusters.
 	Machines []string `json:"machines,omitempty"`
+	// Provider is set in place of both where it is about a provider that has no machine to warn.
+	Provider resources.Provider `json:"provider,omitempty"`
 }
 
 // Peers is a machine's own view of its KubeSpan peers.

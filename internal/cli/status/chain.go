@@ -59,7 +59,9 @@ func (p *page) chain(m *report.Machine) {
 	}
 
 	for _, warning := range m.Warnings {
-		p.explain("Warning: "+p.paintAs("warning", string(warning.Reason)), warning)
+		if m.Link == "" || warning != (report.Warning{Condition: m.LinkNamed(m.Link).Condition}) {
+			p.explain("Warning: "+p.paintAs("warning", string(warning.Reason)), warning)
+		}
 	}
 }
 
@@ -74,7 +76,7 @@ func remark(value, text string) string {
 // detail says what a link that holds has come to, or why it does not.
 func detail(m *report.Machine, link report.Link) string {
 	switch {
-	case link.Name == m.Link:
+	case link.Name == m.Link, link.Reason == resources.ReasonControllerDown:
 		return string(link.Reason) // explained below
 	case link.Reason == report.ReasonNotReached:
 		return link.Message

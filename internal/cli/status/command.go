@@ -27,6 +27,7 @@ type options struct {
 	context    flags.Context
 	kube       flags.Kube
 	machineSet string
+	cluster    string
 	output     string
 	wait       string
 	timeout    time.Duration
@@ -51,6 +52,7 @@ Given --kubeconfig-file or --namespace, it also lists orphans: our Services of w
 With --wait it exits with 0 once the link holds and no machine moves or waits to, 2 after --timeout, and 3 if the link
 cannot be seen. 1 is any other failure. Machines that a rule denies or has released are not waited for.`,
 		Example: `  omni-kubespan status
+  omni-kubespan status --cluster prod
   omni-kubespan status prod-control-planes-x7k2p9
   omni-kubespan status --machine-set prod-control-planes --wait=PatchApplied --timeout 15m`,
 		Args: cobra.MaximumNArgs(1),
@@ -78,6 +80,7 @@ cannot be seen. 1 is any other failure. Machines that a rule denies or has relea
 	f.context.Register(set)
 	f.kube.Register(set)
 	set.StringVar(&f.machineSet, "machine-set", "", "show only the machines of the set with this `name`")
+	set.StringVar(&f.cluster, "cluster", "", "show only the machines of the cluster with this `name`")
 	set.StringVarP(&f.output, "output", "o", string(output.FormatTable), "`format`: table, json or yaml")
 	set.BoolVarP(&f.watch, "watch", "w", false, "keep printing what changes")
 	set.BoolVar(&f.peers, "peers", true, "ask each machine for its KubeSpan peers")
@@ -109,7 +112,7 @@ func (f *options) run(ctx context.Context, machine string, cluster *kube.Client)
 	defer omni.Close() //nolint:errcheck // nothing was written
 
 	query := report.Query{
-		Provider: provider, Machine: machine, MachineSet: strings.TrimSpace(f.machineSet), Kubernetes: cluster,
+		Provider: provider, Machine: machine, MachineSet: strings.TrimSpace(f.machineSet), Cluster: strings.TrimSpace(f.cluster), Kubernetes: cluster,
 		SkipPeers: !f.peers || (goal != "" && goal != resources.LinkPeersUp),
 	}
 	reader := report.NewReader(omni, query)
@@ -136,6 +139,8 @@ func (f *options) run(ctx context.Context, machine string, cluster *kube.Client)
 		return fmt.Errorf("no machine %q: `omni-kubespan status` lists them", machine)
 	case len(current.Machines) == 0 && query.MachineSet != "":
 		return fmt.Errorf("no machine in a set %q: a cluster's control planes are in <cluster>-control-planes", query.MachineSet)
+	case len(current.Machines) == 0 && query.Cluster != "":
+		return fmt.Errorf("no machine of an infra provider in a cluster %q: `omnictl get clusters` lists the clusters", query.Cluster)
 	default:
 		return printer.print(current)
 	}

@@ -78,14 +78,7 @@ func (p *printer) describe(page *page, current report.Report) {
 
 	// Text between the rows of a watch would break up its table.
 	if p.detail || !p.stream {
-		for _, notice := range current.Notices {
-			about := "the cluster of " + output.Some(notice.MachineSets)
-			if len(notice.Machines) > 0 {
-				about = someMachines(notice.Machines)
-			}
-
-			page.explain(page.paintAs("warning", string(notice.Reason))+": "+about, notice.Warning)
-		}
+		page.notices(current.Notices)
 	}
 
 	p.describeAPIServers(page, current.APIServers)

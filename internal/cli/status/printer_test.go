@@ -6,6 +6,7 @@ package status
 
 import (
 	"encoding/json"
+	"fmt"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -19,6 +20,7 @@ import (
 
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/output"
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/report"
+	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
 func printed(t *testing.T, p printer, reports ...report.Report) string {
@@ -75,6 +77,54 @@ func TestACauseCountsAMachineOnce(t *testing.T) {
 	m.Warnings = []report.Warning{{Condition: m.LinkNamed(m.Link).Condition}}
 
 	assert.Contains(t, printed(t, printer{format: output.FormatTable}, all), "\n"+string(m.Reason)+": "+m.ID+"\n")
+}
+
+func TestEachCauseIsSaidOnceWithACount(t *testing.T) {
+	t.Parallel()
+
+	var all report.Report
+
+	for i := range 900 {
+		set := fmt.Sprintf("c%d-control-planes", i/3)
+		m := machineWith(fmt.Sprintf("%s-x%d", set, i), set, report.StateBroken, "oob.....")
+		m.Link, m.Reason = resources.LinkService, resources.ReasonServiceRejected
+		m.LinkNamed(m.Link).Condition = m.Reason.Because(`services "kubespan-%s" is forbidden: port %d of %s exceeds the quota`, m.ID, 52000+i, set)
+
+		if i == 500 {
+			m.LinkNamed(m.Link).Message = "a webhook says no"
+		}
+
+		all.Machines = append(all.Machines, m)
+		all.Notices = append(all.Notices, report.Notice{
+			Warning: report.Warning{Condition: report.ReasonOwnAddressesAnnounced.Because("%s has 10.42.0.%d", m.ID, i%200)}, Machines: []string{m.ID},
+		})
+
+		if i%3 == 0 {
+			all.APIServers = append(all.APIServers, report.APIServer{
+				MachineSet: set,
+				Problems:   []report.Warning{{Condition: resources.ReasonWaitingForAddress.Because("the Service apiserver-%s has no address", set)}},
+				Warnings:   []report.Warning{{Condition: resources.ReasonCertificateNotPatched.Because("it is too old"), Patch: "certSANs: " + set}},
+			})
+		}
+	}
+
+	text := printed(t, printer{format: output.FormatTable}, all)
+
+	assert.Less(t, strings.Count(text, "\n"), 900+300+50)
+	assert.Contains(t, text, "\nServiceRejected: 899 machines, such as c0-control-planes-x0\n")
+	assert.Contains(t, text, "\nServiceRejected: c166-control-planes-x500\n  Cause: a webhook says no\n")
+	assert.Contains(t, text, "\nOwnAddressesAnnounced: 900 machines, such as")
+	assert.Regexp(t, `\nWaitingForAddress: the API servers of .* and 297 more\n`, text)
+	assert.Regexp(t, `\nCertificateNotPatched: the API servers of c3-.* and 294 more\n  Their causes differ`, text)
+}
+
+func TestAControllerThatIsDownShowsWithoutMachines(t *testing.T) {
+	t.Parallel()
+
+	down := report.Notice{Warning: report.Warning{Condition: resources.ReasonControllerDown.Because("it stopped")}, Provider: "vms"}
+
+	assert.Contains(t, printed(t, printer{format: output.FormatTable}, report.Report{Notices: []report.Notice{down}}),
+		"No machine requests.\n\nControllerDown: the provider vms\n  Cause: it stopped\n")
 }
 
 func TestFormsForScripts(t *testing.T) {

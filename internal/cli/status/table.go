@@ -102,53 +102,6 @@ func align(rows [][]string) []string {
 	return strings.Split(strings.TrimSuffix(text.String(), "\n"), "\n")
 }
 
-// causes explains each reason in the table once, by the first machine that has it.
-func (p *page) causes(machines []report.Machine) {
-	type group struct {
-		state    string
-		example  report.Warning
-		machines []string
-	}
-
-	var groups []*group
-
-	add := func(m *report.Machine, state string, warning report.Warning) {
-		at := slices.IndexFunc(groups, func(g *group) bool { return g.example.Reason == warning.Reason && g.example.Patch == warning.Patch })
-		if at < 0 {
-			at, groups = len(groups), append(groups, &group{state: state, example: warning})
-		}
-
-		// A machine's broken link and one of its warnings can have the same reason.
-		if !slices.Contains(groups[at].machines, m.ID) {
-			groups[at].machines = append(groups[at].machines, m.ID)
-		}
-	}
-
-	for i := range machines {
-		m := &machines[i]
-
-		if m.Link != "" {
-			add(m, string(m.State), report.Warning{Condition: m.LinkNamed(m.Link).Condition})
-		}
-
-		for _, warning := range m.Warnings {
-			add(m, "warning", warning)
-		}
-	}
-
-	for _, g := range groups {
-		p.explain(p.paintAs(g.state, string(g.example.Reason))+": "+someMachines(g.machines), g.example)
-	}
-}
-
-func someMachines(ids []string) string {
-	if len(ids) == 1 {
-		return ids[0]
-	}
-
-	return fmt.Sprintf("%d machines, such as %s", len(ids), ids[0])
-}
-
 // describeAPIServers writes a table of its own. In a watch it comes again only when it has changed.
 func (p *printer) describeAPIServers(page *page, servers []report.APIServer) {
 	rows := xslices.Map(servers, apiServerRow)
@@ -165,15 +118,7 @@ func (p *printer) describeAPIServers(page *page, servers []report.APIServer) {
 		return
 	}
 
-	for _, server := range servers {
-		for _, problem := range server.Problems {
-			page.explain(page.paintAs("broken", string(problem.Reason))+": the API servers of "+server.MachineSet, problem)
-		}
-
-		for _, warning := range server.Warnings {
-			page.explain(page.paintAs("warning", string(warning.Reason))+": the API servers of "+server.MachineSet, warning)
-		}
-	}
+	page.apiServerCauses(servers)
 }
 
 func apiServerRow(server report.APIServer) []string {

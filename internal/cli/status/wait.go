@@ -206,7 +206,8 @@ func toward(goal resources.LinkName, query report.Query, current report.Report) 
 		}
 
 		switch {
-		case obstacle.State == resources.LinkOK || obstacle.State == resources.LinkUnused:
+		// ControllerDown stands on the links that held when it last looked, and endpoints outlast it.
+		case obstacle.State == resources.LinkOK || obstacle.State == resources.LinkUnused || obstacle.Reason == resources.ReasonControllerDown:
 			made.reached++
 		case made.waiting == "" || (hidden && !made.hidden):
 			made.waiting, made.obstacle, made.hidden = m.ID, obstacle, hidden

@@ -14,14 +14,16 @@ import (
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
-// machineWith has a letter for each link: ok, broken, denied, not visible, unused, or a dot for not reached.
+// machineWith has a letter for each link: ok, broken, denied, not visible, unused, held when the controller went down, or a dot for not reached.
 func machineWith(id, set string, state report.State, links string) report.Machine {
 	m := report.Machine{ID: id, MachineSet: set, State: state}
 
 	for i, name := range resources.Chain() {
 		link := report.Link{Name: name}
-		link.State = map[byte]resources.LinkState{'o': "ok", 'b': "broken", 'u': "unused", 'd': "unknown", 'v': "unknown", '.': "unknown"}[links[i]]
-		link.Reason = map[byte]resources.Reason{'b': "Broken", 'd': report.ReasonAccessDenied, 'v': resources.ReasonNotVisible, '.': report.ReasonNotReached}[links[i]]
+		link.State = map[byte]resources.LinkState{'o': "ok", 'b': "broken", 'u': "unused", 'd': "unknown", 'v': "unknown", 'c': "unknown", '.': "unknown"}[links[i]]
+		link.Reason = map[byte]resources.Reason{
+			'b': "Broken", 'd': report.ReasonAccessDenied, 'v': resources.ReasonNotVisible, 'c': resources.ReasonControllerDown, '.': report.ReasonNotReached,
+		}[links[i]]
 		m.Links = append(m.Links, link)
 	}
 
@@ -38,6 +40,7 @@ func TestToward(t *testing.T) {
 	stranger := machineWith("stranger", "b", report.StateUnexposed, "b.......")
 	leaving := machineWith("leaving", "a", report.StateReleasing, "........")
 	released := machineWith("released", "a", report.StateReleased, "ouuuuouu")
+	unwatched := machineWith("unwatched", "a", report.StateUnknown, "ccccccdd")
 	denied := machineWith("denied", "a", report.StateUnexposed, "b.......")
 	denied.Reason = report.ReasonDenied
 
@@ -58,6 +61,8 @@ func TestToward(t *testing.T) {
 		{want: "PatchApplied: 0 of 2 machines; no-pod is at PatchApplied: AccessDenied", goal: "PatchApplied", machines: []report.Machine{sibling, noPod}, hidden: true},
 		{want: "Backend: 0 of 1 machines; static is at Backend: NotVisible", goal: "Backend", machines: []report.Machine{static}, hidden: true},
 		{want: "PeersUp: 1 of 1 machines", goal: "PeersUp", machines: []report.Machine{ready, released, denied}, done: true},
+		{want: "PatchWritten: 1 of 1 machines", goal: "PatchWritten", machines: []report.Machine{unwatched}, done: true},
+		{want: "PeersUp: 0 of 1 machines; unwatched is at PeersUp: AccessDenied", goal: "PeersUp", machines: []report.Machine{unwatched}, hidden: true},
 		{want: "PeersUp: 0 of 0 machines", goal: "PeersUp", machines: []report.Machine{released, denied}, done: true},
 		{
 			want: "PeersUp: the move in a is not over: MoveBlocked, with 1 waiting", goal: "PeersUp", machines: []report.Machine{ready},
