@@ -8,8 +8,11 @@ import (
 	"errors"
 	"fmt"
 	"path"
+	"slices"
 	"strings"
 	"unicode"
+
+	"github.com/agnivade/levenshtein"
 )
 
 const maxGlobLength = 253
@@ -34,6 +37,20 @@ func globError(glob string) error {
 	default:
 		return nil
 	}
+}
+
+// Nearest returns the machine set of which the rule's name or glob is a likely typo, if any.
+func (r Rule) Nearest(machineSets []string) string {
+	if i := slices.IndexFunc(machineSets, func(set string) bool { return matches(fold(r.MachineSet), fold(set)) }); i >= 0 {
+		return machineSets[i]
+	}
+
+	// Names of sets have long ends in common, so they must be nearer than other words.
+	if set := nearest(r.MachineSet, machineSets); levenshtein.ComputeDistance(fold(r.MachineSet), fold(set)) <= 2 {
+		return set
+	}
+
+	return ""
 }
 
 func matches(glob, name string) bool {

@@ -48,3 +48,16 @@ func TestWhatIsCertainOfTwoGlobsHoldsForEveryName(t *testing.T) {
 		}
 	}
 }
+
+func TestNearestMachineSet(t *testing.T) {
+	for glob, want := range map[string]string{
+		"foxtrot-controlplanes": "foxtrot-control-planes",
+		"foxtrot-control-plane": "foxtrot-control-planes",
+		"*-controlplanes":       "foxtrot-control-planes",
+		"Prod_Workers":          "prod-workers",
+		"dev-control-planes":    "",
+		"dev-*":                 "",
+	} {
+		assert.Equal(t, want, Rule{MachineSet: glob}.Nearest([]string{"foxtrot-control-planes", "prod-control-planes", "prod-workers"}), glob)
+	}
+}

@@ -82,10 +82,15 @@ func TestCheckPassesAndWritesNothing(t *testing.T) {
 	checkSays(t, out, "ok", "orphans")
 	checkSays(t, out, "ok", "machines", "2 of the provider's 2 machines")
 	checkSays(t, out, "ok", "pools", "8 of the ports 52000-52009")
+	checkSays(t, out, "ok", "rules")
+	checkSays(t, out, "ok", "services", "dry run")
+	checkSays(t, out, "ok", "controller")
+	checkSays(t, out, "ok", "policies")
 	checkSays(t, out, "ok", "backends", "2 machines")
 	checkSays(t, out, "warn", "subnets", "no machine config yet", "SubnetOverlap", "the host's cluster IPs lie in the guest's service subnet 10.96.0.0/12")
 	assert.Contains(t, out, "1 warned, 0 failed")
 	assert.Zero(t, env.Writes())
+	assert.Empty(t, env.Services())
 
 	checkSays(t, checkRun(t, env, "", "--expose", "dev-*"), "warn", "machines", "prod-control-planes")
 	checkSays(t, checkRun(t, env, ""), "warn", "config", "--expose")
@@ -350,7 +355,7 @@ func TestCheckSubnetOverlap(t *testing.T) {
 	require.NoError(t, cluster.Set(t.Context(), machine))
 
 	out = checkRun(t, env, tenPorts, operator)
-	checkSays(t, out, "warn", "talos", "DiscoveryDisabled")
-	checkSays(t, out, "warn", "talos", "FirewallClosed")
+	checkSays(t, out, "FAIL", "talos", "DiscoveryDisabled")
+	checkSays(t, out, "FAIL", "talos", "FirewallClosed")
 	assert.Contains(t, out, "kind: NetworkRuleConfig")
 }

@@ -28,6 +28,7 @@ import (
 	typedcoordinationv1 "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	typedcorev1 "k8s.io/client-go/kubernetes/typed/core/v1"
 	typeddiscoveryv1 "k8s.io/client-go/kubernetes/typed/discovery/v1"
+	typednetworkingv1 "k8s.io/client-go/kubernetes/typed/networking/v1"
 	"k8s.io/client-go/rest"
 
 	"github.com/omni-kubespan/omni-kubespan/resources"
@@ -52,6 +53,7 @@ type Client struct {
 	core      typedcorev1.CoreV1Interface
 	discovery typeddiscoveryv1.DiscoveryV1Interface
 	reviews   typedauthorizationv1.SelfSubjectAccessReviewInterface
+	policies  typednetworkingv1.NetworkPolicyInterface
 	http      *http.Client
 	log       *writeLog
 }
@@ -71,9 +73,10 @@ func NewClient(config *rest.Config, namespace string, dryRun bool, logger *zap.L
 	discovery, discoveryErr := typeddiscoveryv1.NewForConfig(config)
 	authorization, authorizationErr := typedauthorizationv1.NewForConfig(config)
 	coordination, coordinationErr := typedcoordinationv1.NewForConfig(config)
+	networking, networkingErr := typednetworkingv1.NewForConfig(config)
 	plain, plainErr := rest.HTTPClientFor(config)
 
-	if err := cmp.Or(coreErr, discoveryErr, authorizationErr, coordinationErr, plainErr); err != nil {
+	if err := cmp.Or(coreErr, discoveryErr, authorizationErr, coordinationErr, networkingErr, plainErr); err != nil {
 		return nil, fmt.Errorf("failed to create the Kubernetes client: %w", err)
 	}
 
@@ -88,6 +91,7 @@ func NewClient(config *rest.Config, namespace string, dryRun bool, logger *zap.L
 		core:      core,
 		discovery: discovery,
 		reviews:   authorization.SelfSubjectAccessReviews(),
+		policies:  networking.NetworkPolicies(namespace),
 		http:      plain,
 		log:       log,
 	}, nil

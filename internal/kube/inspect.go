@@ -12,6 +12,7 @@ import (
 	authorizationv1 "k8s.io/api/authorization/v1"
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
+	networkingv1 "k8s.io/api/networking/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
@@ -33,6 +34,18 @@ func (c *Client) Allowed(ctx context.Context, permission Permission, verb, name 
 	}
 
 	return review.Status.Allowed, nil
+}
+
+// TryService has the API server validate and admit a new Service, and store nothing.
+func (c *Client) TryService(ctx context.Context, service *corev1.Service) error {
+	_, err := c.core.Services(c.Namespace).Create(ctx, service, metav1.CreateOptions{FieldManager: component, DryRun: []string{metav1.DryRunAll}})
+
+	return err
+}
+
+// NetworkPolicies returns those of the namespace, by name.
+func (c *Client) NetworkPolicies(ctx context.Context) ([]*networkingv1.NetworkPolicy, error) {
+	return listAll[*networkingv1.NetworkPolicy](ctx, c.policies, metav1.ListOptions{})
 }
 
 // NamespaceMissing reports whether the API server says that the namespace does not exist. Credentials that may not ask get false.

@@ -6,11 +6,13 @@ package kubespan
 
 import (
 	"cmp"
+	"iter"
 	"slices"
 
 	"github.com/cosi-project/runtime/pkg/resource"
 	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
 
+	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
 	"github.com/omni-kubespan/omni-kubespan/internal/talosconfig"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
@@ -164,6 +166,19 @@ func (x patchIndex) foreign(scopes ...scope) Foreign {
 	}
 
 	return sum
+}
+
+// NetworkOfSet returns what a cluster's patches say for every machine of one of its sets.
+func NetworkOfSet(cluster, set resource.ID, patches iter.Seq[*omni.ConfigPatch]) talosconfig.Network {
+	x := patchIndex{byKey: map[patchKey][]patch{}, byScope: map[scope][]patch{}}
+
+	for stored := range patches {
+		if md := stored.Metadata(); !omnistate.IsVoid(md) {
+			x.put(patchKey{md.Type(), md.ID()}, saying(scopesOf(md), "", md, talosconfig.Summarize(omnistate.PatchData(stored))))
+		}
+	}
+
+	return x.foreign(clusterScope(cluster), setScope(set)).Network
 }
 
 func label(md *resource.Metadata, name string) string {

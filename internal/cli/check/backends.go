@@ -27,11 +27,13 @@ import (
 
 // hostAddresses are addresses in the host cluster's pod and service networks.
 type hostAddresses struct {
-	// sets has those of each machine set's VMs, and uuids those VMs' UUIDs.
+	// sets has those of each machine set's VMs, if they are in the host cluster. uuids has the UUIDs of every selected set.
 	sets  map[string]report.Hosts
 	uuids map[string][]string
 	// any are those of other pods and Services, which show the networks before there is a VM.
 	any report.Hosts
+	// pods are all that run, if they may be listed.
+	pods []*corev1.Pod
 }
 
 // add notes a machine's pod addresses, and the cluster IPs that it announces or would.
@@ -42,13 +44,10 @@ func (h hostAddresses) add(s subject, pods []netip.Addr) {
 		own.ClusterIPs = h.any.ClusterIPs
 	}
 
-	if len(own.Pods)+len(own.ClusterIPs) > 0 {
-		set := s.facts.MachineSet
-		all := h.sets[set]
+	all := h.sets[s.facts.MachineSet]
 
-		all.Add(own)
-		h.sets[set], h.uuids[set] = all, append(h.uuids[set], s.UUID())
-	}
+	all.Add(own)
+	h.sets[s.facts.MachineSet] = all
 }
 
 // announcesClusterIPs reports whether a new machine may.
@@ -68,6 +67,12 @@ func (c *checker) checkBackends(ctx context.Context, cluster *kube.Client, taken
 		return hosts
 	}
 
+	for _, s := range subjects {
+		if !s.selection.Denied {
+			hosts.uuids[s.facts.MachineSet] = append(hosts.uuids[s.facts.MachineSet], s.UUID())
+		}
+	}
+
 	if cluster == nil {
 		c.report(skipped, name, "it needs Kubernetes")
 
@@ -81,7 +86,7 @@ func (c *checker) checkBackends(ctx context.Context, cluster *kube.Client, taken
 		return hosts
 	}
 
-	if hosts.any.Pods = podAddrs(running); announcesClusterIPs(c.opts.Config.Value) {
+	if hosts.pods, hosts.any.Pods = running, podAddrs(running); announcesClusterIPs(c.opts.Config.Value) {
 		hosts.any.ClusterIPs = service.ParseAddrs(cluster.SampleClusterIPs(ctx))
 	}
 
@@ -90,7 +95,7 @@ func (c *checker) checkBackends(ctx context.Context, cluster *kube.Client, taken
 	for _, s := range subjects {
 		if len(s.claim.Settings.Selector) == 0 {
 			// The Service of an External pool may lead to a pod all the same.
-			if s.OwnsPatch {
+			if s.OwnsPatch && len(s.claim.Announcement.ClusterEndpoints) > 0 {
 				hosts.add(s, nil)
 			}
 

@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"io"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/omni-kubespan/omni-kubespan/config"
@@ -47,14 +46,15 @@ type options struct {
 
 // checker holds the inputs, and counts the lines printed. What one check finds out for another is its result, which is nil unless it has passed.
 type checker struct {
-	out    io.Writer
-	counts map[verdict]int
-	lines  map[string]int
-	opts   options
+	out     io.Writer
+	counts  map[verdict]int
+	lines   map[string]int
+	results []result
+	opts    options
 }
 
-// runChecks prints a line for each check as it ends, and reports whether none has failed.
-func runChecks(ctx context.Context, opts options, out io.Writer) bool {
+// runChecks prints a line for each check as it ends. One that is interrupted is not OK.
+func runChecks(ctx context.Context, opts options, out io.Writer) results {
 	c := &checker{opts: opts, out: out, counts: map[verdict]int{}, lines: map[string]int{}}
 
 	var (
@@ -73,12 +73,16 @@ func runChecks(ctx context.Context, opts options, out io.Writer) bool {
 		func(ctx context.Context) { cluster = c.checkOrphans(ctx, cluster, taken) },
 		func(ctx context.Context) { c.checkInstallation(ctx, cluster, taken) },
 		func(context.Context) { c.checkMachines(taken) },
+		func(ctx context.Context) { c.checkRules(ctx, cmp.Or(operator.reader(), provider.reader()), taken) },
 		func(context.Context) { c.checkPools(taken) },
+		func(ctx context.Context) { c.checkServices(ctx, cluster, taken) },
+		func(ctx context.Context) { c.checkRecorded(ctx, provider.conn, taken) },
 		func(ctx context.Context) { c.checkNeighbors(ctx, cmp.Or(operator.reader(), provider.reader()), taken) },
 		func(ctx context.Context) {
 			c.checkMoves(ctx, cmp.Or(operator.reader(), provider.reader()), cluster, taken)
 		},
 		func(ctx context.Context) { hosts = c.checkBackends(ctx, cluster, taken) },
+		func(ctx context.Context) { c.checkPolicies(ctx, cluster, taken, hosts.pods) },
 		func(ctx context.Context) { c.checkSubnets(ctx, cmp.Or(operator.reader(), provider.reader()), hosts) },
 	} {
 		bounded, cancel := context.WithTimeout(ctx, opts.Timeout)
@@ -87,14 +91,14 @@ func runChecks(ctx context.Context, opts options, out io.Writer) bool {
 		cancel()
 
 		if ctx.Err() != nil {
-			return false
+			return results{Version: resultsVersion, Checks: c.results}
 		}
 	}
 
 	output.Line(out, "")
 	output.Line(out, "%d passed, %d warned, %d failed, %d skipped", c.counts[passed], c.counts[warned], c.counts[failed], c.counts[skipped])
 
-	return c.counts[failed] == 0
+	return results{Version: resultsVersion, OK: c.counts[failed] == 0, Checks: c.results}
 }
 
 func (c *checker) checkConfig() {
@@ -105,46 +109,6 @@ func (c *checker) checkConfig() {
 		c.report(warned, "config", "no rule exposes anything, so only a MachineClass's provider data can. Give --expose, or `expose` in --config.")
 	default:
 		c.report(passed, "config", "%s, %s", count(len(cfg.Pools), "pool"), count(len(cfg.Expose), "rule"))
-	}
-}
-
-type verdict string
-
-const (
-	passed  verdict = "ok"
-	warned  verdict = "warn"
-	failed  verdict = "FAIL"
-	skipped verdict = "skip"
-)
-
-// maxLines bounds the lines of one check and verdict, as a fault in a selector holds for every machine.
-const maxLines = 10
-
-// report prints one line, and says whether it was within the limit.
-func (c *checker) report(v verdict, name, format string, args ...any) bool {
-	key := string(v) + name
-
-	c.counts[v]++
-	c.lines[key]++
-
-	switch {
-	case c.lines[key] <= maxLines:
-		output.Line(c.out, "%-4s  %-12s  %s", v, name, fmt.Sprintf(format, args...))
-	case c.lines[key] == maxLines+1:
-		output.Line(c.out, "%-4s  %-12s  there are more; only the first %d are shown", v, name, maxLines)
-	}
-
-	return c.lines[key] <= maxLines
-}
-
-func (c *checker) reportCondition(v verdict, name, subject string, condition resources.Condition) bool {
-	return c.report(v, name, "%s: %s: %s. %s", subject, condition.Reason, condition.Message, condition.Cure)
-}
-
-// reportError gives each line of an error a line of its own.
-func (c *checker) reportError(name string, err error) {
-	for line := range strings.Lines(err.Error()) {
-		c.report(failed, name, "%s", strings.TrimSpace(line))
 	}
 }
 

@@ -92,7 +92,7 @@ func (c *checker) checkMachines(taken *snapshot.Snapshot) {
 
 		if rule.Machine != "" && !slices.ContainsFunc(live, isNamed) {
 			c.report(warned, name, "the rule for the machine %q matches none. Give a request's ID or a UUID from `omni-kubespan status`, "+
-				"or remove the rule: a machine's replacement has another.", rule.Machine)
+				"or remove the rule: a machine's replacement has another. %s", rule.Machine, onlyProvided)
 		}
 	}
 

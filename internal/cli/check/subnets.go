@@ -9,13 +9,17 @@ import (
 	"maps"
 	"slices"
 
+	"github.com/cosi-project/runtime/pkg/resource"
+	"github.com/cosi-project/runtime/pkg/safe"
+	"github.com/cosi-project/runtime/pkg/state"
 	"github.com/siderolabs/gen/xslices"
 	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
 
-	"github.com/omni-kubespan/omni-kubespan/internal/cli/output"
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/report"
+	"github.com/omni-kubespan/omni-kubespan/internal/kubespan"
 	"github.com/omni-kubespan/omni-kubespan/internal/omni/omniconn"
 	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
+	"github.com/omni-kubespan/omni-kubespan/internal/snapshot"
 	"github.com/omni-kubespan/omni-kubespan/internal/talosconfig"
 	"github.com/omni-kubespan/omni-kubespan/internal/tunnel"
 )
@@ -31,41 +35,43 @@ func (c *checker) checkSubnets(ctx context.Context, reader *omniconn.Conn, hosts
 		overlaps bool
 	)
 
-	if len(hosts.sets) == 0 {
+	if len(hosts.uuids) == 0 {
 		unseen = hosts.any
 	}
 
-	for _, name := range slices.Sorted(maps.Keys(hosts.sets)) {
-		config, seen, err := guestConfig(ctx, reader, hosts.uuids[name])
+	for _, name := range slices.Sorted(maps.Keys(hosts.uuids)) {
+		config, seen, err := configOfSet(ctx, reader, name, hosts.uuids[name])
 		if err != nil {
 			c.report(failed, subnetsCheck, "failed to read the machine config of %s: %v. Check again, with a longer --timeout if time ran out.", name, err)
 
 			return
 		}
 
-		own := hosts.sets[name]
+		own, hosted := hosts.sets[name]
+		running := len(own.Pods) > 0
+
+		// Before its VMs run, other pods show where they will.
+		if !running && (hosted || len(hosts.sets) == 0) && (seen || len(unseen.Pods) == 0) {
+			own.Pods = hosts.any.Pods
+		}
 
 		if !seen {
-			// Before its VMs run, other pods show where they will.
-			if unseen.Add(own); len(own.Pods) == 0 && len(unseen.Pods) == 0 {
-				unseen.Add(report.Hosts{Pods: hosts.any.Pods})
-			}
+			unseen.Add(own)
 
 			continue
 		}
 
 		for _, warning := range report.NetworkWarnings(config) {
-			c.reportWarning(warned, "talos", name, warning)
+			c.reportWarning(failed, "talos", name, warning)
 		}
 
 		warning, overlap := report.SubnetOverlap(own, config.Subnets)
 
-		switch overlaps = overlaps || overlap != report.NoOverlap; overlap {
-		case report.OverlapOfPods:
+		switch overlaps = overlaps || overlap != report.NoOverlap; {
+		case overlap == report.OverlapOfPods && running:
 			c.reportWarning(failed, subnetsCheck, name, warning)
-		case report.OverlapOfClusterIPs:
+		case overlap != report.NoOverlap:
 			c.reportWarning(warned, subnetsCheck, name, warning)
-		case report.NoOverlap:
 		}
 
 		if len(own.Pods) > 0 {
@@ -92,10 +98,23 @@ func (c *checker) checkSubnets(ctx context.Context, reader *omniconn.Conn, hosts
 	}
 }
 
-func (c *checker) reportWarning(v verdict, name, subject string, warning report.Warning) {
-	if c.reportCondition(v, name, subject, warning.Condition) {
-		output.Indent(c.out, 22, warning.Patch)
+// configOfSet reads the config of one of a set's machines, and else what the patches of its cluster will make that.
+func configOfSet(ctx context.Context, reader *omniconn.Conn, name string, uuids []string) (talosconfig.Config, bool, error) {
+	config, seen, err := guestConfig(ctx, reader, uuids)
+	if seen || err != nil || reader == nil || name == "" {
+		return config, seen, err
 	}
+
+	set, err := omnistate.Find(ctx, reader.State, omni.NewMachineSet(name))
+	if set == nil {
+		return config, false, err
+	}
+
+	cluster := snapshot.Label(set, omni.LabelCluster)
+	patches, err := safe.StateListAll[*omni.ConfigPatch](ctx, reader.State, state.WithLabelQuery(resource.LabelEqual(omni.LabelCluster, cluster)))
+	network := kubespan.NetworkOfSet(cluster, name, patches.All())
+
+	return talosconfig.Config{Subnets: network.Subnets(), Discovery: network.Discovery, Firewall: network.Firewall}, err == nil, err
 }
 
 // guestConfig reads the config of the first of the machines that has one.

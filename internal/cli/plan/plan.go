@@ -95,11 +95,16 @@ func Make(in Input) (*Plan, error) {
 		p.Machines = append(p.Machines, machine)
 	}
 
-	if err := p.planAPIServer(); err != nil {
+	err := p.planAPIServer()
+	if err != nil {
 		return nil, err
 	}
 
-	return p.Plan, p.planNetworkPolicy()
+	if p.pool.Type != resources.PoolStatic && len(in.Config.Backend.Selector) > 0 {
+		p.NetworkPolicy, err = service.NetworkPolicy(in.Config.Backend, p.machine(0).Machine, in.Namespace, p.APIServer != nil, len(p.Machines[0].DirectNetworks) > 0)
+	}
+
+	return p.Plan, err
 }
 
 // Fits reports whether every machine would get a port.
