@@ -43,7 +43,7 @@ type Options struct {
 	State state.State
 	// OperatorState is Omni's state under a key with the Operator role, or nil.
 	OperatorState state.State
-	// OperatorClient, unless nil, is the client of that key. With it machines are asked for their peers: for labels and metrics, and so that a move need not wait out its pause.
+	// OperatorClient, unless nil, is the client of that key. With it labels and metrics tell of peers, and a move need not wait out its pause.
 	OperatorClient *client.Client
 	// Kubernetes is the cluster in which the machines run. It may be nil if all pools are Static.
 	Kubernetes *rest.Config

@@ -170,11 +170,12 @@ var cures = map[Reason]string{
 	ReasonDiscoveryDisabled:       "Turn discovery on again in that patch; Omni's embedded discovery service will do. Or stop exposing the cluster's machines.",
 	ReasonFirewallClosed:          "Admit UDP 51820 in the machine's ingress firewall, from the workers and from the host cluster's nodes.",
 
-	ReasonConfigPatchMissing:   "Wait a moment for Omni to make it; if it never does, check that the controller runs, and see Omni's log.",
-	ReasonNotInCluster:         "Wait for Omni to add it to its machine set, or add it to a cluster.",
-	ReasonConfigRejected:       "Correct or remove the config patch that the message points to. KubeSpan must be configured in one form only.",
-	ReasonMachineLocked:        "Unlock it with `omnictl cluster machine unlock UUID`, or its cluster with `omnictl cluster unlock CLUSTER`.",
-	ReasonUpdatePending:        "Wait for Omni's rollout; if it stands still, `omnictl cluster status CLUSTER` shows the operation or the machine that holds it up.",
+	ReasonConfigPatchMissing: "Wait a moment for Omni to make it; if it never does, check that the controller runs, and see Omni's log.",
+	ReasonNotInCluster:       "Wait for Omni to add it to its machine set, or add it to a cluster.",
+	ReasonConfigRejected:     "Correct or remove the config patch that the message points to. KubeSpan must be configured in one form only.",
+	ReasonMachineLocked:      "Unlock it with `omnictl cluster machine unlock UUID`, or its cluster with `omnictl cluster unlock CLUSTER`.",
+	ReasonUpdatePending: "Wait for Omni's rollout; if it stands still, `omnictl cluster status CLUSTER` shows " +
+		"the operation or the machine that holds it up.",
 	ReasonKubeSpanOff:          cureEnableKubeSpan + " Remove any patch that sets `enabled: false`.",
 	ReasonPeersWithoutKubeSpan: cureEnableKubeSpan,
 	ReasonNoPeers:              "Add machines to the cluster, or wait for them to get their config.",

@@ -15,7 +15,7 @@ omni:
   providerKey:
     secretName: ""
     key: OMNI_SERVICE_ACCOUNT_KEY
-  # An existing Secret with a key that has the Operator role, for the cluster-wide patch and the labels in the Omni UI.
+  # An existing Secret with a key that has the Operator role, for the cluster-wide patch, labels in the Omni UI and tunnel metrics.
   operatorKey:
     secretName: ""
     key: OMNI_SERVICE_ACCOUNT_KEY

@@ -51,7 +51,7 @@ func (f *Omni) Register(flags *pflag.FlagSet) {
 // RegisterOperator adds the flag for the operator key.
 func (f *Omni) RegisterOperator(flags *pflag.FlagSet) {
 	flags.StringVar(&f.OperatorKeyFile, "omni-operator-key-file", "",
-		"`file` that holds a second key, with the Operator role, for the cluster-wide patch and the labels in the Omni UI")
+		"`file` that holds a second key, with the Operator role, for the cluster-wide patch, labels in the Omni UI and tunnel metrics")
 }
 
 // Options returns where Omni is.
