@@ -209,18 +209,18 @@ func (h *health) set(from source, err error) {
 	before := h.errs[from]
 	h.errs[from] = err
 
-	gauge := h.env.metrics.WatchHealthy.WithLabelValues(string(from))
+	healthy := &h.env.metrics.WatchHealthy
 
 	switch {
 	case err == nil && before == nil:
 		return
 	case err == nil:
-		gauge.Set(1)
+		healthy.Set(string(from), 1)
 		h.env.Logger.Info("watching", zap.String("source", string(from)))
 	case errors.Is(err, errNotListed):
-		gauge.Set(0)
+		healthy.Set(string(from), 0)
 	case before == nil || before.Error() != err.Error():
-		gauge.Set(0)
+		healthy.Set(string(from), 0)
 		h.env.Logger.Warn("cannot watch; all endpoints stand while this is retried, and `omni-kubespan check` may show why",
 			zap.String("source", string(from)), zap.Error(err))
 	}

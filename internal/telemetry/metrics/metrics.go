@@ -7,6 +7,7 @@ package metrics
 
 import (
 	"github.com/prometheus/client_golang/prometheus"
+	"github.com/siderolabs/gen/containers"
 
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
@@ -44,12 +45,13 @@ type Snapshot struct {
 type Metrics struct {
 	TimeToAnnounce  prometheus.Histogram
 	ReconcileErrors *prometheus.CounterVec
-	WatchHealthy    *prometheus.GaugeVec
 	WatchRestarts   *prometheus.CounterVec
+	// WatchHealthy is 0 or 1, by source. A registry would read a Gauge after Collect, and could pair a broken watch with figures from before.
+	WatchHealthy containers.ConcurrentMap[string, int]
 
 	snapshot func() (Snapshot, bool)
 
-	machines, moves, poolPorts, poolClaims, orphans, tunnels, controlPlanes *prometheus.Desc
+	watchHealthy, machines, moves, poolPorts, poolClaims, orphans, tunnels, controlPlanes *prometheus.Desc
 }
 
 // New creates the metrics. While snapshot reports false, its figures are left out, as zero would be a lie.
@@ -67,9 +69,7 @@ func New(snapshot func() (Snapshot, bool)) *Metrics {
 		ReconcileErrors: prometheus.NewCounterVec(prometheus.CounterOpts{
 			Namespace: Namespace, Name: "reconcile_errors_total", Help: "Reconciles that failed and will be retried.",
 		}, []string{"controller"}),
-		WatchHealthy: prometheus.NewGaugeVec(prometheus.GaugeOpts{
-			Namespace: Namespace, Name: "watch_healthy", Help: "Whether the watches on a source are up and have listed everything.",
-		}, []string{"source"}),
+		watchHealthy: desc("watch_healthy", "Whether the watches on a source are up and have listed everything.", "source"),
 		WatchRestarts: prometheus.NewCounterVec(prometheus.CounterOpts{
 			Namespace: Namespace, Name: "watch_restarts_total", Help: "Times that the watches on Omni broke or could not be set up.",
 		}, []string{"source"}),
@@ -86,7 +86,7 @@ func New(snapshot func() (Snapshot, bool)) *Metrics {
 }
 
 func (m *Metrics) parts() []prometheus.Collector {
-	return []prometheus.Collector{m.TimeToAnnounce, m.ReconcileErrors, m.WatchHealthy, m.WatchRestarts}
+	return []prometheus.Collector{m.TimeToAnnounce, m.ReconcileErrors, m.WatchRestarts}
 }
 
 // Describe implements prometheus.Collector.
@@ -95,7 +95,7 @@ func (m *Metrics) Describe(ch chan<- *prometheus.Desc) {
 		part.Describe(ch)
 	}
 
-	for _, desc := range []*prometheus.Desc{m.machines, m.moves, m.poolPorts, m.poolClaims, m.orphans, m.tunnels, m.controlPlanes} {
+	for _, desc := range []*prometheus.Desc{m.watchHealthy, m.machines, m.moves, m.poolPorts, m.poolClaims, m.orphans, m.tunnels, m.controlPlanes} {
 		ch <- desc
 	}
 }
@@ -106,13 +106,15 @@ func (m *Metrics) Collect(ch chan<- prometheus.Metric) {
 		part.Collect(ch)
 	}
 
+	gauge := func(desc *prometheus.Desc, value int, labels ...string) {
+		ch <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(value), labels...)
+	}
+
+	m.WatchHealthy.ForEach(func(source string, healthy int) { gauge(m.watchHealthy, healthy, source) })
+
 	snapshot, ok := m.snapshot()
 	if !ok {
 		return
-	}
-
-	gauge := func(desc *prometheus.Desc, value int, labels ...string) {
-		ch <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, float64(value), labels...)
 	}
 
 	for status, count := range snapshot.Machines {
