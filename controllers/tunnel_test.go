@@ -114,6 +114,10 @@ func (r *tunnelRig) runs(uuid, text string) {
 	})
 }
 
+func (r *tunnelRig) rename(uuid, hostname string) {
+	r.editMember(uuid, func(status *omni.ClusterMachineStatus) { status.Metadata().Labels().Set(omni.LabelHostname, hostname) })
+}
+
 func (r *tunnelRig) editMember(uuid string, edit func(*omni.ClusterMachineStatus)) {
 	require.NoError(r.t, safe.StateModify(r.t.Context(), r.omni, omni.NewClusterMachineStatus(uuid), func(status *omni.ClusterMachineStatus) error {
 		edit(status)
@@ -160,6 +164,16 @@ func TestTunnelFaultsThatLastAreToldAndOutlastARestart(t *testing.T) {
 		"VMs that only see each other": {peers("neighbour", "-worker"), "PeerDown/PeerDown/broken"},
 		"no peers at all":              {peers(), "PeersUndiscovered/PeersUndiscovered/broken"},
 		"no answer":                    {func(r *tunnelRig) { r.answers(nil, 0) }, "Announced/MachineUnreachable/unknown"},
+		"a VM whose host name is no node name": {func(r *tunnelRig) {
+			r.rename("neighbour", "_VM_2 (b)")
+			peers("vm-2b.example.com", "-worker")(r)
+		}, "PeerDown/PeerDown/broken"},
+		"a renamed VM is no worker":     {peers("talos-abc-def", "-worker"), "PeerDown/PeerDown/broken"},
+		"a renamed worker is still one": {peers("-neighbour", "talos-abc-def"), "PeerDown/PeerDown/ok"},
+		"a worker with a VM's short name": {func(r *tunnelRig) {
+			r.rename("worker", "neighbour")
+			peers("neighbour.a.example.com", "neighbour.b.example.com")(r)
+		}, "Announced//ok"},
 		"no worker yet": {func(r *tunnelRig) {
 			r.destroy(omni.NewClusterMachineStatus("worker"))
 			peers("neighbour")(r)
@@ -175,6 +189,7 @@ func TestTunnelFaultsThatLastAreToldAndOutlastARestart(t *testing.T) {
 				r.editMember(uuid, func(status *omni.ClusterMachineStatus) { status.TypedSpec().Value.LastConfigError = "needs discovery" })
 			}
 		}, "ConfigRejected/ConfigRejected/broken"},
+		"a config that cannot be read": {func(r *tunnelRig) { r.runs("uuid", "machine: [") }, "Announced/ConfigUnreadable/unknown"},
 		"an earlier patch still works": {func(r *tunnelRig) { r.runs("uuid", enabling) }, "UpdatePending/UpdatePending/ok"},
 		"the patch has gone": {
 			func(r *tunnelRig) { r.destroy(omni.NewConfigPatch(operatorProvider.PatchID("request-uuid"))) }, "ConfigPatchMissing/ConfigPatchMissing/ok",

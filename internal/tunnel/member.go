@@ -7,6 +7,7 @@ package tunnel
 
 import (
 	"cmp"
+	"regexp"
 	"strings"
 
 	"github.com/cosi-project/runtime/pkg/resource"
@@ -104,15 +105,14 @@ type Cluster struct {
 	// Forms are those in which their configs have KubeSpan.
 	Forms talosconfig.Forms
 
-	// hosted names the provider's machines, and outside counts the others that Omni has tried to configure.
-	hosted  []string
-	outside int
+	// hosted names the provider's machines, and outside the others that Omni has tried to configure.
+	hosted, outside []string
 }
 
 // Add counts a member, unless it is leaving.
 func (c *Cluster) Add(member Member) {
 	if member.Hosted {
-		c.hosted = append(c.hosted, nodeName(member.Name))
+		c.hosted = append(c.hosted, ShortName(member.Name))
 	}
 
 	if member.Leaving {
@@ -120,7 +120,7 @@ func (c *Cluster) Add(member Member) {
 	}
 
 	if !member.Hosted && (member.Config != nil || member.Refusal != "") {
-		c.outside++
+		c.outside = append(c.outside, ShortName(member.Name))
 	}
 
 	if member.lacksDiscovery() {
@@ -141,9 +141,12 @@ func (c *Cluster) Add(member Member) {
 	}
 }
 
-// nodeName is what a host name and a peer's label have in common.
-func nodeName(name string) string {
+var notInNodeName = regexp.MustCompile(`[^a-z0-9-]`)
+
+// ShortName is what a host name and a peer's label have in common.
+// The label is the node's name in Kubernetes: Talos may add the domain, and changes or drops what such a name cannot have.
+func ShortName(name string) string {
 	short, _, _ := strings.Cut(strings.ToLower(name), ".")
 
-	return short
+	return strings.Trim(notInNodeName.ReplaceAllString(strings.ReplaceAll(short, "_", "-"), ""), "-")
 }

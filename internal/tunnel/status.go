@@ -34,13 +34,27 @@ func (c Cluster) AnswerOf(statuses safe.List[*kubespan.PeerStatus], err error) A
 
 	answer := Answer{Asked: true, Peers: &Peers{Total: statuses.Len()}}
 
+	// neighbors is how many of the peers that are up may be the provider's.
+	neighbors := len(c.hosted) - 1
+
 	for status := range statuses.All() {
-		if spec := status.TypedSpec(); spec.State != kubespan.PeerStateUp {
-			answer.Peers.NotUp = append(answer.Peers.NotUp, spec.Label)
-		} else if !slices.Contains(c.hosted, nodeName(spec.Label)) {
-			answer.reached = true
+		spec := status.TypedSpec()
+		name := ShortName(spec.Label)
+		hosted := slices.Contains(c.hosted, name)
+
+		if spec.State == kubespan.PeerStateUp {
+			answer.reached = answer.reached || (!hosted && slices.Contains(c.outside, name))
+
+			continue
+		}
+
+		if answer.Peers.NotUp = append(answer.Peers.NotUp, spec.Label); hosted && !slices.Contains(c.outside, name) {
+			neighbors--
 		}
 	}
+
+	// Talos keeps the label under which it first saw a peer, so one that has been renamed tells only by the count.
+	answer.reached = answer.reached || answer.Peers.Total-len(answer.Peers.NotUp) > max(neighbors, 0)
 
 	return answer
 }
@@ -94,6 +108,11 @@ func (s Status) After(m Machine, answer Answer, now time.Time, grace time.Durati
 	applied, cause := m.JudgePatch()
 	s.patch = s.patch.after(applied, cause.Reason, now, grace)
 
+	// Such a machine is not asked, so what held before must not stand for ever.
+	if applied == resources.LinkUnknown {
+		s.patch = verdict{known: true, reason: cause.Reason}
+	}
+
 	switch up, cause := m.Cluster.JudgePeers(answer.Peers); {
 	case s.patch.reason != "":
 		s.peers = verdict{}
@@ -113,7 +132,7 @@ func (s Status) After(m Machine, answer Answer, now time.Time, grace time.Durati
 	_, readable := m.Member.Config.Readable()
 
 	switch {
-	case m.Cluster.outside == 0 || s.calls.reason != "":
+	case len(m.Cluster.outside) == 0 || s.calls.reason != "":
 		s.reach = verdict{}
 	case answer.reached:
 		s.reach = verdict{known: true}
