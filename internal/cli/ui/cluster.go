@@ -10,7 +10,6 @@ import (
 	"net/netip"
 	"net/url"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/siderolabs/gen/xslices"
@@ -19,6 +18,7 @@ import (
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/output"
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/report"
 	"github.com/omni-kubespan/omni-kubespan/internal/snapshot"
+	judge "github.com/omni-kubespan/omni-kubespan/internal/tunnel"
 )
 
 // path is how a tunnel runs, if it does. Of a pair's two directions, the picture shows the later one here.
@@ -47,6 +47,8 @@ type node struct {
 	err   error
 	// down counts its tunnels that are not up, as seen from either end.
 	down int
+	// others is how many peers it should have.
+	others int
 }
 
 // tunnel is one end's view.
@@ -123,13 +125,13 @@ func nodesOf(details *report.Details, members []*snapshot.Member, machines []rep
 	return nodes
 }
 
-// connect returns all ends, and the tunnels with the worst first. A peer goes by its node name, which may be its host name without the domain.
+// connect returns all ends, and the tunnels with the worst first.
 func connect(members []*node) (nodes []*node, tunnels []tunnel) {
-	short := func(name string) string { return strings.ToLower(strings.SplitN(name, ".", 2)[0]) }
 	byName, byShort := map[string]*node{}, map[string]*node{}
 
 	for _, n := range members {
-		byName[n.name], byShort[short(n.name)] = n, n
+		byName[n.name], byShort[judge.ShortName(n.name)] = n, n
+		n.others = len(members) - 1
 	}
 
 	nodes = members
@@ -137,7 +139,7 @@ func connect(members []*node) (nodes []*node, tunnels []tunnel) {
 	for _, from := range members {
 		for _, peer := range from.peers.All {
 			if byName[peer.Name] == nil {
-				if byName[peer.Name] = byShort[short(peer.Name)]; byName[peer.Name] == nil {
+				if byName[peer.Name] = byShort[judge.ShortName(peer.Name)]; byName[peer.Name] == nil {
 					byName[peer.Name] = &node{name: peer.Name}
 					nodes = append(nodes, byName[peer.Name])
 				}

@@ -24,7 +24,9 @@ type finding struct {
 type findings []finding
 
 func (f *findings) add(state string, warning report.Warning, about cell) {
-	at := slices.IndexFunc(*f, func(other finding) bool { return other.Reason == warning.Reason && other.Patch == warning.Patch })
+	at := slices.IndexFunc(*f, func(other finding) bool {
+		return other.State == state && other.Reason == warning.Reason && other.Cure == warning.Cure && other.Patch == warning.Patch
+	})
 	if at >= 0 {
 		(*f)[at].More++
 

@@ -106,6 +106,8 @@ func (n *node) state() string {
 		return "warning"
 	case n.peers.Total == 0:
 		return "unknown"
+	case n.peers.Total < n.others:
+		return "warning"
 	default:
 		return "ready"
 	}
@@ -126,6 +128,8 @@ func boxFor(group []*node) box {
 		return box{Label: fmt.Sprintf("%d more machines", len(group)), State: b.State, Note: fmt.Sprintf("%d with a tunnel that is not up", len(troubled))}
 	case n.err != nil || n.peers.AskedAt.IsZero():
 		b.Note = "no answer"
+	case n.peers.Total < n.others:
+		b.Note = fmt.Sprintf("%d/%d up", n.peers.Up, n.others)
 	}
 
 	if n.exposed != nil && len(n.exposed.Endpoints) > 0 {

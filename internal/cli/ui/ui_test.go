@@ -12,12 +12,14 @@ import (
 	"net/url"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/siderolabs/gen/xslices"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/report"
+	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
 func TestListensOnLoopbackOnly(t *testing.T) {
@@ -125,4 +127,26 @@ func TestPictureOfALargeClusterKeepsTheBrokenMachine(t *testing.T) {
 	down := xslices.Filter(got.Lines, func(l line) bool { return l.Path == pathDown })
 	require.Len(t, down, 1)
 	assert.Equal(t, "machine-150.example.com to machine-001.example.com: down, at 203.0.113.10:52000", down[0].Title)
+}
+
+func TestPictureIsNotGreenForMachinesThatSeeOnlyEachOther(t *testing.T) {
+	sees := func(name string) report.Peers {
+		return report.Peers{Up: 1, Total: 1, All: []report.Peer{{Name: name, State: "up"}}, AskedAt: time.Now()}
+	}
+
+	got := draw(connect([]*node{{name: "VM_1", peers: sees("vm-2.example.com")}, {name: "VM_2", peers: sees("vm-1")}, {name: "worker"}}))
+
+	assert.Equal(t, []string{"VM_1 warning 1/2 up", "VM_2 warning 1/2 up", "worker unknown no answer"},
+		xslices.Map(got.Boxes, func(b box) string { return b.Label + " " + b.State + " " + b.Note }))
+}
+
+func TestFindingsShareOnlyTheSameCure(t *testing.T) {
+	var found findings
+
+	for _, one := range [][2]string{{"warning", "a"}, {"broken", "a"}, {"broken", "b"}, {"broken", "a"}} {
+		found.add(one[0], report.Warning{Condition: resources.Condition{Reason: resources.ReasonConfigRejected, Cure: one[1]}}, cell{})
+	}
+
+	assert.Equal(t, []string{"broken a 1", "broken b 0", "warning a 0"},
+		xslices.Map(found, func(f finding) string { return fmt.Sprintf("%s %s %d", f.State, f.Cure, f.More) }))
 }
