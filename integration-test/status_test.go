@@ -160,3 +160,25 @@ func TestStatusUsesTheOmnictlContextAndRefusesBadInput(t *testing.T) {
 		assert.Contains(t, result.Stderr, want)
 	}
 }
+
+func TestStatusOfOneCluster(t *testing.T) {
+	t.Parallel()
+
+	env := harness.NewStandIn(t)
+	u := newStatusUser(t, env)
+
+	env.Embed("pools: {r: {type: Static, ports: 52000-52009, address: 203.0.113.1}}\nexpose: [{machineSet: prod-control-planes}]")
+
+	for set, cluster := range map[string]string{"prod-control-planes": "prod", "prod-workers": "prod", "prod-eu-workers": "prod-eu"} {
+		env.RequestMachines(set, 1)
+		addMachineSet(t, env, cluster, set)
+	}
+
+	shown := u.report("--cluster", "prod", "--wait=PatchWritten").Machines
+	require.Len(t, shown, 2, "the workers are shown, and not waited for")
+	assert.Equal(t, []string{"prod-control-planes", "prod-workers"}, []string{shown[0].MachineSet, shown[1].MachineSet})
+
+	absent := env.Exec(u.args("--cluster", "dev")...)
+	assert.Equal(t, 1, absent.ExitCode)
+	assert.Contains(t, absent.Stderr, `in a cluster "dev"`)
+}

@@ -35,7 +35,7 @@ func (c *checker) checkServices(ctx context.Context, cluster *kube.Client, taken
 	}
 
 	if allowed, err := cluster.Allowed(ctx, kube.Permission{Resource: "services"}, "create", ""); err == nil && !allowed {
-		c.report(skipped, name, "quotas and admission policies were not tried: even a dry run takes the right to create Services. Check again with run's credentials.")
+		c.report(skipped, name, "quotas and admission policies were not tried: even a dry run takes the right to create Services. Try run's credentials.")
 
 		return
 	}

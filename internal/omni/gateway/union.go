@@ -122,7 +122,8 @@ func (g *Gateway) watch(_ any, stream grpc.ServerStream) error {
 
 // receive makes a streaming call, and hands its replies over one by one until visit fails or returns io.EOF.
 func receive[Request, Reply any](
-	ctx context.Context, call func(context.Context, Request, ...grpc.CallOption) (grpc.ServerStreamingClient[Reply], error), asked Request, visit func(*Reply) error,
+	ctx context.Context, call func(context.Context, Request, ...grpc.CallOption) (grpc.ServerStreamingClient[Reply], error),
+	asked Request, visit func(*Reply) error,
 ) error {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
