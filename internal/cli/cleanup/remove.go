@@ -16,6 +16,8 @@ import (
 	"github.com/cosi-project/runtime/pkg/resource"
 	"github.com/cosi-project/runtime/pkg/state"
 	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
+	"google.golang.org/grpc/codes"
+	grpcstatus "google.golang.org/grpc/status"
 	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/omni-kubespan/omni-kubespan/internal/kube"
@@ -110,7 +112,8 @@ func awaitOwnAddresses(st state.State, uuid string, ours []netip.AddrPort) actio
 			return !hides, nil
 		})
 
-		if err != nil && hides && ctx.Err() != nil {
+		// A call at the deadline can fail before the context says so.
+		if err != nil && hides && (ctx.Err() != nil || grpcstatus.Code(err) == codes.DeadlineExceeded) {
 			return errors.New("it still hides its own addresses, so its Service stays. Wait for Omni to apply its new config, and unlock it if it is locked; " +
 				"or leave out --omni-operator-key-file, which cuts it off")
 		}
