@@ -57,15 +57,13 @@ func (env apiEnv) turn() *resources.Move {
 	return resources.NewMove(env.Provider, apiSet)
 }
 
-func (env apiEnv) waitAtRest(endpoint string) *resources.APIServerEndpointSpec {
+func (env apiEnv) waitAtRest(endpoint string) {
 	env.t.Helper()
 
-	spec := env.wait(func(spec *resources.APIServerEndpointSpec) bool {
+	env.wait(func(spec *resources.APIServerEndpointSpec) bool {
 		return slices.Equal(spec.Endpoints, []string{endpoint}) && len(spec.Warnings) == 0
 	})
 	env.WaitGone(env.turn().Metadata())
-
-	return spec
 }
 
 func TestAnAPIServerEndpointIsRenumberedAfterItsCertificates(t *testing.T) {
@@ -222,7 +220,7 @@ func TestADryRunSaysThatTheAPIServerEndpointWouldMoveOrGo(t *testing.T) {
 
 	for change, config := range map[string]string{
 		"address any to [" + newAPI + "]": apiRule(follow, "address: "+newAPI),
-		"release: ":                       sparing,
+		"release:":                        sparing,
 	} {
 		instance = env.Embed(config, func(options *controllers.Options) { options.DryRun = true })
 		instance.WaitLog(change)

@@ -88,14 +88,14 @@ func TestANewMachineWithARuleByUUIDHoldsUpNoSet(t *testing.T) {
 	t.Parallel()
 
 	env := harness.New(t)
-	s := &liveSet{Env: env, t: t, instance: env.Embed(poolAndRule(sharedAt(oldAddress), ""))}
+	instance := env.Embed(poolAndRule(sharedAt(oldAddress), ""))
 	env.VMProvider.HoldUUIDs("set")
 
 	id := env.RequestMachines("set", 1)[0]
 	env.AddVMPod(id, "10.244.0.10")
 	env.WaitReason(id, resources.ReasonWaitingForMachine)
 
-	s.instance.Reload(fmt.Sprintf("pools: {public: {%s}}\nexpose: [{machineSet: set}, {machine: %s, ports: 52007}]", sharedAt(oldAddress), sandbox.MachineUUID(id)))
+	instance.Reload(fmt.Sprintf("pools: {public: {%s}}\nexpose: [{machineSet: set}, {machine: %s, ports: 52007}]", sharedAt(oldAddress), sandbox.MachineUUID(id)))
 	require.NoError(t, env.VMProvider.ReleaseUUIDs(t.Context(), "set"))
 	env.WaitEndpoints(id, oldAddress+":52007")
 	env.SetIngress(id, oldAddress)

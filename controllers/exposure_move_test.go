@@ -372,7 +372,7 @@ func TestTheNextMachineWaitsForPeersWhereTheyCanBeSeen(t *testing.T) {
 
 	const legacy = "kubespan: {enable: legacy}"
 
-	s := &liveSet{Env: env, t: t, instance: env.Embed(poolAndRule(static+oldAddress, "")+legacy, env.WithOperatorKey), ids: env.RequestMachines("set", 2)}
+	s := &liveSet{Env: env, instance: env.Embed(poolAndRule(static+oldAddress, "")+legacy, env.WithOperatorKey), ids: env.RequestMachines("set", 2)}
 	machines := make([]guests.Machine, len(s.ids))
 
 	for i, id := range s.ids {

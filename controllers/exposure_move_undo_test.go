@@ -23,7 +23,7 @@ func TestUndoingStableShowsTheAddressesAgain(t *testing.T) {
 	const pool = "type: Static, ports: 52000-52009, address: " + oldAddress
 
 	env := harness.New(t)
-	s := &liveSet{Env: env, t: t, instance: env.Embed(poolAndRule(pool, ""))}
+	s := &liveSet{Env: env, instance: env.Embed(poolAndRule(pool, ""))}
 	id := requestWhileRunning(t, env)
 	require.NotContains(t, env.WaitPatch(id), hidingFilter)
 

@@ -24,8 +24,8 @@ import (
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
-func waitController(env *harness.Env, conditions ...func(*resources.ControllerStatus) bool) *resources.ControllerStatus {
-	return harness.WaitResource(env.Omni, resources.NewControllerStatus(env.Provider), conditions...)
+func waitController(env *harness.Env) *resources.ControllerStatus {
+	return harness.WaitResource(env.Omni, resources.NewControllerStatus(env.Provider))
 }
 
 func addNamespace(t *testing.T, server *kubeserver.Server, name string) {

@@ -55,10 +55,10 @@ func TestWantedMove(t *testing.T) {
 		cfg, err := config.Parse([]byte("pools: {public: {loadBalancer: metallb, " + tt.pool + "}}\nexpose: [{machineSet: " + cmp.Or(tt.sets, "cp") + ", " + tt.rule + "}]"))
 		require.NoError(t, err, name)
 
-		wanted := WantedMove(cfg, tt.held, tt.move)
-		assert.Equal(t, tt.change, wanted.Change, name)
-		assert.Equal(t, tt.change == "release", wanted.Release, name)
-		assert.Equal(t, tt.asksForOld, len(wanted.target.Assigned) > 0, name)
+		intent := WantedMove(cfg, tt.held, tt.move)
+		assert.Equal(t, tt.change, intent.Change, name)
+		assert.Equal(t, tt.change == "release", intent.Release, name)
+		assert.Equal(t, tt.asksForOld, len(intent.target.Assigned) > 0, name)
 	}
 }
 

@@ -69,7 +69,9 @@ func (o Operator) Guest(ctx context.Context, machine string) Guest {
 
 	for peer := range peers.All() {
 		key, spec := peer.Metadata().ID(), peer.TypedSpec()
-		guest.Peers = append(guest.Peers, Peer{Key: key, Name: cmp.Or(spec.Label, key), Up: spec.State == kubespan.PeerStateUp, LastHandshake: spec.LastHandshakeTime})
+		guest.Peers = append(guest.Peers, Peer{
+			Key: key, Name: cmp.Or(spec.Label, key), Up: spec.State == kubespan.PeerStateUp, LastHandshake: spec.LastHandshakeTime,
+		})
 	}
 
 	guest.Err = err

@@ -19,7 +19,9 @@ import (
 
 // Target returns the claim that the config gives a machine which holds one. The selection must be OK.
 // It keeps the port where it can, else takes that of an earlier claim of the machine. Failing both, its port is zero.
-func Target(cfg config.Config, selection allocator.Selection, machine allocator.Machine, held allocator.Claim, earlier ...allocator.Claim) (allocator.Claim, error) {
+func Target(
+	cfg config.Config, selection allocator.Selection, machine allocator.Machine, held allocator.Claim, earlier ...allocator.Claim,
+) (allocator.Claim, error) {
 	target, err := allocator.NewClaim(cfg, selection.Pool, machine)
 
 	// A selector that works is not traded for one that may not.
@@ -62,6 +64,11 @@ func Changes(from, to allocator.Claim) []string {
 			field = fmt.Sprintf("type %s to %s", from.Frozen.Type, to.Frozen.Type)
 		case "address":
 			field = fmt.Sprintf("address %s to %s", describe(from.Frozen), describe(to.Frozen))
+		default:
+			// These go without saying beside another pool or type.
+			if from.Pool != to.Pool || from.Frozen.Type != to.Frozen.Type {
+				continue
+			}
 		}
 
 		changes = append(changes, field)

@@ -11,7 +11,7 @@ import (
 )
 
 // releaseInstead is the way that needs no stop, and takes one machine of a set at a time.
-const releaseInstead = "To take endpoints away while it runs, give their rule `expose: false` and `running: follow`."
+const releaseInstead = "To take endpoints away while it runs, give their rule `expose: false` and `running: follow`"
 
 // moves go after what was moving. One that stayed would hold up its set when that is exposed again.
 func (p *planner) moves() []*group {
