@@ -95,14 +95,14 @@ func TestCheckIsRedWhereNoTunnelCanComeUp(t *testing.T) {
 	addMachineSet(t, env, "prod", "prod-control-planes")
 
 	// No machine has a config, so the patches tell.
-	require.NoError(t, env.State.Create(t.Context(), cleanupPatch(t, "200-subnets", "prod",
+	require.NoError(t, env.State.Create(t.Context(), prodPatch(t, "200-subnets",
 		"cluster: {network: {podSubnets: [172.28.0.0/16], serviceSubnets: [172.29.0.0/16]}}")))
 
 	out := checkRun(t, env, tenPorts, operator)
 	checkSays(t, out, "ok", "subnets", "1 machine set")
 	assert.Contains(t, out, "0 warned, 0 failed")
 
-	require.NoError(t, env.State.Create(t.Context(), cleanupPatch(t, "300-closed", "prod",
+	require.NoError(t, env.State.Create(t.Context(), prodPatch(t, "300-closed",
 		"cluster: {discovery: {enabled: false}}\n---\napiVersion: v1alpha1\nkind: NetworkDefaultActionConfig\ningress: block\n")))
 
 	_, err := policies.Create(t.Context(), &networkingv1.NetworkPolicy{ObjectMeta: metav1.ObjectMeta{Name: "default-deny"}}, metav1.CreateOptions{})

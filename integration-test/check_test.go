@@ -346,11 +346,11 @@ func TestCheckSubnetOverlap(t *testing.T) {
 		}
 	}
 
-	require.NoError(t, env.State.Create(t.Context(), cleanupPatch(t, "200-subnets", "prod", cure.String())))
+	require.NoError(t, env.State.Create(t.Context(), prodPatch(t, "200-subnets", cure.String())))
 	require.NoError(t, cluster.Set(t.Context(), machine))
 	checkSays(t, checkRun(t, env, tenPorts, operator), "ok", "subnets", "1 machine set")
 
-	require.NoError(t, env.State.Create(t.Context(), cleanupPatch(t, "300-closed", "prod",
+	require.NoError(t, env.State.Create(t.Context(), prodPatch(t, "300-closed",
 		"cluster: {discovery: {enabled: false}}\n---\napiVersion: v1alpha1\nkind: NetworkDefaultActionConfig\ningress: block\n")))
 	require.NoError(t, cluster.Set(t.Context(), machine))
 

@@ -86,11 +86,11 @@ func cleanupLeft(t *testing.T, env *harness.Env) []string {
 	return left
 }
 
-func cleanupPatch(t *testing.T, id, cluster, text string) *omni.ConfigPatch {
+func prodPatch(t *testing.T, id, text string) *omni.ConfigPatch {
 	t.Helper()
 
 	patch := omni.NewConfigPatch(id)
-	patch.Metadata().Labels().Set(omni.LabelCluster, cluster)
+	patch.Metadata().Labels().Set(omni.LabelCluster, "prod")
 	require.NoError(t, patch.TypedSpec().Value.SetUncompressedData([]byte(text)))
 
 	return patch

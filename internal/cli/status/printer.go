@@ -31,7 +31,7 @@ type printer struct {
 
 // print prints a report, unless it equals the last one.
 func (p *printer) print(current report.Report) error {
-	if p.last != nil && reflect.DeepEqual(*p.last, current) {
+	if p.last != nil && reflect.DeepEqual(*p.last, current) { //nolint:govet // only the report of ui has errors in it
 		return nil
 	}
 
