@@ -54,7 +54,7 @@ func (c *checker) checkRecorded(ctx context.Context, conn *omniconn.Conn, taken 
 	case down:
 		c.report(skipped, name, "it is down, and had recorded no fault")
 	default:
-		c.report(passed, name, "no fault is recorded")
+		c.report(passed, name, "no fault is recorded, if one has run")
 	}
 }
 

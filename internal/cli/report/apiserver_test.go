@@ -44,4 +44,10 @@ func TestAPIServersOfTheChosenMachinesAreShown(t *testing.T) {
 	assert.Equal(t, []string{"203.0.113.11:6443", "be[2Jfore"}, server.Endpoints)
 	assert.Equal(t, "cluster:\n  be[2Jfore\n", server.Warnings[0].Patch)
 	assertPrintable(t, server)
+
+	status := resources.NewControllerStatus(f.Provider)
+	status.TypedSpec().Stopped = true
+	require.NoError(t, f.State.Create(t.Context(), status))
+
+	assert.Equal(t, resources.ReasonControllerDown, f.read(report.Query{}).APIServers[0].Warnings[0].Reason)
 }

@@ -162,9 +162,20 @@ func (q Query) apiServers(snapshots []*snapshot.Snapshot, chosen []*subject) []A
 		for _, server := range taken.APIServers() {
 			inSet := func(s *subject) bool { return s.Provider == taken.Provider && s.MachineSet == server.MachineSet }
 
-			if server.Endpoint != nil && (q.matches(&Machine{MachineSet: server.MachineSet}) || slices.ContainsFunc(chosen, inSet)) {
-				servers = append(servers, apiServerOf(taken.Provider, server.Endpoint))
+			member := slices.IndexFunc(chosen, inSet)
+			if server.Endpoint == nil || (member < 0 && !q.matches(&Machine{MachineSet: server.MachineSet})) {
+				continue
 			}
+
+			shown := apiServerOf(taken.Provider, server.Endpoint)
+
+			// Its phase and backends are as old as its machines' links.
+			if member >= 0 {
+				down := xslices.Filter(chosen[member].Warnings, func(warning Warning) bool { return warning.Reason == resources.ReasonControllerDown })
+				shown.Warnings = slices.Insert(shown.Warnings, 0, down...)
+			}
+
+			servers = append(servers, shown)
 		}
 	}
 
