@@ -104,6 +104,9 @@ func (l *layout) ruleOf(id string) rule {
 // allows reports whether a machine whose rule gives it a pool may have the port.
 func (l *layout) allows(id string, port uint16) bool {
 	r := l.ruleOf(id)
+	if l.pool(r.pool) == nil { // a machine's own denial names none
+		return false
+	}
 
 	switch ports := l.pool(r.pool).ports; {
 	case r.port != 0:
