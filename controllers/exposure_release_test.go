@@ -214,7 +214,7 @@ func TestAWrongNamespaceMovesAndFreesNothing(t *testing.T) {
 	id := env.RequestMachines("set", 1)[0]
 	env.SetIngress(id, "203.0.113.10")
 	env.AddVMPod(id, "10.244.1.7")
-	env.WaitExposure(id, func(spec *resources.KubeSpanExposureSpec) bool { return spec.Reason == "" })
+	env.WaitExposure(id, func(spec *resources.KubeSpanExposureSpec) bool { return spec.Reason == "" && len(spec.Backends) > 0 })
 	instance.Stop()
 
 	instance = env.Embed(config, inNamespace(wrong.Namespace))

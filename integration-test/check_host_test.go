@@ -43,10 +43,11 @@ func TestCheckMeetsAQuota(t *testing.T) {
 		metav1.CreateOptions{})
 	require.NoError(t, err)
 
-	// No quota controller runs here.
-	quota.Status = corev1.ResourceQuotaStatus{Hard: one, Used: corev1.ResourceList{corev1.ResourceServices: resource.MustParse("0")}}
-	_, err = quotas.UpdateStatus(t.Context(), quota, metav1.UpdateOptions{})
-	require.NoError(t, err)
+	env.WaitTrue("the quota to be counted", func() bool {
+		quota, err = quotas.Get(t.Context(), "one", metav1.GetOptions{})
+
+		return err == nil && len(quota.Status.Used) > 0
+	})
 
 	instance := env.Embed(tenPorts)
 	exposeLive(env)
