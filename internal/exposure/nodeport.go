@@ -41,7 +41,7 @@ func allocateNodePort(
 
 		if offered == 0 {
 			if wait := around.nodePortRounds.Wait(seen.id); wait > 0 {
-				return port, noNodePort(wait)
+				return port, noNodePort(cfg, seen, chosen, wait)
 			}
 
 			// Zero asks for any.
@@ -93,11 +93,16 @@ func allocateNodePort(
 		declined++
 	}
 
-	return port, noNodePort(around.nodePortRounds.Count(seen.id))
+	return port, noNodePort(cfg, seen, chosen, around.nodePortRounds.Count(seen.id))
 }
 
-func noNodePort(recheck time.Duration) step.Result {
+func noNodePort(cfg config.Config, seen observed, chosen selected, recheck time.Duration) step.Result {
 	full := resources.ReasonPoolFull.Because("the node ports that it could have are all reserved, claimed or those of other Services")
+
+	// As choosePort says it. Machines that try one port in turn would otherwise go back and forth between two messages.
+	if !allocator.Candidates(cfg, chosen.Selection).IsZero() {
+		full = allocator.PoolFull(cfg, chosen.Selection, seen.machine())
+	}
 
 	return step.Result{Problem: full, Recheck: recheck, Stop: true}
 }

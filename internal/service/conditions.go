@@ -73,9 +73,11 @@ func nameTaken(object string) step.Result {
 	return step.Result{Problem: resources.ReasonServiceNameTaken.Because("%s exists and is not ours", object), Recheck: step.RecheckInterval}
 }
 
+// terminating asks for a recheck, as a Service that has lost our label goes without an event.
 func terminating(service *corev1.Service) step.Result {
 	return step.Result{
 		Problem: resources.ReasonServiceTerminating.Because("the Service %s is being deleted, and has the finalizers %v", service.Name, service.Finalizers),
+		Recheck: step.RecheckInterval,
 	}
 }
 
