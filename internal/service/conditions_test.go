@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/omni-kubespan/omni-kubespan/internal/service"
 	"github.com/omni-kubespan/omni-kubespan/resources"
@@ -39,4 +40,16 @@ func TestTheReasonOfAFailedCall(t *testing.T) {
 	}
 
 	assert.True(t, service.Failure(apierrors.NewAlreadyExists(services, "a")).Stop)
+}
+
+func TestAServiceThatIsBeingDeletedIsLookedAtAgain(t *testing.T) {
+	t.Parallel()
+
+	// Without the machine's label, no watch of ours sees it go.
+	result := service.Unwritable("kubevirt", &corev1.Service{ObjectMeta: metav1.ObjectMeta{
+		Labels: map[string]string{resources.LabelOwner: "kubevirt"}, DeletionTimestamp: new(metav1.Now()),
+	}})
+
+	assert.Equal(t, resources.ReasonServiceTerminating, result.Problem.Reason)
+	assert.Positive(t, result.Recheck)
 }
