@@ -235,3 +235,19 @@ func TestASiblingThatLostItsAddressStopsTheSet(t *testing.T) {
 	s.Settle()
 	s.assertUntouched(down)
 }
+
+func TestAMoveThatIsHeldBackKeepsThePortThatItHasReserved(t *testing.T) {
+	t.Parallel()
+
+	s := startSharedSet(t, 1)
+	id := s.ids[0]
+
+	// The old Service is closed for ten seconds, and the new port is claimed before.
+	s.instance.Reload(poolAndRule("ports: 53000-53009", "running: follow"))
+	s.WaitReason(id, resources.ReasonMoving)
+
+	s.instance.Reload(poolAndRule("type: External", "running: follow"))
+	s.WaitService(id, func(service *corev1.Service) bool { return service.Spec.Ports[0].TargetPort.IntVal == resources.KubeSpanPort })
+	s.Settle()
+	assert.Len(t, s.Claims(id), 2)
+}

@@ -83,6 +83,8 @@ type travel struct {
 	hasAnnounced, wasAssigned, deleted bool
 	// refusedIP means that the API server has refused it a cluster IP.
 	refusedIP bool
+	// ended means that an instance has closed or deleted the Service. One that others delete may take a cluster IP with it that nobody has recorded.
+	ended bool
 }
 
 func (t *travel) isAway() bool {
@@ -214,7 +216,7 @@ func (c *checker) followService(service *corev1.Service, sent time.Time) {
 	if m.service != nil && service.UID != m.service.UID {
 		c.checkClusterIP(id, m, service)
 
-		m.deleted = false
+		m.deleted, m.ended = false, false
 	}
 
 	m.service, m.seen, m.deleted = service.DeepCopy(), time.Now(), m.deleted || service.DeletionTimestamp != nil
@@ -222,6 +224,8 @@ func (c *checker) followService(service *corev1.Service, sent time.Time) {
 	switch at := placeOf(service.Annotations); {
 	case m.deleted:
 	case leadsTo(service, closedPort):
+		m.ended = true
+
 		clear(m.reachable)
 		c.leaves(id, "its Service was closed")
 	case leadsTo(service, resources.KubeSpanPort):
@@ -248,7 +252,7 @@ func (c *checker) followDeletion(service *corev1.Service, sent time.Time) {
 		return
 	}
 
-	m.deleted = true
+	m.deleted, m.ended = true, true
 
 	// Nobody misses a Service for a place that the machine has left, or has not come to.
 	if at := placeOf(service.Annotations); m.place.hasService() && (at == m.place || at == place{}) {
@@ -296,7 +300,7 @@ func (c *checker) checkNewPort(id string, m *machine, port uint16) {
 
 // checkClusterIP requires the new Service of a machine that moves to have the cluster IP of the last, unless the API server has refused that.
 func (c *checker) checkClusterIP(id string, m *machine, service *corev1.Service) {
-	if !m.isAway() || !m.place.hasService() || m.service.Spec.ClusterIP == service.Spec.ClusterIP {
+	if !m.isAway() || !m.ended || !m.place.hasService() || m.service.Spec.ClusterIP == service.Spec.ClusterIP {
 		return
 	}
 

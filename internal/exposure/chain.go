@@ -46,6 +46,8 @@ func serve(ctx context.Context, cfg config.Config, seen observed, around view, w
 
 	_, moving := write.turn.Own()
 	proceeds := moving || (wanted.change != "" && waiting.OK())
+	// Also while it is held back, or it would let go of the port that it has reserved.
+	chosen.moving = proceeds
 
 	switch {
 	case chosen.released || (wanted.release && (proceeds || !isInUse(seen))):
@@ -73,7 +75,7 @@ func relocate(ctx context.Context, cfg config.Config, seen observed, around view
 		chosen = target
 	}
 
-	chosen.moving, chosen.mode = true, wanted.mode
+	chosen.mode = wanted.mode
 
 	if isObsolete(seen, chosen) {
 		if closed := closeService(ctx, seen, write, chosen); !report.add(resources.LinkService, closed) {

@@ -50,6 +50,11 @@ func takeTurn(ctx context.Context, cfg config.Config, seen observed, around view
 		spec.Change, spec.StartedAt, spec.ArrivedAt, spec.Reached = cmp.Or(wanted.change, undone), now, time.Time{}, false
 	}
 
+	// The next Service asks for them. At the start the machine may have been without one.
+	if old := &spec.From.Announcement; len(old.ClusterEndpoints) == 0 {
+		old.ClusterEndpoints = service.ClusterEndpoints(seen.service)
+	}
+
 	spec.Release, spec.OwnAddresses = wanted.release, spec.OwnAddresses || !seen.patchContent().HideLocalEndpoints
 
 	return step.FromOmni(turn.Save(ctx, spec)).And(result)
@@ -62,7 +67,6 @@ func start(
 	ctx context.Context, cfg config.Config, seen observed, around view, chosen selected, wanted intent, now time.Time,
 ) (resources.MoveSpec, step.Result) {
 	spec := resources.MoveSpec{Change: wanted.change, From: chosen.claim, StartedAt: now}
-	spec.From.Announcement.ClusterEndpoints = service.ClusterEndpoints(seen.service)
 
 	others := around.siblings(seen.moveID())
 	safeAt := others.withdrawal.Add(move.Pause(chosen.asked.Pause, 0, cfg.KubeSpan.KeepsRetired()))
