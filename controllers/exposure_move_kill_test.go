@@ -108,3 +108,28 @@ func TestAMoveSurvivesAKillAfterAnyWrite(t *testing.T) {
 		}))
 	}
 }
+
+func TestAReleaseThatIsCutShortCanBeUndoneIntoAnotherPool(t *testing.T) {
+	t.Parallel()
+
+	for writes, killed := int64(1), true; killed; writes++ {
+		require.True(t, t.Run(fmt.Sprint(writes), func(t *testing.T) {
+			env := harness.NewStandIn(t)
+			s := startSet(t, env, 1, env.Embed(poolAndRule(sharedAt(oldAddress), "")))
+			id := s.ids[0]
+
+			s.instance.Stop()
+			killed = s.runUntilWrite(poolAndRule(sharedAt(oldAddress), "expose: false, running: follow, pause: 20ms"), writes, func() bool {
+				spec := s.WaitExposure(id).TypedSpec()
+
+				return spec.Phase == resources.PhaseReleased && isAtRest(spec)
+			})
+
+			s.Embed(poolAndRule("type: NodePort, advertise: 198.51.100.1", "running: follow, pause: 20ms"))
+			s.WaitExposure(id, isAtRest, func(spec *resources.KubeSpanExposureSpec) bool {
+				return len(spec.Endpoints) > 0 && spec.Endpoints[0].Addr().String() == "198.51.100.1"
+			})
+			s.WaitGone(resources.NewMove(s.Provider, "set").Metadata())
+		}))
+	}
+}

@@ -111,14 +111,15 @@ func closeService(ctx context.Context, seen observed, write writers, chosen sele
 func dropClaims(ctx context.Context, seen observed, write writers) step.Result {
 	err := write.patches.Prove(ctx, seen.provider.PatchID(seen.id), seen.patch)
 
+	// First, as a binding that a crash left without its claim would give the port to the machine's next pool.
+	if err == nil {
+		err = write.claims.bind(ctx, "")
+	}
+
 	for _, claim := range write.claims.stored {
 		if err == nil {
 			err = write.claims.release(ctx, claim)
 		}
-	}
-
-	if err == nil {
-		err = write.claims.bind(ctx, "")
 	}
 
 	return step.FromOmni(err)

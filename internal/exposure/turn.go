@@ -19,7 +19,8 @@ import (
 
 // takeTurn starts the machine's move, or starts it over for a new target. It has a problem while the endpoint is to stay as it is.
 func takeTurn(ctx context.Context, cfg config.Config, seen observed, around view, turn *move.Turn, chosen selected, wanted intent) step.Result {
-	if turn.IsEnding() {
+	// A release that has let go of the claims is over, though it be undone now.
+	if spec, _ := turn.Own(); turn.IsEnding() || (spec.Release && !wanted.release && !chosen.held) {
 		if err := turn.End(ctx); err != nil {
 			return step.FromOmni(err)
 		}
