@@ -247,7 +247,9 @@ func TestAMoveThatIsHeldBackKeepsThePortThatItHasReserved(t *testing.T) {
 	s.WaitReason(id, resources.ReasonMoving)
 
 	s.instance.Reload(poolAndRule("type: External", "running: follow"))
-	s.WaitService(id, func(service *corev1.Service) bool { return service.Spec.Ports[0].TargetPort.IntVal == resources.KubeSpanPort })
+	s.WaitService(id, func(service *corev1.Service) bool {
+		return service.Spec.Ports[0].TargetPort.IntVal == resources.KubeSpanPort
+	})
 	s.Settle()
 	assert.Len(t, s.Claims(id), 2)
 }

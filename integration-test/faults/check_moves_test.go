@@ -215,7 +215,10 @@ func (c *checker) followService(service *corev1.Service, sent time.Time) {
 
 	if m.service != nil && service.UID != m.service.UID {
 		c.checkClusterIP(id, m, service)
+	}
 
+	// A read may have found none before the machine's first.
+	if m.service == nil || service.UID != m.service.UID {
 		m.deleted, m.ended = false, false
 	}
 
