@@ -46,7 +46,9 @@ func announce(
 
 	// Without a Service the last cluster endpoints stand, unless they now lead to another machine.
 	if held := &machine.Claim.Announcement; len(machine.ClusterEndpoints) == 0 {
-		held.ClusterEndpoints = xslices.Filter(held.ClusterEndpoints, func(endpoint netip.AddrPort) bool { return !isOthersClusterEndpoint(around, endpoint) })
+		held.ClusterEndpoints = xslices.Filter(held.ClusterEndpoints, func(endpoint netip.AddrPort) bool {
+			return !isOthersClusterEndpoint(ctx, around, endpoint)
+		})
 	}
 
 	machine.Claim.Announcement = kubespan.ChooseAnnouncement(cfg, machine)

@@ -40,7 +40,7 @@ func retire(
 	}
 
 	retired := xslices.Filter(step.Without(seen.announced(), current), func(endpoint netip.AddrPort) bool {
-		return talosconfig.CanReach(endpoint.Addr()) && endpoint.Port() != 0 && !isOthersClusterEndpoint(around, endpoint)
+		return talosconfig.CanReach(endpoint.Addr()) && endpoint.Port() != 0 && !isOthersClusterEndpoint(ctx, around, endpoint)
 	})
 
 	// The patch may have an older order, and those that are not recorded yet are the newest.
@@ -74,7 +74,8 @@ func retire(
 }
 
 // isOthersClusterEndpoint reports whether the Service of another machine has the cluster IP and the port.
-func isOthersClusterEndpoint(around view, endpoint netip.AddrPort) bool {
+// It reads that afresh, as the cache may hold one that is gone. Without an answer, the endpoint stands.
+func isOthersClusterEndpoint(ctx context.Context, around view, endpoint netip.AddrPort) bool {
 	if around.cache == nil {
 		return false
 	}
@@ -82,7 +83,13 @@ func isOthersClusterEndpoint(around view, endpoint netip.AddrPort) bool {
 	around.await(topicEndpoint(endpoint))
 
 	return slices.ContainsFunc(around.cache.Services(), func(other *corev1.Service) bool {
-		return around.isOthers(other) && slices.Contains(service.ClusterEndpoints(other), endpoint)
+		if !around.isOthers(other) || !slices.Contains(service.ClusterEndpoints(other), endpoint) {
+			return false
+		}
+
+		current, err := around.uncached.Service(ctx, other.Name)
+
+		return err == nil && slices.Contains(service.ClusterEndpoints(current), endpoint)
 	})
 }
 
