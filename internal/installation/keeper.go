@@ -277,7 +277,12 @@ func (k *Keeper) write(ctx context.Context, status *resources.ControllerStatus) 
 		spec.Keys = k.Keys()
 	}
 
-	if err := omnistate.Save(ctx, k.writer, status); err != nil {
+	// A stop gives the write time to end. Cut off, it could still land, and no record of the stop would follow it.
+	writing, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	defer cancel()
+	defer context.AfterFunc(ctx, func() { time.AfterFunc(stopTimeout, cancel) })()
+
+	if err := omnistate.Save(writing, k.writer, status); err != nil {
 		return err
 	}
 

@@ -48,6 +48,24 @@ func (o *omniState) Get(ctx context.Context, ptr resource.Pointer, opts ...state
 	}
 }
 
+// slowAnswers carries a write out at once, and answers later.
+type slowAnswers struct {
+	state.CoreState
+
+	delay time.Duration
+}
+
+func (s slowAnswers) Create(ctx context.Context, res resource.Resource, opts ...state.CreateOption) error {
+	err := s.CoreState.Create(ctx, res, opts...)
+
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(s.delay):
+		return err
+	}
+}
+
 // replica is a keeper without Kubernetes.
 type replica struct {
 	*Keeper
@@ -192,5 +210,25 @@ func TestOneThatFindsACleanStopServesAtOnce(t *testing.T) {
 
 		pass(0)
 		assert.True(t, second.serving.Load())
+	})
+}
+
+func TestAStopDuringTheFirstWriteIsRecorded(t *testing.T) {
+	inBubble(t, func(t *testing.T, st state.State) {
+		first := startReplica(t, state.WrapCore(slowAnswers{CoreState: st, delay: stopTimeout / 2}))
+
+		pass(0)
+		first.stop()
+		assert.True(t, stored(t, st).TypedSpec().Stopped)
+	})
+}
+
+func TestAWriteWithoutAnAnswerDoesNotHoldUpAStop(t *testing.T) {
+	inBubble(t, func(t *testing.T, st state.State) {
+		first, started := startReplica(t, state.WrapCore(slowAnswers{CoreState: st, delay: time.Hour})), time.Now()
+
+		pass(0)
+		first.stop()
+		assert.Equal(t, stopTimeout, time.Since(started))
 	})
 }
