@@ -5,38 +5,21 @@
 package status
 
 import (
-	"cmp"
 	"fmt"
 
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/output"
 	"github.com/omni-kubespan/omni-kubespan/internal/cli/report"
-	"github.com/omni-kubespan/omni-kubespan/resources"
 )
-
-// maxCauses bounds the causes of one reason, as each cluster may have a patch or a peer of its own to name.
-const maxCauses = 3
 
 // causes explains the reasons in the table.
 func (p *page) causes(machines []report.Machine) {
 	var causes report.Causes
 
-	states := map[resources.Reason]string{}
-
-	for i := range machines {
-		m := &machines[i]
-		names := []string{m.UUID, m.MachineSet, m.Cluster, resources.ServiceName(m.ID)}
-
-		if m.Link != "" {
-			states[m.Reason] = string(m.State)
-			causes.Add(report.Warning{Condition: m.LinkNamed(m.Link).Condition}, m.ID, names...)
-		}
-
-		for _, warning := range m.Warnings {
-			causes.Add(warning, m.ID, names...)
-		}
+	for _, m := range machines {
+		causes.AddMachine(m)
 	}
 
-	p.explainAll(causes, states, someMachines)
+	p.explainAll(causes, someMachines)
 }
 
 func (p *page) notices(notices []report.Notice) {
@@ -57,55 +40,33 @@ func (p *page) notices(notices []report.Notice) {
 		}
 	}
 
-	p.explainAll(ofClusters, nil, func(sets []string) string { return "the cluster of " + output.Some(sets) })
-	p.explainAll(ofMachines, nil, someMachines)
+	p.explainAll(ofClusters, func(sets []string) string { return "the cluster of " + output.Some(sets) })
+	p.explainAll(ofMachines, someMachines)
 }
 
 func (p *page) apiServerCauses(servers []report.APIServer) {
 	var causes report.Causes
 
-	states := map[resources.Reason]string{}
-
 	for _, server := range servers {
-		for _, problem := range server.Problems {
-			states[problem.Reason] = "broken"
-			causes.Add(problem, server.MachineSet, resources.APIServerServiceName(server.MachineSet))
-		}
-
-		for _, warning := range server.Warnings {
-			causes.Add(warning, server.MachineSet)
-		}
+		causes.AddAPIServer(server)
 	}
 
-	p.explainAll(causes, states, func(sets []string) string { return "the API servers of " + output.Some(sets) })
+	p.explainAll(causes, func(sets []string) string { return "the API servers of " + output.Some(sets) })
 }
 
-// explainAll paints a reason that has no state as a warning.
-func (p *page) explainAll(causes report.Causes, states map[resources.Reason]string, describe func([]string) string) {
-	title := func(reason resources.Reason, of []string) string {
-		return p.paintAs(cmp.Or(states[reason], "warning"), string(reason)) + ": " + describe(of)
+func (p *page) explainAll(causes report.Causes, describe func([]string) string) {
+	title := func(cause report.Cause) string {
+		return p.paintAs(causes.StateOf(cause.Reason), string(cause.Reason)) + ": " + describe(cause.Of)
 	}
 
-	var crowded []resources.Reason
+	first, rest := causes.Few()
 
-	counts, rest := map[resources.Reason]int{}, map[resources.Reason][]string{}
-
-	for _, cause := range causes.All {
-		if counts[cause.Reason]++; counts[cause.Reason] <= maxCauses {
-			p.explain(title(cause.Reason, cause.Of), cause.Warning)
-
-			continue
-		}
-
-		if rest[cause.Reason] == nil {
-			crowded = append(crowded, cause.Reason)
-		}
-
-		rest[cause.Reason] = append(rest[cause.Reason], cause.Of...)
+	for _, cause := range first {
+		p.explain(title(cause), cause.Warning)
 	}
 
-	for _, reason := range crowded {
-		p.line("\n%s\n  Their causes differ from those above. Name a machine or a --cluster to see them, or use -o json.", title(reason, rest[reason]))
+	for _, cause := range rest {
+		p.line("\n%s\n  Their causes differ from those above. Name a machine or a --cluster to see them, or use -o json.", title(cause))
 	}
 }
 

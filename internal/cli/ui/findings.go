@@ -20,50 +20,40 @@ type finding struct {
 	More  int
 }
 
-// findings has each cause once, the worst first.
+// findings has the worst first.
 type findings []finding
 
-func (f *findings) add(state string, warning report.Warning, about cell) {
-	at := slices.IndexFunc(*f, func(other finding) bool {
-		return other.State == state && other.Reason == warning.Reason && other.Cure == warning.Cure && other.Patch == warning.Patch
-	})
-	if at >= 0 {
-		(*f)[at].More++
+func (f *findings) add(causes report.Causes, about func(of string) cell) {
+	first, rest := causes.Few()
 
-		return
+	for i := range rest {
+		rest[i].Message = "their causes differ from those above, and are on their own pages"
 	}
 
-	*f = append(*f, finding{Warning: warning, State: state, About: about})
+	for _, cause := range slices.Concat(first, rest) {
+		*f = append(*f, finding{cause.Warning, causes.StateOf(cause.Reason), about(cause.Of[0]), len(cause.Of) - 1})
+	}
+
 	slices.SortStableFunc(*f, func(a, b finding) int { return byState(a.State, b.State) })
 }
 
-// addMachine leaves out that a machine is not exposed, which may well be meant.
-func (f *findings) addMachine(m *report.Machine) {
-	about := linked("machine", m.ID)
+func (f *findings) addAPIServers(servers []report.APIServer) {
+	var causes report.Causes
 
-	if m.Link != "" && m.State != report.StateUnexposed {
-		f.add(string(m.State), report.Warning{Condition: m.LinkNamed(m.Link).Condition}, about)
+	pages := map[string]string{}
+
+	for _, server := range servers {
+		causes.AddAPIServer(server)
+		pages[server.MachineSet] = yamlLink(kindAPIServers, server.Provider, server.MachineSet)
 	}
 
-	for _, warning := range m.Warnings {
-		f.add("warning", warning, about)
-	}
-}
-
-func (f *findings) addAPIServer(server report.APIServer) {
-	about := cell{"API servers of " + server.MachineSet, yamlLink(kindAPIServers, server.Provider, server.MachineSet)}
-
-	for _, problem := range server.Problems {
-		f.add("broken", problem, about)
-	}
-
-	for _, warning := range server.Warnings {
-		f.add("warning", warning, about)
-	}
+	f.add(causes, func(set string) cell { return cell{"API servers of " + set, pages[set]} })
 }
 
 // addNotices adds those that are about any of the machines.
 func (f *findings) addNotices(notices []report.Notice, machines ...report.Machine) {
+	var causes report.Causes
+
 	sets := map[string]bool{}
 	for _, m := range machines {
 		sets[m.MachineSet] = true
@@ -76,17 +66,26 @@ func (f *findings) addNotices(notices []report.Notice, machines ...report.Machin
 
 		for _, set := range notice.MachineSets {
 			if sets[set] {
-				f.add("warning", notice.Warning, cell{set, link(kindExposures, "set", set)})
+				causes.Add(notice.Warning, set)
 			}
 		}
 	}
+
+	f.add(causes, func(set string) cell { return cell{set, link(kindExposures, "set", set)} })
 }
 
 func (v *view) findingsOf(machines []report.Machine) (found findings) {
-	for i := range machines {
-		found.addMachine(&machines[i])
+	var causes report.Causes
+
+	for _, m := range machines {
+		if m.State == report.StateUnexposed {
+			m.Link = "" // that may well be meant
+		}
+
+		causes.AddMachine(m)
 	}
 
+	found.add(causes, func(id string) cell { return linked("machine", id) })
 	found.addNotices(v.Notices, machines...)
 
 	return found

@@ -37,7 +37,7 @@ func machineOf(v *view, query url.Values) any {
 	}
 
 	for _, warning := range m.Warnings {
-		m.Findings.add("warning", warning, cell{})
+		m.Findings = append(m.Findings, finding{Warning: warning, State: "warning"})
 	}
 
 	m.Findings.addNotices(v.Notices, *m.Machine)

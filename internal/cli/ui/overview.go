@@ -33,13 +33,10 @@ type overview struct {
 func overviewOf(v *view, query url.Values) any {
 	o := overview{Counts: map[string]int{}, Findings: v.findingsOf(v.Machines)}
 	o.Sets = newTable(query, setsShown, []string{"Cluster", "Set", "State*", "Ready", "Reason"}, setRows(v))
+	o.Findings.addAPIServers(v.APIServers)
 
 	for _, m := range v.Machines {
 		o.Counts[string(m.State)]++
-	}
-
-	for _, server := range v.APIServers {
-		o.Findings.addAPIServer(server)
 	}
 
 	for _, one := range v.Details.Installations {

@@ -126,11 +126,9 @@ func resourceOf(v *view, query url.Values) any {
 
 	var found findings
 
-	for _, server := range v.APIServers {
-		if kind == kindAPIServers && server.Provider == provider && server.MachineSet == id {
-			found.addAPIServer(server)
-		}
-	}
+	found.addAPIServers(xslices.Filter(v.APIServers, func(server report.APIServer) bool {
+		return kind == kindAPIServers && server.Provider == provider && server.MachineSet == id
+	}))
 
 	return struct {
 		Type, YAML string

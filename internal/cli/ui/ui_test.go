@@ -140,13 +140,61 @@ func TestPictureIsNotGreenForMachinesThatSeeOnlyEachOther(t *testing.T) {
 		xslices.Map(got.Boxes, func(b box) string { return b.Label + " " + b.State + " " + b.Note }))
 }
 
-func TestFindingsShareOnlyTheSameCure(t *testing.T) {
-	var found findings
+func brokenAt(id string, condition resources.Condition) report.Machine {
+	m := report.Machine{ID: id, State: report.StateBroken, Link: resources.LinkService, Reason: condition.Reason}
+	m.Links = make([]report.Link, len(resources.Chain()))
+	m.LinkNamed(m.Link).Condition = condition
 
-	for _, one := range [][2]string{{"warning", "a"}, {"broken", "a"}, {"broken", "b"}, {"broken", "a"}} {
-		found.add(one[0], report.Warning{Condition: resources.Condition{Reason: resources.ReasonConfigRejected, Cure: one[1]}}, cell{})
+	return m
+}
+
+func summaries(found findings) []string {
+	return xslices.Map(found, func(f finding) string { return fmt.Sprintf("%s %s +%d", f.State, f.About.Text, f.More) })
+}
+
+func TestFindingsAreTheReportsCauses(t *testing.T) {
+	rejected := func(id string, port int) report.Machine {
+		m := brokenAt(id, resources.ReasonServiceRejected.Because("port %d of %s exceeds the quota", port, resources.ServiceName(id)))
+		m.LinkNamed(m.Link).Cure = "Delete " + resources.ServiceName(id) + "."
+
+		return m
 	}
 
-	assert.Equal(t, []string{"broken a 1", "broken b 0", "warning a 0"},
-		xslices.Map(found, func(f finding) string { return fmt.Sprintf("%s %s %d", f.State, f.Cure, f.More) }))
+	machines := []report.Machine{
+		rejected("vm-a", 52000), rejected("vm-b", 52001),
+		brokenAt("vm-c", resources.ReasonServiceRejected.Because("a webhook says no")),
+		brokenAt("vm-d", resources.ReasonServiceRejected.Because("the namespace is terminating")),
+	}
+	machines[0].Warnings = []report.Warning{
+		{Condition: machines[0].LinkNamed(resources.LinkService).Condition}, {Condition: resources.ReasonFirewallClosed.Because("it drops all")},
+	}
+
+	var causes report.Causes
+
+	for _, m := range machines {
+		causes.AddMachine(m)
+	}
+
+	unexposed := brokenAt("vm-e", report.ReasonNotSelected.Because("not selected"))
+	unexposed.State = report.StateUnexposed
+
+	found := new(view).findingsOf(append(machines, unexposed))
+
+	assert.Equal(t, []string{"broken vm-a +1", "broken vm-c +0", "broken vm-d +0", "warning vm-a +0"}, summaries(found))
+	assert.ElementsMatch(t, xslices.Map(causes.All, func(cause report.Cause) finding {
+		return finding{cause.Warning, causes.StateOf(cause.Reason), linked("machine", cause.Of[0]), len(cause.Of) - 1}
+	}), found)
+}
+
+func TestFindingsOfOneReasonAreFew(t *testing.T) {
+	var machines []report.Machine
+
+	for i := range 100 {
+		machines = append(machines, brokenAt(fmt.Sprint("vm-", i), resources.ReasonPeerDown.Because("no tunnel to worker%d", i)))
+	}
+
+	found := new(view).findingsOf(machines)
+
+	require.Equal(t, []string{"broken vm-0 +0", "broken vm-1 +0", "broken vm-2 +0", "broken vm-3 +96"}, summaries(found))
+	assert.Contains(t, found[3].Message, "their causes differ")
 }
