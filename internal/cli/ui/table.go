@@ -68,6 +68,7 @@ func newTable(query url.Values, size int, names []string, rows [][]cell) table {
 		c.Sort = t.with("sort", c.Key)
 
 		switch query.Get("sort") {
+		case "": // which is also the key of a column without a name
 		case c.Key:
 			c.Order, c.Sort = "ascending", t.with("sort", "-"+c.Key)
 			sortRows(rows, i, 1)

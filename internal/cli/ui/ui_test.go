@@ -198,3 +198,13 @@ func TestFindingsOfOneReasonAreFew(t *testing.T) {
 	require.Equal(t, []string{"broken vm-0 +0", "broken vm-1 +0", "broken vm-2 +0", "broken vm-3 +96"}, summaries(found))
 	assert.Contains(t, found[3].Message, "their causes differ")
 }
+
+func TestExposuresHaveTheWorstFirst(t *testing.T) {
+	v := &view{Report: report.Report{Details: &report.Details{}, Machines: []report.Machine{
+		{ID: "a", State: report.StateUnexposed}, {ID: "b", State: report.StateReady}, {ID: "c", State: report.StateBroken},
+	}}}
+
+	got, ok := exposuresOf(v, url.Values{}).(table)
+	require.True(t, ok)
+	assert.Equal(t, []string{"c", "b", "a"}, xslices.Map(got.Rows, func(row []cell) string { return row[0].Text }))
+}
