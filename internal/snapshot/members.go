@@ -13,7 +13,6 @@ import (
 	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
 	"golang.org/x/sync/errgroup"
 
-	"github.com/omni-kubespan/omni-kubespan/internal/talosconfig"
 	"github.com/omni-kubespan/omni-kubespan/internal/tunnel"
 )
 
@@ -32,15 +31,6 @@ func (m *Member) Cluster() string {
 // Name returns the machine's host name, or else its UUID.
 func (m *Member) Name() string {
 	return cmp.Or(Label(m.Status, omni.LabelHostname), m.Status.Metadata().ID())
-}
-
-// Runs returns the config of a machine, which may be nil, if it has one and that can be read.
-func (m *Member) Runs() (talosconfig.Config, bool) {
-	if m == nil {
-		return talosconfig.Config{}, false
-	}
-
-	return m.Config.Readable()
 }
 
 // ReadMembers returns the machines of all clusters, by UUID. It takes a Reader's key.

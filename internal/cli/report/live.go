@@ -67,8 +67,12 @@ func (s *subject) judgePatch(patch *omni.ConfigPatch) {
 
 // judgeConfig adds the warnings that follow from the machine's config, and drops one that it refutes.
 func (s *subject) judgeConfig() {
-	config, ok := s.member.Runs()
-	if !ok || !s.live() {
+	if s.member == nil || !s.live() {
+		return
+	}
+
+	config, ok := s.member.Config.Readable()
+	if !ok {
 		return
 	}
 
