@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/omni-kubespan/omni-kubespan/integration-test/harness"
 	"github.com/omni-kubespan/omni-kubespan/internal/testing/kubeserver"
@@ -252,4 +253,26 @@ func TestAMoveThatIsHeldBackKeepsThePortThatItHasReserved(t *testing.T) {
 	})
 	s.Settle()
 	assert.Len(t, s.Claims(id), 2)
+}
+
+func TestAServiceThatIsRestoredDuringAMoveKeepsItsClusterIP(t *testing.T) {
+	t.Parallel()
+
+	const all = "kubespan: {endpoints: all}"
+
+	env := harness.New(t)
+	s := startSet(t, env, 1, env.Embed(poolAndRule(sharedAt(oldAddress), "")+all))
+	id := s.ids[0]
+
+	s.instance.Reload(poolAndRule(sharedAt(newAddress), follow) + all)
+	current, old := s.waitNewService(id)
+	s.WaitReason(id, resources.ReasonMoveStalled)
+
+	// The target has no Service, so the move is held back.
+	s.instance.Reload(poolAndRule("type: External", follow) + all)
+	s.WaitExposure(id, says(resources.ReasonMoveStalled, "no Service in the namespace"))
+	require.NoError(t, s.Kube.CoreV1().Services(s.Namespace).Delete(t.Context(), current.Name, metav1.DeleteOptions{}))
+
+	restored, _ := s.waitNewService(id)
+	assert.Equal(t, old.Spec.ClusterIP, restored.Spec.ClusterIP)
 }

@@ -7,6 +7,7 @@ package controllers_test
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -14,6 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/omni-kubespan/omni-kubespan/integration-test/harness"
 	"github.com/omni-kubespan/omni-kubespan/internal/testing/guests"
@@ -76,6 +78,14 @@ func isWhole(spec *resources.KubeSpanExposureSpec) bool {
 
 func isAtRest(spec *resources.KubeSpanExposureSpec) bool {
 	return spec.Reason == ""
+}
+
+func says(reason resources.Reason, text string) func(*resources.KubeSpanExposureSpec) bool {
+	return func(spec *resources.KubeSpanExposureSpec) bool {
+		condition, _ := harness.ConditionOf(spec, reason)
+
+		return strings.Contains(condition.Message, text)
+	}
 }
 
 // waitMover returns the machine whose turn it is, once that is none of the earlier ones.
@@ -146,6 +156,8 @@ func TestASetIsRenumberedOneMachineAtATime(t *testing.T) {
 
 		// Without an address it stops the set, until it has one.
 		assert.Contains(t, s.WaitReason(id, resources.ReasonMoveStalled).Message, "address ["+oldAddress+"] to ["+newAddress+"]")
+		s.instance.WaitGauge(`omni_kubespan_moves{reason="MoveStalled"}`, 1)
+		s.instance.WaitGauge(`omni_kubespan_moves{reason="MovePending"}`, float64(len(s.ids)-len(moved)))
 		s.assertUntouched(moved...)
 
 		s.services[id] = s.SetIngress(id, newAddress)
@@ -154,6 +166,14 @@ func TestASetIsRenumberedOneMachineAtATime(t *testing.T) {
 	}
 
 	s.waitAtRest()
+
+	for _, reason := range []string{"Moving", "MoveStalled", "Moved"} {
+		s.WaitTrue("the Event "+reason, func() bool {
+			events, err := s.Kube.CoreV1().Events(s.Namespace).List(t.Context(), metav1.ListOptions{FieldSelector: "reason=" + reason})
+
+			return err == nil && len(events.Items) > 0
+		})
+	}
 }
 
 func TestUndoingAnEditBringsBackTheMachineWhoseMoveFailed(t *testing.T) {
@@ -239,7 +259,7 @@ func TestAMoveThatCannotWorkClosesNothing(t *testing.T) {
 
 	s.instance.Reload(poolAndRule(sharedAt(oldAddress), fmt.Sprintf("ports: %d, %s", taken, follow)))
 	s.WaitExposure(kept, isAtRest)
-	assert.Contains(t, s.WaitReason(other, resources.ReasonMoveBlocked).Message, "taken")
+	s.WaitExposure(other, says(resources.ReasonMoveBlocked, "taken"))
 	s.Settle()
 	s.assertUntouched()
 }

@@ -177,11 +177,46 @@ func TestAMachineThatHasArrivedStaysThoughALinkBreaks(t *testing.T) {
 	s.waitNewService(id)
 	s.instance.Reload(poolAndRule(sharedAt(newAddress), "running: follow"))
 	s.SetIngress(id, newAddress)
-	harness.WaitResource(s.Omni, resources.NewMove(s.Provider, "set"), func(move *resources.Move) bool { return move.TypedSpec().Reached })
+	s.WaitExposure(id, says(resources.ReasonMoving, "pauses until"))
 
 	s.instance.Reload(poolAndRule(sharedAt(newAddress), ""))
 	s.services[id] = s.EditServiceStatus(s.services[id].Name, func(service *corev1.Service) { service.Status.LoadBalancer.Ingress = nil })
 	s.WaitReason(id, resources.ReasonWaitingForAddress)
 	s.Settle()
 	s.assertUntouched()
+}
+
+func TestReleasedMachinesHideTheirAddressesOneAtATime(t *testing.T) {
+	t.Parallel()
+
+	s := startSharedSet(t, 2)
+	s.instance.Reload(poolAndRule(sharedAt(oldAddress), "expose: false, "+follow))
+
+	for _, id := range s.ids {
+		s.WaitExposure(id, harness.InPhase(resources.PhaseReleased), func(spec *resources.KubeSpanExposureSpec) bool { return len(spec.Claims) == 0 })
+	}
+
+	s.waitAtRest()
+
+	// Each has a claim for some passes before it has an endpoint.
+	s.instance.Reload(poolAndRule("ports: 52000-52009", "running: follow") + "kubespan: {endpoints: stable}")
+
+	for _, id := range s.ids {
+		s.WaitReason(id, resources.ReasonWaitingForAddress)
+	}
+
+	s.Settle()
+
+	for _, id := range s.ids {
+		assert.NotContains(t, s.WaitPatch(id), hidingFilter)
+		s.SetIngress(id, oldAddress)
+	}
+
+	first := s.waitMover()
+	second := s.ids[1-slices.Index(s.ids, first)]
+
+	s.WaitReason(second, resources.ReasonMovePending)
+	s.WaitExposure(first, says(resources.ReasonMoving, "pauses until"))
+	assert.Contains(t, s.WaitPatch(first), hidingFilter)
+	assert.NotContains(t, s.WaitPatch(second), hidingFilter)
 }

@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/siderolabs/gen/xslices"
@@ -55,7 +54,7 @@ func WantedMove(cfg config.Config, held Claim, stored *resources.Move) Intent {
 	}
 
 	target.MachineRequests = held.MachineRequests
-	wanted.target, wanted.Change = target, strings.Join(move.Changes(service.AsMachineClaim(held), service.AsMachineClaim(target)), ", ")
+	wanted.target, wanted.Change = target, move.Describe(service.AsMachineClaim(held), service.AsMachineClaim(target), "")
 
 	return wanted
 }

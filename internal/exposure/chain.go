@@ -44,10 +44,10 @@ func serve(ctx context.Context, cfg config.Config, seen observed, around view, w
 		return
 	}
 
-	_, moving := write.turn.Own()
+	spec, moving := write.turn.Own()
 	proceeds := moving || (wanted.change != "" && waiting.OK())
-	// Also while it is held back, or it would let go of the port that it has reserved.
-	chosen.moving = proceeds
+	// Also while it is held back, or it would let go of the port that it has reserved, and of its cluster IP.
+	chosen.moving, chosen.clusterEndpoints = proceeds, spec.From.Announcement.ClusterEndpoints
 
 	switch {
 	case chosen.released || (wanted.release && (proceeds || !isInUse(seen))):
@@ -85,8 +85,7 @@ func relocate(ctx context.Context, cfg config.Config, seen observed, around view
 		seen.service = nil
 	}
 
-	spec, _ := write.turn.Own()
-	chosen.clusterEndpoints, report.status.Pool = spec.From.Announcement.ClusterEndpoints, chosen.claim.Pool
+	report.status.Pool = chosen.claim.Pool
 
 	expose(ctx, cfg, seen, around, write, chosen, report)
 

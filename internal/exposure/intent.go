@@ -5,8 +5,6 @@
 package exposure
 
 import (
-	"strings"
-
 	"github.com/siderolabs/gen/xslices"
 	corev1 "k8s.io/api/core/v1"
 
@@ -62,9 +60,12 @@ func wantedMove(cfg config.Config, seen observed, chosen selected, svc *corev1.S
 
 	if moving {
 		wanted = orBack(cfg, seen, chosen, wanted)
+	} else if !isInUse(seen) {
+		// It would take no turn, and a released machine that hides its addresses withdraws them. It gets an endpoint first.
+		wanted.mode = ""
 	}
 
-	wanted.change = describeChange(held, wanted.target, kubespan.NewMode(wanted.mode, chosen.announcer(seen, held, svc)))
+	wanted.change = move.Describe(held, wanted.target, kubespan.NewMode(wanted.mode, chosen.announcer(seen, held, svc)))
 
 	return wanted
 }
@@ -101,16 +102,6 @@ func orBack(cfg config.Config, seen observed, chosen selected, wanted intent) in
 	}
 
 	return wanted
-}
-
-func describeChange(from, to allocator.Claim, newMode resources.EndpointsMode) string {
-	changes := move.Changes(from, to)
-
-	if newMode != "" {
-		changes = append(changes, "kubespan.endpoints to "+string(newMode))
-	}
-
-	return strings.Join(changes, ", ")
 }
 
 // isInUse reports whether a peer may have a tunnel through the machine's endpoint. If not, it changes without a turn.

@@ -134,7 +134,7 @@ func heldClaim(seen observed) (allocator.Claim, bool) {
 	return allocator.Claim{}, false
 }
 
-// isStripped reports what a release leaves of a machine that holds no claim: a patch without endpoints, or after a crash the binding.
+// isStripped reports what a release leaves of a machine that holds no claim: a patch without endpoints, or a binding whose claim is lost.
 func isStripped(seen observed, denied bool) bool {
 	if seen.ownsPatch() {
 		return len(seen.patchContent().Endpoints) == 0

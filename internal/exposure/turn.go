@@ -156,7 +156,7 @@ func arrived(spec resources.MoveSpec, claim resources.AllocatedEndpointSpec, now
 	}
 
 	if spec.ArrivedAt, spec.Reached = now, true; !spec.Release {
-		spec.Change = cmp.Or(describeChange(spec.From, claim, newMode), undone)
+		spec.Change = cmp.Or(move.Describe(spec.From, claim, newMode), undone)
 	}
 
 	return spec

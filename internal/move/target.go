@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/omni-kubespan/omni-kubespan/config"
 	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
@@ -63,7 +64,7 @@ func Changes(from, to allocator.Claim) []string {
 		case "type":
 			field = fmt.Sprintf("type %s to %s", from.Frozen.Type, to.Frozen.Type)
 		case "address":
-			field = fmt.Sprintf("address %s to %s", describe(from.Frozen), describe(to.Frozen))
+			field = fmt.Sprintf("address %s to %s", addressOf(from.Frozen), addressOf(to.Frozen))
 		default:
 			// These go without saying beside another pool or type.
 			if from.Pool != to.Pool || from.Frozen.Type != to.Frozen.Type {
@@ -85,7 +86,18 @@ func Changes(from, to allocator.Claim) []string {
 	return changes
 }
 
-func describe(frozen resources.FrozenSettings) string {
+// Describe says what a move changes. The mode is empty unless the machine gets another.
+func Describe(from, to allocator.Claim, newMode resources.EndpointsMode) string {
+	changes := Changes(from, to)
+
+	if newMode != "" {
+		changes = append(changes, "kubespan.endpoints to "+string(newMode))
+	}
+
+	return strings.Join(changes, ", ")
+}
+
+func addressOf(frozen resources.FrozenSettings) string {
 	switch {
 	case frozen.DHCP:
 		return "DHCP"

@@ -8,7 +8,6 @@ import (
 	"context"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/siderolabs/gen/xslices"
 
@@ -167,14 +166,9 @@ func (f forecast) change(ctx context.Context, s subject) (string, allocator.Clai
 		shown.Port = candidates.First
 	}
 
-	changes := move.Changes(held, shown)
-
 	mode, err := f.newMode(ctx, s)
-	if mode != "" {
-		changes = append(changes, "kubespan.endpoints to "+string(mode))
-	}
 
-	return strings.Join(changes, ", "), target, problem, err
+	return move.Describe(held, shown, mode), target, problem, err
 }
 
 func (f forecast) newMode(ctx context.Context, s subject) (resources.EndpointsMode, error) {
