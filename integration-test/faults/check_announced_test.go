@@ -94,13 +94,13 @@ func (c *checker) checkHiding(id string, m *machine, patch talosPatch) {
 	switch began, stopped := patch.hides && !m.patch.hides, !patch.hides && m.patch.hides; {
 	case began && firstForm && !m.stoppedHiding:
 	case began && asked(resources.EndpointsStable):
-		c.leaves(id, "it began to hide its own addresses")
+		c.leaves(id, "it began to hide its own addresses", false)
 	case began:
 		c.violateLocked("%s began to hide the addresses that it had announced", id)
 	// A machine's new pool may leave its neighbors no way to it but its own addresses.
 	case !stopped || betweenForms || noPath || (c.isLeaving(id) && !m.place.hasService()):
 	case asked(resources.EndpointsAll):
-		c.leaves(id, "it stopped hiding its own addresses")
+		c.leaves(id, "it stopped hiding its own addresses", false)
 	default:
 		c.violateLocked("%s stopped hiding its own addresses", id)
 	}
@@ -110,7 +110,8 @@ func (c *checker) checkHiding(id string, m *machine, patch talosPatch) {
 
 // checkOrder requires that a new outside endpoint comes before the cluster's, and that nothing is written for the order alone.
 func (c *checker) checkOrder(id string, m *machine, patch talosPatch) {
-	added := step.Without(patch.endpoints, m.endpoints)
+	// A release that is cut short brings back as retired what it had taken out.
+	added := step.Without(patch.endpoints, slices.Concat(m.endpoints, m.released))
 
 	switch {
 	case slices.ContainsFunc(added, func(endpoint netip.AddrPort) bool { return !isClusterEndpoint(endpoint) }) && isClusterEndpoint(patch.endpoints[0]):

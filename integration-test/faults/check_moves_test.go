@@ -11,10 +11,12 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/omni-kubespan/omni-kubespan/integration-test/harness"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
@@ -63,6 +65,8 @@ func (p place) hasService() bool {
 type absence struct {
 	start, end time.Time
 	cause      string
+	// unaware means that its first patch crossed the write of an instance which took it to have none, and so to need no turn.
+	unaware bool
 }
 
 // travel is what the checker knows of a machine's moves.
@@ -73,10 +77,14 @@ type travel struct {
 	// service is the newest that anybody has seen of ours, even if it is deleted, and seen is when.
 	service *corev1.Service
 	seen    time.Time
+	// released are the endpoints that releases have taken out of its patch.
+	released []netip.AddrPort
 	// earlierPorts are those that it has moved away from.
 	earlierPorts []uint16
 	// reachable has the outside endpoints of its open Services, since an instance last closed or deleted one.
 	reachable map[place][]netip.AddrPort
+	// informed are the processes that have read its patch since it began to announce.
+	informed map[*harness.Process]bool
 	// holdsMove means that it began a Move while it followed its rule. That goes on when the rule no longer says so.
 	holdsMove bool
 	// hasAnnounced means that its patch has had an outside endpoint, and wasAssigned that its claim has had the load balancer's address.
@@ -138,8 +146,18 @@ func (c *checker) observeMove(move *resources.Move, gone bool) {
 	c.machine(spec.MachineRequest).holdsMove = !gone && c.follows(spec.MachineRequest)
 }
 
+// readsPatch takes a read of a patch request that is about to get a current answer.
+func (c *checker) readsPatch(from sender, patchID string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+
+	if m := c.machine(strings.TrimPrefix(patchID, c.provider.PatchID(""))); m.hasAnnounced {
+		m.informed[from.process] = true
+	}
+}
+
 // leaves notes that a write has cut a machine off from its peers. One that has announced nothing has none to lose.
-func (c *checker) leaves(id, cause string) {
+func (c *checker) leaves(id, cause string, unaware bool) {
 	m, now := c.machine(id), time.Now()
 	if !m.live || m.isAway() || !m.hasAnnounced {
 		return
@@ -149,16 +167,16 @@ func (c *checker) leaves(id, cause string) {
 		c.violateLocked("%s does not follow its rule, but %s", id, cause)
 	}
 
-	m.absences = append(m.absences, absence{start: now, cause: cause})
-	c.noteLocked("%s LEAVES: %s", id, cause)
+	m.absences = append(m.absences, absence{start: now, cause: cause, unaware: unaware})
+	c.noteLocked("%s LEAVES: %s, unaware=%t", id, cause, unaware)
 
 	for otherID, other := range c.machines {
-		if other == m || !other.live || poolOf(otherID) != poolOf(id) || len(other.absences) == 0 {
+		last := len(other.absences) - 1
+		if other == m || !other.live || poolOf(otherID) != poolOf(id) || last < 0 || unaware || other.absences[last].unaware {
 			continue
 		}
 
 		// The reply to the write that has ended it may still be on its way.
-		last := len(other.absences) - 1
 		endedBy := func(latest time.Time) bool {
 			return !other.absences[last].end.IsZero() && other.absences[last].end.Before(latest)
 		}
@@ -230,7 +248,7 @@ func (c *checker) followService(service *corev1.Service, sent time.Time) {
 		m.ended = true
 
 		clear(m.reachable)
-		c.leaves(id, "its Service was closed")
+		c.leaves(id, "its Service was closed", false)
 	case leadsTo(service, resources.KubeSpanPort):
 		m.reachable[at] = append(m.reachable[at], outsideOf(endpointsOf(service))...)
 	}
@@ -247,7 +265,7 @@ func (c *checker) followAbsence(name string, sent time.Time) {
 }
 
 // followDeletion takes a Service that an instance has deleted, after followService has.
-func (c *checker) followDeletion(service *corev1.Service, sent time.Time) {
+func (c *checker) followDeletion(from sender, service *corev1.Service, sent time.Time) {
 	id := machineOfService(service.Name)
 	m := c.machine(id)
 
@@ -260,7 +278,7 @@ func (c *checker) followDeletion(service *corev1.Service, sent time.Time) {
 	// Nobody misses a Service for a place that the machine has left, or has not come to.
 	if at := placeOf(service.Annotations); m.place.hasService() && (at == m.place || at == place{}) {
 		clear(m.reachable)
-		c.leaves(id, "its Service was deleted")
+		c.leaves(id, "its Service was deleted", !m.informed[from.process])
 	}
 
 	c.checkArrival(id, sent)
@@ -275,14 +293,21 @@ func (c *checker) followPatch(id string, m *machine, next place, patch talosPatc
 	case !m.wasAssigned && next.kind == resources.PoolLoadBalancer && next == (place{m.place.pool, next.address, m.place.kind, m.place.port}):
 		// A declared address that never worked is corrected.
 	default:
-		c.leaves(id, fmt.Sprintf("its patch went from %+v to %+v", m.place, next))
+		c.leaves(id, fmt.Sprintf("its patch went from %+v to %+v", m.place, next), false)
 	}
 
-	if next == (place{}) && patch.hides {
-		c.violateLocked("%s has no endpoint, and hides its own addresses", id)
+	if next == (place{}) {
+		m.released = append(m.released, m.endpoints...)
+
+		if patch.hides {
+			c.violateLocked("%s has no endpoint, and hides its own addresses", id)
+		}
 	}
 
 	m.place, m.hasAnnounced = next, next != place{} && (m.hasAnnounced || len(outsideOf(patch.endpoints)) > 0)
+	if !m.hasAnnounced {
+		clear(m.informed)
+	}
 }
 
 // checkNewPort lets a machine that follows its rule leave its port only if a rule no longer allows it, or to go back to the one before.

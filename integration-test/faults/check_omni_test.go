@@ -52,7 +52,7 @@ func (c *checker) machine(id string) *machine {
 	if c.machines[id] == nil {
 		c.machines[id] = &machine{
 			claimed: map[uint16]time.Time{}, holds: map[resource.ID]uint16{}, newest: map[resource.Type]netip.Addr{},
-			travel: travel{reachable: map[place][]netip.AddrPort{}},
+			travel: travel{reachable: map[place][]netip.AddrPort{}, informed: map[*harness.Process]bool{}},
 		}
 	}
 

@@ -120,7 +120,7 @@ func (c *checker) watchServices(next http.RoundTripper) http.RoundTripper {
 		}
 
 		if isService && ours && r.Method == http.MethodDelete {
-			c.followDeletion(service, sent)
+			c.followDeletion(from, service, sent)
 		}
 
 		if isService {

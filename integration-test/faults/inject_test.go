@@ -150,10 +150,8 @@ func (w *world) onOmniCall(_ context.Context, call sandbox.Call, next func() err
 
 	return w.disturb(i, shortCall(call), func(from sender) (bool, error) {
 		if !call.IsWrite() {
-			if spell := w.weather.readLag.Load(); spell != nil && call.Type == infra.ConfigPatchRequestType {
-				if written := w.check.patchWritten(call.ID); written.After(spell.since) && time.Since(written) < spell.by {
-					spell.take()
-				}
+			if call.Type == infra.ConfigPatchRequestType {
+				w.readPatch(from, call.ID)
 			}
 
 			return false, next()
@@ -168,6 +166,14 @@ func (w *world) onOmniCall(_ context.Context, call sandbox.Call, next func() err
 
 		return err == nil, err
 	})
+}
+
+func (w *world) readPatch(from sender, id string) {
+	if spell, written := w.weather.readLag.Load(), w.check.patchWritten(id); spell != nil && written.After(spell.since) && time.Since(written) < spell.by {
+		spell.take()
+	} else {
+		w.check.readsPatch(from, id)
+	}
 }
 
 // aboutToFree returns the claim that a call would destroy, and its machine's Service, if both exist.
