@@ -117,7 +117,9 @@ func TestStatusShowsAMoveAndCleanupRemovesIt(t *testing.T) {
 	slowly := movesConfig("203.0.113.20", "{machineSet: prod, pool: public, running: follow}")
 	instance.Reload(slowly)
 	env.WaitTrue("a closed Service", func() bool {
-		return slices.ContainsFunc(user.report().Machines, func(m report.Machine) bool { return m.Reason == resources.ReasonMoving })
+		return slices.ContainsFunc(user.report().Machines, func(m report.Machine) bool {
+			return m.Reason == resources.ReasonMoving || m.Reason == resources.ReasonWaitingForAddress
+		})
 	})
 
 	out := checkRun(t, env, slowly)

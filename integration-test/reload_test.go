@@ -107,18 +107,19 @@ func TestReloadKeepsTheLeaseAndReachesAStandby(t *testing.T) {
 func TestReloadThatNeedsKubernetes(t *testing.T) {
 	t.Parallel()
 
-	env := harness.NewStandIn(t)
-	env.Environ = []string{"KUBECONFIG=" + env.KubeconfigFile}
+	// Each has an Omni of its own, as one with Kubernetes and one without are two installations.
+	start := func(flags ...string) (*harness.Env, *harness.Process) {
+		env := harness.NewStandIn(t)
+		env.Environ = []string{"KUBECONFIG=" + env.KubeconfigFile}
 
-	start := func(flags ...string) *harness.Process {
-		return env.Run("pools: {default: {type: Static, ports: 1000-1009, advertise: 203.0.113.1}}", append(flags, "--kubeconfig-file=")...)
+		return env, env.Run("pools: {default: {type: Static, ports: 1000-1009, advertise: 203.0.113.1}}", append(flags, "--kubeconfig-file=")...)
 	}
 
-	without := start()
+	_, without := start()
 	assert.Contains(t, without.TryReload(reloadTenant), "restart it")
-	without.Stop()
 
-	start("--require-kubernetes").Reload(reloadTenant)
+	env, with := start("--require-kubernetes")
+	with.Reload(reloadTenant)
 	env.WaitEndpoints(env.RequestMachines("tenant", 1)[0], "203.0.113.20:53000")
 }
 

@@ -5,6 +5,7 @@
 package harness
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
@@ -204,6 +205,12 @@ func (o *Omni) patchText(requestID string) (string, error) {
 		}
 
 		return "", err
+	}
+
+	// A test that has seen the controller's status must not get the text from before it.
+	request, err := safe.StateGetByID[*infra.ConfigPatchRequest](o.t.Context(), o.State, patch.Metadata().ID())
+	if err == nil && !request.TypedSpec().Value.EqualVT(patch.TypedSpec().Value) {
+		return "", errors.New("the ConfigPatch is behind its request")
 	}
 
 	return PatchText(patch)

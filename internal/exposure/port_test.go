@@ -181,3 +181,16 @@ func TestAskingForTakenNodePortsIsBounded(t *testing.T) {
 		})
 	}
 }
+
+func TestAFullRangeOfNodePortsHasOneMessage(t *testing.T) {
+	t.Parallel()
+
+	s := newSite(t, "pools: {default: {type: NodePort, ports: 30000, advertise: 203.0.113.1}}\nexpose: [{machineSet: cp}]\n")
+	s.request("a")
+
+	seen, around, _, chosen := s.stepInputs("a")
+	_, full := choosePort(s.Config, seen, around, chosen, []uint16{30000})
+
+	require.Equal(t, resources.ReasonPoolFull, full.Problem.Reason)
+	assert.Equal(t, full.Problem, noNodePort(s.Config, seen, chosen, 0).Problem)
+}

@@ -5,6 +5,7 @@
 package exposure
 
 import (
+	"context"
 	"fmt"
 	"testing"
 	"time"
@@ -14,9 +15,15 @@ import (
 	"github.com/cosi-project/runtime/pkg/state/owned"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/omni-kubespan/omni-kubespan/config"
+	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
+	"github.com/omni-kubespan/omni-kubespan/internal/kube"
+	"github.com/omni-kubespan/omni-kubespan/internal/service"
 	"github.com/omni-kubespan/omni-kubespan/internal/step"
+	"github.com/omni-kubespan/omni-kubespan/internal/testing/kubeserver"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
@@ -119,4 +126,43 @@ func TestAStaleClaimDoesNotBringARetiredEndpointBack(t *testing.T) {
 
 	require.ErrorIs(t, s.pass(t.Context(), runtime, s.idx, seen, s.writers(runtime, seen)).Err, step.ErrStale)
 	assert.Equal(t, endpoints("198.51.100.2:52000"), s.read("a").status().Endpoints)
+}
+
+func TestAStaleCacheWithdrawsNoClusterEndpoint(t *testing.T) {
+	t.Parallel()
+
+	server, err := kubeserver.Start(t.Context(), kubeserver.Options{})
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, server.Stop()) })
+
+	s := newSite(t, balanced)
+	s.Kube, err = kube.NewClient(server.RESTConfig(), metav1.NamespaceDefault, false, s.Logger)
+	require.NoError(t, err)
+
+	claim := allocator.Claim{MachineRequest: "b", Port: 52000}
+	claim.Frozen.Type, claim.Settings.Selector = resources.PoolLoadBalancer, map[string]string{"vm": "b"}
+
+	services := server.Client().CoreV1().Services(metav1.NamespaceDefault)
+	other, err := services.Create(t.Context(), service.ForMachine(provider, claim, nil), metav1.CreateOptions{})
+	require.NoError(t, err)
+
+	around := s.viewOf("a", s.idx)
+	around.cache = s.Kube.NewCache(kube.CacheOptions{Label: resources.LabelMachineRequest, OnService: func(_, _ *corev1.Service) {}, OnHealth: func() {}})
+
+	// The cache stops once it has the Service.
+	ctx, stop := context.WithCancel(t.Context())
+
+	go func() {
+		defer stop()
+
+		around.cache.WaitForSync(ctx)
+	}()
+
+	around.cache.Run(ctx)
+
+	endpoint := service.ClusterEndpoints(other)[0]
+	assert.True(t, isOthersClusterEndpoint(t.Context(), around, endpoint))
+
+	require.NoError(t, services.Delete(t.Context(), other.Name, metav1.DeleteOptions{}))
+	assert.False(t, isOthersClusterEndpoint(t.Context(), around, endpoint))
 }

@@ -71,3 +71,29 @@ func TestJudge(t *testing.T) {
 		assert.Equal(t, test.want != "", result.Recheck > 0, name)
 	}
 }
+
+func TestEventFor(t *testing.T) {
+	t.Parallel()
+
+	for _, test := range []struct {
+		before, now resources.Reason
+		event       string
+		warning     bool
+	}{
+		{"", resources.ReasonMovePending, "MovePending", false},
+		{resources.ReasonMovePending, resources.ReasonMoving, "Moving", false},
+		{resources.ReasonMoving, resources.ReasonMoving, "", false},
+		{resources.ReasonMoving, resources.ReasonMoveStalled, "MoveStalled", true},
+		{resources.ReasonMoveStalled, "", "Moved", false},
+		{"", resources.ReasonMoveBlocked, "MoveBlocked", true},
+		{resources.ReasonMoveBlocked, "", "", false},
+		{"", resources.ReasonPoolChanged, "", false},
+	} {
+		event, ok := EventFor([]resources.Condition{{Reason: test.before}}, []resources.Condition{{Reason: test.now}})
+
+		if assert.Equal(t, test.event != "", ok, test) && ok {
+			assert.Equal(t, test.event, event.Reason)
+			assert.Equal(t, test.warning, event.Warning, test)
+		}
+	}
+}
