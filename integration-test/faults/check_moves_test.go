@@ -288,6 +288,8 @@ func (c *checker) followDeletion(from sender, service *corev1.Service, sent time
 func (c *checker) followPatch(id string, m *machine, next place, patch talosPatch) {
 	switch {
 	case next == m.place:
+	case m.place == place{} && m.holdsMove && len(m.absences) > 0: // its release has turned into a move
+		m.absences[len(m.absences)-1].end = time.Time{}
 	case m.place == place{}: // it had no endpoint to lose
 	case next == place{} && !c.mayBeReleased(id): // checkWithdrawals judges that
 	case !m.wasAssigned && next.kind == resources.PoolLoadBalancer && next == (place{m.place.pool, next.address, m.place.kind, m.place.port}):
