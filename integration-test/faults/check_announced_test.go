@@ -79,7 +79,7 @@ func (c *checker) mayHaveTurn(id string) bool {
 }
 
 // checkHiding requires that a machine goes on hiding its own addresses, or announcing them. One that has stopped never hides them again.
-// Only a move to the config's kubespan.endpoints changes that.
+// Only a move to the config's kubespan.endpoints changes that, or its undoing.
 func (c *checker) checkHiding(id string, m *machine, patch talosPatch) {
 	// Only a patch that has a form can hide them. A machine goes without one until it is known, and while a user changes its cluster's.
 	firstForm := m.patch.form == "" && time.Since(m.joined) < firstConfigTime+lateness
@@ -94,12 +94,14 @@ func (c *checker) checkHiding(id string, m *machine, patch talosPatch) {
 	switch began, stopped := patch.hides && !m.patch.hides, !patch.hides && m.patch.hides; {
 	case began && firstForm && !m.stoppedHiding:
 	case began && asked(resources.EndpointsStable):
+		m.hidInMove = true
+
 		c.leaves(id, "it began to hide its own addresses", false)
 	case began:
 		c.violateLocked("%s began to hide the addresses that it had announced", id)
 	// A machine's new pool may leave its neighbors no way to it but its own addresses.
 	case !stopped || betweenForms || noPath || (c.isLeaving(id) && !m.place.hasService()):
-	case asked(resources.EndpointsAll):
+	case asked(resources.EndpointsAll) || m.hidInMove:
 		c.leaves(id, "it stopped hiding its own addresses", false)
 	default:
 		c.violateLocked("%s stopped hiding its own addresses", id)

@@ -87,6 +87,8 @@ type travel struct {
 	informed map[*harness.Process]bool
 	// holdsMove means that it began a Move while it followed its rule. That goes on when the rule no longer says so.
 	holdsMove bool
+	// hidInMove means that it has begun to hide its own addresses in the Move that it holds.
+	hidInMove bool
 	// hasAnnounced means that its patch has had an outside endpoint, and wasAssigned that its claim has had the load balancer's address.
 	hasAnnounced, wasAssigned, deleted bool
 	// refusedIP means that the API server has refused it a cluster IP.
@@ -143,7 +145,8 @@ func (c *checker) observeMove(move *resources.Move, gone bool) {
 	spec := move.TypedSpec()
 	c.noteLocked("Move of %s gone=%t %s %q release=%t arrived=%t", spec.MachineRequest, gone, move.Metadata().Phase(), spec.Change, spec.Release, !spec.ArrivedAt.IsZero())
 
-	c.machine(spec.MachineRequest).holdsMove = !gone && c.follows(spec.MachineRequest)
+	m := c.machine(spec.MachineRequest)
+	m.holdsMove, m.hidInMove = !gone && c.follows(spec.MachineRequest), !gone && m.hidInMove
 }
 
 // readsPatch takes a read of a patch request that is about to get a current answer.
