@@ -151,6 +151,11 @@ func (r *Reconciler) pass(ctx context.Context, runtime omnistate.Writer, idx *in
 		chosen = chosen.withSetup(r.Chooser, seen, idx.census.setupOf(seen.machine().MachineSet))
 	case chosen.Selected:
 	case len(seen.status().Claims) == 0: // it has no port, and no patch that keeps KubeSpan on
+		// A release may have been cut short at its last write.
+		if err := write.turn.End(ctx); err != nil {
+			return step.FromOmni(err)
+		}
+
 		return step.FromOmni(exposure.Destroy(ctx))
 	default:
 		return step.Result{}
