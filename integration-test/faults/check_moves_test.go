@@ -93,7 +93,7 @@ type travel struct {
 	hasAnnounced, wasAssigned, deleted bool
 	// refusedIP means that the API server has refused it a cluster IP.
 	refusedIP bool
-	// ended means that an instance has closed or deleted the Service. One that others delete may take a cluster IP with it that nobody has recorded.
+	// ended means that an instance has closed or deleted the Service in its turn. Any other deletion may take a cluster IP that nobody has recorded.
 	ended bool
 }
 
@@ -276,12 +276,13 @@ func (c *checker) followDeletion(from sender, service *corev1.Service, sent time
 		return
 	}
 
-	m.deleted, m.ended = true, true
+	unaware := !m.informed[from.process]
+	m.deleted, m.ended = true, m.ended || !unaware
 
 	// Nobody misses a Service for a place that the machine has left, or has not come to.
 	if at := placeOf(service.Annotations); m.place.hasService() && (at == m.place || at == place{}) {
 		clear(m.reachable)
-		c.leaves(id, "its Service was deleted", !m.informed[from.process])
+		c.leaves(id, "its Service was deleted", unaware)
 	}
 
 	c.checkArrival(id, sent)
