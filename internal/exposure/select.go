@@ -57,11 +57,7 @@ func selectMachine(cfg config.Config, seen observed) selected {
 			held, chosen.rebinds = served, true
 		}
 
-		// The patch request's copy counts even if it has no choice, as when an earlier release has rewritten it.
-		// That of one being deleted does not: a release has had the machine announce its own addresses.
-		if announcement, recorded := seen.patchAnnouncement(); recorded && seen.patch.Metadata().Phase() == resource.PhaseRunning {
-			held.Announcement = announcement
-		}
+		held.Announcement = heldAnnouncement(seen, held.Announcement)
 
 		if seen.kubeErr == nil && !moving {
 			held = service.CorrectAddress(cfg, held, seen.service)
@@ -132,6 +128,26 @@ func heldClaim(seen observed) (allocator.Claim, bool) {
 	}
 
 	return allocator.Claim{}, false
+}
+
+// heldAnnouncement puts the patch request's word before the claim's, to which another instance may have written an older one.
+func heldAnnouncement(seen observed, claimed resources.Announcement) resources.Announcement {
+	if !seen.ownsPatch() {
+		return claimed
+	}
+
+	copied, recorded := seen.patchAnnouncement()
+	going := seen.patch.Metadata().Phase() != resource.PhaseRunning
+
+	switch {
+	case recorded && !going: // even if it has no choice, as when an earlier release has rewritten it
+		return copied
+	case claimed.Mode == resources.EndpointsStable && (going || len(seen.patchContent().Endpoints) == 0):
+		// The machine announces its own addresses now, and hiding them again would withdraw them.
+		claimed.Mode = resources.EndpointsAll
+	}
+
+	return claimed
 }
 
 // isStripped reports what a release leaves of a machine that holds no claim: a patch without endpoints, or a binding whose claim is lost.

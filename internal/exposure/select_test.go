@@ -8,8 +8,10 @@ import (
 	"testing"
 
 	"github.com/cosi-project/runtime/pkg/resource"
+	"github.com/siderolabs/omni/client/pkg/omni/resources/infra"
 	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/omni-kubespan/omni-kubespan/config"
 	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
@@ -75,18 +77,29 @@ func TestAMachineKeepsItsClaimFromAnyCopy(t *testing.T) {
 	}
 }
 
-func TestAPatchThatAReleaseIsDeletingHidesNothingAgain(t *testing.T) {
+func TestAMachineThatAReleaseHasShownIsNotHiddenAgain(t *testing.T) {
 	t.Parallel()
 
-	s := newSite(t, staticPool)
-	seen := s.serve("a")
+	for want, edits := range map[resources.EndpointsMode][]func(*infra.ConfigPatchRequest){
+		resources.EndpointsStable: {func(*infra.ConfigPatchRequest) {}},
+		resources.EndpointsAll: {
+			func(patch *infra.ConfigPatchRequest) { patch.Metadata().SetPhase(resource.PhaseTearingDown) },
+			func(patch *infra.ConfigPatchRequest) {
+				patch.Metadata().Annotations().Set(resources.AnnotationClaim, allocator.EncodeClaim(allocator.Claim{}))
+				require.NoError(t, patch.TypedSpec().Value.SetUncompressedData([]byte("machine: {network: {kubespan: {enabled: true}}}")))
+			},
+		},
+	} {
+		for i, edit := range edits {
+			s := newSite(t, staticPool)
+			seen := s.serve("a")
 
-	hidden := *seen.claims[0].TypedSpec()
-	hidden.Announcement = resources.Announcement{Mode: resources.EndpointsStable}
+			hidden := seen.claims[0].TypedSpec()
+			hidden.Announcement = resources.Announcement{Mode: resources.EndpointsStable}
+			seen.patch.Metadata().Annotations().Set(resources.AnnotationClaim, allocator.EncodeClaim(*hidden))
+			edit(seen.patch)
 
-	seen.patch.Metadata().Annotations().Set(resources.AnnotationClaim, allocator.EncodeClaim(hidden))
-	assert.Equal(t, resources.EndpointsStable, selectMachine(s.Config, seen).claim.Announcement.Mode)
-
-	seen.patch.Metadata().SetPhase(resource.PhaseTearingDown)
-	assert.Equal(t, resources.EndpointsAll, selectMachine(s.Config, seen).claim.Announcement.Mode)
+			assert.Equal(t, want, selectMachine(s.Config, seen).claim.Announcement.Mode, i)
+		}
+	}
 }
