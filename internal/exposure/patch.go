@@ -43,19 +43,21 @@ func announce(
 	ctx context.Context, cfg config.KubeSpan, seen observed, around view, write writers, machine kubespan.Announcer,
 ) (announcement, step.Result) {
 	hadChoice := machine.Claim.Announcement.Mode != ""
+	held := &machine.Claim.Announcement
+
+	unconfirmed := step.Without(slices.Concat(seen.announced(), held.ClusterEndpoints), slices.Concat(machine.Claim.Endpoints, machine.ClusterEndpoints))
+	taken, err := othersClusterEndpoints(ctx, around, unconfirmed)
 
 	// Without a Service the last cluster endpoints stand, unless they now lead to another machine.
-	if held := &machine.Claim.Announcement; len(machine.ClusterEndpoints) == 0 {
-		held.ClusterEndpoints = xslices.Filter(held.ClusterEndpoints, func(endpoint netip.AddrPort) bool {
-			return !isOthersClusterEndpoint(ctx, around, endpoint)
-		})
+	if len(machine.ClusterEndpoints) == 0 {
+		held.ClusterEndpoints = step.Without(held.ClusterEndpoints, taken)
 	}
 
 	machine.Claim.Announcement = kubespan.ChooseAnnouncement(cfg, machine)
 	current := slices.Concat(machine.Claim.Endpoints, machine.Claim.Announcement.ClusterEndpoints)
 
-	retired, result := retire(ctx, cfg, seen, around, write.claims.exposure, machine.Claim, current)
-	if result.Stop {
+	retired, result := retire(ctx, cfg, seen, around, write.claims.exposure, machine.Claim, step.Without(seen.announced(), slices.Concat(current, taken)))
+	if result = result.And(step.Result{Err: err}); result.Stop {
 		return unchanged(seen, seen.patch), result
 	}
 

@@ -6,6 +6,7 @@ package exposure
 
 import (
 	"context"
+	"fmt"
 	"net/netip"
 	"slices"
 	"time"
@@ -30,18 +31,16 @@ const (
 	turnLength = time.Minute
 )
 
-// retire returns the endpoints that stay announced though they are not current, the newest first.
+// retire returns those of the former endpoints that stay announced, the newest first.
 // When a withdrawn endpoint expires, the discovery service tells all peers that the whole machine is gone.
 func retire(
-	ctx context.Context, cfg config.KubeSpan, seen observed, around view, exposure *exposureWriter, claim allocator.Claim, current []netip.AddrPort,
+	ctx context.Context, cfg config.KubeSpan, seen observed, around view, exposure *exposureWriter, claim allocator.Claim, former []netip.AddrPort,
 ) ([]netip.AddrPort, step.Result) {
 	if !cfg.KeepsRetired() {
 		return nil, step.Result{}
 	}
 
-	retired := xslices.Filter(step.Without(seen.announced(), current), func(endpoint netip.AddrPort) bool {
-		return talosconfig.CanReach(endpoint.Addr()) && endpoint.Port() != 0 && !isOthersClusterEndpoint(ctx, around, endpoint)
-	})
+	retired := xslices.Filter(former, func(endpoint netip.AddrPort) bool { return talosconfig.CanReach(endpoint.Addr()) && endpoint.Port() != 0 })
 
 	// The patch may have an older order, and those that are not recorded yet are the newest.
 	recorded := seen.status().Retired
@@ -73,24 +72,34 @@ func retire(
 	return retired[:step.KeptRetired], result.And(step.FromOmni(exposure.Save(ctx, status, status.MachineSet, status.Pool)))
 }
 
-// isOthersClusterEndpoint reports whether the Service of another machine has the cluster IP and the port.
+// othersClusterEndpoints returns those of the endpoints whose cluster IP and port the Service of another machine has.
 // It reads that afresh, as the cache may hold one that is gone. Without an answer, the endpoint stands.
-func isOthersClusterEndpoint(ctx context.Context, around view, endpoint netip.AddrPort) bool {
-	if around.cache == nil {
-		return false
+func othersClusterEndpoints(ctx context.Context, around view, endpoints []netip.AddrPort) (taken []netip.AddrPort, failure error) {
+	if around.cache == nil || len(endpoints) == 0 {
+		return nil, nil
 	}
 
-	around.await(topicEndpoint(endpoint))
+	for _, endpoint := range endpoints {
+		around.await(topicEndpoint(endpoint))
+	}
 
-	return slices.ContainsFunc(around.cache.Services(), func(other *corev1.Service) bool {
-		if !around.isOthers(other) || !slices.Contains(service.ClusterEndpoints(other), endpoint) {
-			return false
+	heldBy := func(other *corev1.Service) []netip.AddrPort {
+		return xslices.Filter(service.ClusterEndpoints(other), func(endpoint netip.AddrPort) bool { return slices.Contains(endpoints, endpoint) })
+	}
+
+	for _, other := range around.cache.Services() {
+		if !around.isOthers(other) || len(heldBy(other)) == 0 {
+			continue
 		}
 
-		current, err := around.uncached.Service(ctx, other.Name)
+		if current, err := around.uncached.Service(ctx, other.Name); err != nil {
+			failure = fmt.Errorf("kubernetes: %w", err)
+		} else {
+			taken = append(taken, heldBy(current)...)
+		}
+	}
 
-		return err == nil && slices.Contains(service.ClusterEndpoints(current), endpoint)
-	})
+	return taken, failure
 }
 
 // isReturn reports whether a machine's endpoints go back to retired ones, with nothing new to announce.

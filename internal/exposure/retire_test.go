@@ -160,9 +160,20 @@ func TestAStaleCacheWithdrawsNoClusterEndpoint(t *testing.T) {
 
 	around.cache.Run(ctx)
 
-	endpoint := service.ClusterEndpoints(other)[0]
-	assert.True(t, isOthersClusterEndpoint(t.Context(), around, endpoint))
+	announced := service.ClusterEndpoints(other)
+	require.NotEmpty(t, announced)
+
+	taken, err := othersClusterEndpoints(t.Context(), around, announced)
+	require.NoError(t, err)
+	assert.Equal(t, announced, taken)
+
+	taken, err = othersClusterEndpoints(ctx, around, announced)
+	require.ErrorIs(t, err, context.Canceled, "it is tried again")
+	assert.Empty(t, taken)
 
 	require.NoError(t, services.Delete(t.Context(), other.Name, metav1.DeleteOptions{}))
-	assert.False(t, isOthersClusterEndpoint(t.Context(), around, endpoint))
+
+	taken, err = othersClusterEndpoints(t.Context(), around, announced)
+	require.NoError(t, err)
+	assert.Empty(t, taken)
 }
