@@ -79,6 +79,8 @@ type travel struct {
 	seen    time.Time
 	// released are the endpoints that releases have taken out of its patch.
 	released []netip.AddrPort
+	// assigned are the declared addresses under which its claim has recorded one of the load balancer's.
+	assigned []string
 	// earlierPorts are those that it has moved away from.
 	earlierPorts []uint16
 	// reachable has the outside endpoints of its open Services, since an instance last closed or deleted one.
@@ -89,8 +91,8 @@ type travel struct {
 	holdsMove bool
 	// hidInMove means that it has begun to hide its own addresses in the Move that it holds.
 	hidInMove bool
-	// hasAnnounced means that its patch has had an outside endpoint, and wasAssigned that its claim has had the load balancer's address.
-	hasAnnounced, wasAssigned, deleted bool
+	// hasAnnounced means that its patch has had an outside endpoint.
+	hasAnnounced, deleted bool
 	// refusedIP means that the API server has refused it a cluster IP.
 	refusedIP bool
 	// ended means that an instance has closed or deleted the Service in its turn. Any other deletion may take a cluster IP that nobody has recorded.
@@ -296,7 +298,8 @@ func (c *checker) followPatch(id string, m *machine, next place, patch talosPatc
 		m.absences[len(m.absences)-1].end = time.Time{}
 	case m.place == place{}: // it had no endpoint to lose
 	case next == place{} && !c.mayBeReleased(id): // checkWithdrawals judges that
-	case !m.wasAssigned && next.kind == resources.PoolLoadBalancer && next == (place{m.place.pool, next.address, m.place.kind, m.place.port}):
+	case !slices.Contains(m.assigned, m.place.address) && next.kind == resources.PoolLoadBalancer &&
+		next == (place{m.place.pool, next.address, m.place.kind, m.place.port}):
 		// A declared address that never worked is corrected.
 	default:
 		c.leaves(id, fmt.Sprintf("its patch went from %+v to %+v", m.place, next), false)

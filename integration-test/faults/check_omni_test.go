@@ -173,7 +173,9 @@ func (c *checker) observeClaim(claim *resources.AllocatedEndpoint, created, gone
 	c.noteLocked("claim %s of %s gone=%t %v", claim.Metadata().ID(), id, gone, claim.TypedSpec().Endpoints)
 
 	m := c.machine(id)
-	m.wasAssigned = m.wasAssigned || len(claim.TypedSpec().Assigned) > 0
+	if len(claim.TypedSpec().Assigned) > 0 {
+		m.assigned = append(m.assigned, fmt.Sprint(claim.TypedSpec().Frozen.Address))
+	}
 
 	if m.holds[claim.Metadata().ID()] = port; gone {
 		delete(m.holds, claim.Metadata().ID())
