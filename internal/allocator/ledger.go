@@ -130,7 +130,7 @@ func (l *Ledger) holdingsOf(res resource.Resource) []holding {
 			stored, _ := talosconfig.Parse(omnistate.PatchData(res)) //nolint:errcheck // it is about to be rewritten
 
 			for _, endpoint := range stored.Endpoints {
-				held = append(held, holding{request: claim.MachineRequest, port: endpoint.Port(), endpoints: []netip.AddrPort{endpoint}})
+				held = append(held, holding{request: claim.MachineRequest, port: endpoint.Port(), endpoints: []netip.AddrPort{endpoint}, sharesPort: true})
 			}
 		}
 	}

@@ -31,6 +31,8 @@ type holding struct {
 	source    source
 	port      uint16
 	isClaim   bool
+	// sharesPort means that only the endpoint is taken. It may be a cluster IP's, whose port is nothing to a pool.
+	sharesPort bool
 }
 
 // hold sets what a source holds, and tells if a request has let go of a port or an endpoint.
@@ -57,7 +59,7 @@ func (l *Ledger) hold(from source, held ...holding) {
 
 	letGo := func(h *holding) bool {
 		return !slices.ContainsFunc(l.byRequest[h.request], func(kept *holding) bool {
-			return kept.port == h.port && (len(h.endpoints) == 0 || slices.Equal(kept.endpoints, h.endpoints))
+			return kept.port == h.port && (h.sharesPort || !kept.sharesPort) && (len(h.endpoints) == 0 || slices.Equal(kept.endpoints, h.endpoints))
 		})
 	}
 
@@ -114,7 +116,7 @@ func (l *Ledger) HeldByOther(port uint16, request resource.ID) bool {
 }
 
 func (l *Ledger) heldByOther(port uint16, request resource.ID) bool {
-	return slices.ContainsFunc(l.byPort[port], func(h *holding) bool { return h.request != request })
+	return slices.ContainsFunc(l.byPort[port], func(h *holding) bool { return h.request != request && !h.sharesPort })
 }
 
 // Announcer returns another request whose claim has the endpoint, or whose patch request of an External pool has.
@@ -206,8 +208,8 @@ func (l *Ledger) Unheld(ports config.PortRange) int {
 
 	unheld := 0
 
-	for _, held := range l.byPort[ports.First:][:ports.Len()] {
-		if len(held) == 0 {
+	for i := range ports.Len() {
+		if !l.heldByOther(ports.First+uint16(i), "") {
 			unheld++
 		}
 	}

@@ -102,7 +102,7 @@ func TestWhatHoldsAPort(t *testing.T) {
 		"a claim with its endpoint": {claimOn("a", 52000, endpoint), true, true},
 		"an exposure":               {exposureOn("a", 52000), true, false},
 		"a patch request":           {patchOn(provider.PatchID("a"), "a", 52000, resources.PoolStatic), true, false},
-		"an External patch request": {patchOn(provider.PatchID("a"), "a", 0, resources.PoolExternal), true, true},
+		"an External patch request": {patchOn(provider.PatchID("a"), "a", 0, resources.PoolExternal), false, true},
 		"a copy under another ID":   {patchOn("copy", "a", 52000, resources.PoolStatic), false, false},
 		"a patch with no claim":     {infra.NewConfigPatchRequest(provider.PatchID("a")), false, false},
 	} {
@@ -122,7 +122,7 @@ func TestWhatHoldsAPort(t *testing.T) {
 
 			assert.Empty(t, ledger.Requests())
 			assert.Equal(t, 3, ledger.Unheld(threePorts))
-			assert.Equal(t, test.holds, ledger.freed == 1)
+			assert.Equal(t, test.holds || test.announces, ledger.freed == 1)
 		})
 	}
 }
