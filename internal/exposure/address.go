@@ -11,6 +11,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/cosi-project/runtime/pkg/resource"
 	"github.com/siderolabs/gen/xslices"
 	corev1 "k8s.io/api/core/v1"
 
@@ -92,19 +93,37 @@ func withoutConflicts(
 		var conflict step.Result
 
 		if !slices.Contains(claim.Endpoints, endpoint) {
-			if other, taken := around.announcer(endpoint); taken {
-				conflict.Problem = resources.ReasonEndpointConflict.Because("%s is the endpoint of %s", endpoint, other)
-			}
+			conflict = claimedByOther(ctx, seen, around, endpoint)
 		}
 
 		if conflict.OK() && unconfirmed {
-			conflict = leadsElsewhere(ctx, seen, around, claim, endpoint)
+			conflict = conflict.And(leadsElsewhere(ctx, seen, around, claim, endpoint))
 		}
 
 		result = conflict.And(result)
 
 		return conflict.OK()
 	}), result
+}
+
+// claimedByOther reports another machine that has the endpoint. The ledger may be behind, so its word withdraws none that is announced.
+func claimedByOther(ctx context.Context, seen observed, around view, endpoint netip.AddrPort) step.Result {
+	other, taken := around.announcer(endpoint)
+
+	if taken && slices.Contains(seen.announced(), endpoint) {
+		theirs, err := readClaims(ctx, around.omni, seen.provider, other, []resource.ID{resources.ClaimID(endpoint.Port()), resources.AddressClaimID(endpoint)})
+		if err != nil {
+			return step.Result{Err: err}
+		}
+
+		taken = slices.ContainsFunc(theirs, func(claim *resources.AllocatedEndpoint) bool { return slices.Contains(claim.TypedSpec().Endpoints, endpoint) })
+	}
+
+	if !taken {
+		return step.Result{}
+	}
+
+	return step.Result{Problem: resources.ReasonEndpointConflict.Because("%s is the endpoint of %s", endpoint, other)}
 }
 
 // leadsElsewhere reports another machine's Service at the endpoint. It reads that afresh, as the cache may hold one that is gone.

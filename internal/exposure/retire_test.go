@@ -105,6 +105,9 @@ func TestARetiredEndpointGoesOnceItIsAnotherMachines(t *testing.T) {
 	require.NoError(t, other.Metadata().SetOwner(resources.ClaimOwner("b")))
 	s.idx.ledger.Observe(state.Event{Type: state.Created, Resource: other})
 
+	assert.Len(t, s.moveThrough("a", 1).announced(), 2, "the ledger may be behind")
+
+	require.NoError(t, s.Omni.Create(t.Context(), other, state.WithCreateOwner(resources.ClaimOwner("b"))))
 	assert.Equal(t, endpoints("198.51.100.1:52000"), s.moveThrough("a", 1).announced())
 }
 
