@@ -223,7 +223,7 @@ func (r *Reconciler) viewOf(set resource.ID) view {
 func (r *Reconciler) publish(ctx context.Context, logger *zap.Logger, seen observed, write writers, report *report) step.Result {
 	var flapping step.Result
 
-	if refusal := r.moves.Engaged(seen.set); refusal != nil {
+	if refusal := r.moves.Engaged(seen.set); refusal != nil && write.endpoint.CanWarn(report.summary()) {
 		flapping.Recheck = refusal.Wait
 
 		report.warn(resources.ReasonAddressFlapping.Because("the address of the Service %s keeps changing, so the endpoint follows it late", seen.serviceName()))

@@ -243,7 +243,7 @@ func (r *Reconciler) publish(ctx context.Context, seen observed, exposure *expos
 
 	report.status.Claims, report.status.WithdrawnAt = exposure.Spec().Claims, exposure.Spec().WithdrawnAt
 
-	if refusal := r.returns.Engaged(seen.id); refusal != nil {
+	if refusal := r.returns.Engaged(seen.id); refusal != nil && exposure.CanWarn(report.summary()) {
 		flapping.Recheck = refusal.Wait
 		report.status.Warnings = append(report.status.Warnings,
 			resources.ReasonAddressFlapping.Because("the machine's address keeps going back to an earlier one; the patch announces them all"))

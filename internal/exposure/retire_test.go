@@ -180,3 +180,21 @@ func TestAStaleCacheWithdrawsNoClusterEndpoint(t *testing.T) {
 	require.NoError(t, err)
 	assert.Empty(t, taken)
 }
+
+func TestTheWarningOfAFlappingAddressIsNeverTheOnlyChange(t *testing.T) {
+	t.Parallel()
+
+	s := newSite(t, staticPool)
+	before := s.serve("a").exposure.Metadata().Version()
+
+	s.returns.Count("a")
+	require.Positive(t, s.returns.Wait("a"))
+	require.NoError(t, s.run("a", false).Err)
+	assert.Equal(t, before, s.read("a").exposure.Metadata().Version(), "another instance would take it off")
+
+	s.advertise(1)
+	require.NoError(t, s.run("a", false).Err)
+
+	warnings := s.read("a").status().Warnings
+	assert.Equal(t, resources.ReasonAddressFlapping, warnings[len(warnings)-1].Reason)
+}

@@ -95,10 +95,15 @@ func (s *Status[Spec, Extension]) Destroy(ctx context.Context) error {
 	return omnistate.Destroy(ctx, s.Writer, s.Stored.Metadata())
 }
 
+// CanWarn reports whether a warning of this process's own back-off may be added to the wanted spec.
+// It is never the only change to what is stored: another instance would take it off, and the two would go on so.
+func (s *Status[Spec, Extension]) CanWarn(wanted Spec) bool {
+	return !Equal(s.Spec(), wanted)
+}
+
 // Flapping returns the warning that a status gets while its own writes back off, and when to look whether that is over.
-// The warning is never the only change to what is stored: another instance would take it off, and each write would prolong the back-off.
 func (s *Status[Spec, Extension]) Flapping(wanted Spec) Result {
-	if refusal := s.Limiter.Engaged(omnistate.Describe(s.Empty.Metadata())); refusal != nil && !Equal(s.Spec(), wanted) {
+	if refusal := s.Limiter.Engaged(omnistate.Describe(s.Empty.Metadata())); refusal != nil && s.CanWarn(wanted) {
 		return FromOmni(refusal)
 	}
 
