@@ -348,8 +348,10 @@ func (c *checker) checkClusterIP(id string, m *machine, service *corev1.Service)
 
 // checkClaimed requires a claim on the port of each outside endpoint that a machine announces.
 func (c *checker) checkClaimed(id string, m *machine, endpoints []netip.AddrPort) {
+	held := slices.Collect(maps.Values(m.holds))
+
 	for _, endpoint := range outsideOf(endpoints) {
-		if !slices.Contains(slices.Collect(maps.Values(m.holds)), endpoint.Port()) {
+		if !slices.ContainsFunc(held, func(claim *resources.AllocatedEndpointSpec) bool { return claim.Port == endpoint.Port() }) {
 			c.violateLocked("the port %d is free while the patch request of %s announces it", endpoint.Port(), id)
 		}
 	}

@@ -6,6 +6,7 @@ package faults_test
 
 import (
 	"fmt"
+	"maps"
 	"net/netip"
 	"slices"
 	"strings"
@@ -28,16 +29,16 @@ type machine struct {
 	joined, patchWritten, createdLate time.Time
 	// claimed is when the machine last claimed each port.
 	claimed map[uint16]time.Time
-	// holds has the port of each of its claims.
-	holds map[resource.ID]uint16
+	// holds has each of its claims.
+	holds map[resource.ID]*resources.AllocatedEndpointSpec
 	// lateCreator made the Service after the release had begun, which only it can know.
 	lateCreator *harness.Process
 	talos       string
 	// patch is what its patch request says, or said last. endpoints are those in it, and announced those of one that is not being deleted.
 	patch                talosPatch
 	endpoints, announced []netip.AddrPort
-	// current are the endpoints in its exposure.
-	current []netip.AddrPort
+	// current are the endpoints in its exposure, and bound the last of a bound claim, which are newer while a write of the patch fails.
+	current, bound []netip.AddrPort
 	// names are those in the patch for its API server's certificate.
 	names []string
 	// newest has the last of the rising addresses that each type of resource has had.
@@ -51,7 +52,7 @@ type machine struct {
 func (c *checker) machine(id string) *machine {
 	if c.machines[id] == nil {
 		c.machines[id] = &machine{
-			claimed: map[uint16]time.Time{}, holds: map[resource.ID]uint16{}, newest: map[resource.Type]netip.Addr{},
+			claimed: map[uint16]time.Time{}, holds: map[resource.ID]*resources.AllocatedEndpointSpec{}, newest: map[resource.Type]netip.Addr{},
 			travel: travel{reachable: map[place][]netip.AddrPort{}, informed: map[*harness.Process]bool{}},
 		}
 	}
@@ -128,13 +129,20 @@ func (c *checker) observeExposure(exposure *resources.KubeSpanExposure, gone boo
 
 	// A retired endpoint is still in the patch, but the machine is without one for all who read its exposure or its labels.
 	if m.live && len(m.current) > 0 && len(spec.Endpoints) == 0 && !c.isLeaving(id) {
-		last := m.current[0]
-		since := m.claimed[last.Port()]
+		last, claimed := slices.Concat(m.current[:1], m.bound), maps.Clone(m.claimed)
 
-		c.suspect(func() bool { return c.ledElsewhere(id, last, since) }, "%s was left with no endpoint in place of %s", id, last)
+		c.suspect(func() bool {
+			return slices.ContainsFunc(last, func(endpoint netip.AddrPort) bool { return c.ledElsewhere(id, endpoint, claimed[endpoint.Port()]) })
+		}, "%s was left with no endpoint in place of %s", id, last)
 	}
 
 	m.current = spec.Endpoints
+
+	for _, claimID := range spec.Claims {
+		if claim := m.holds[claimID]; claim != nil && len(claim.Endpoints) > 0 {
+			m.bound = claim.Endpoints
+		}
+	}
 
 	if len(spec.Claims) > 0 && poolOf(id) != poolExternal {
 		port, _ := resources.ClaimedPort(spec.Claims[0])
@@ -177,7 +185,7 @@ func (c *checker) observeClaim(claim *resources.AllocatedEndpoint, created, gone
 		m.assigned = append(m.assigned, fmt.Sprint(claim.TypedSpec().Frozen.Address))
 	}
 
-	if m.holds[claim.Metadata().ID()] = port; gone {
+	if m.holds[claim.Metadata().ID()] = claim.TypedSpec(); gone {
 		delete(m.holds, claim.Metadata().ID())
 	}
 
