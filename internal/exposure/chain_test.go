@@ -8,10 +8,15 @@ import (
 	"testing"
 
 	"github.com/cosi-project/runtime/pkg/resource"
+	"github.com/cosi-project/runtime/pkg/state"
+	"github.com/cosi-project/runtime/pkg/state/impl/inmem"
+	"github.com/cosi-project/runtime/pkg/state/impl/namespaced"
+	"github.com/cosi-project/runtime/pkg/state/owned"
 	"github.com/siderolabs/omni/client/pkg/omni/resources/infra"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/omni-kubespan/omni-kubespan/internal/step"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
@@ -66,4 +71,26 @@ func TestThePatchWaitsForTheMachine(t *testing.T) {
 	assert.Equal(t, resources.ReasonWaitingForMachine, result.Problem.Reason)
 	assert.Empty(t, patch.endpoints)
 	assert.Nil(t, s.read("a").patch)
+}
+
+func TestACacheThatHasNotSeenAMachineJoinDoesNotUndoItsStatus(t *testing.T) {
+	t.Parallel()
+
+	s := newSite(t, staticPool)
+	served := s.serve("a")
+
+	// It has the exposure that another instance wrote, but neither the UUID nor the patch request.
+	caches := state.WrapCore(namespaced.NewState(inmem.Build))
+	for _, res := range []resource.Resource{served.request, infra.NewMachineRequestStatus("a"), served.exposure, served.claims[0]} {
+		require.NoError(t, caches.Create(t.Context(), res.DeepCopy(), state.WithCreateOwner(res.Metadata().Owner())))
+	}
+
+	seen, result := s.observe(t.Context(), caches, s.idx, "a", true)
+	require.NoError(t, result.Err)
+
+	seen.exposure = served.exposure
+	runtime := owned.New(s.Omni, resources.ExposureOwner)
+
+	require.ErrorIs(t, s.pass(t.Context(), runtime, s.idx, seen, s.writers(runtime, seen)).Err, step.ErrStale)
+	assert.Equal(t, resources.PhaseAnnounced, s.read("a").status().Phase)
 }

@@ -89,7 +89,7 @@ func (r *Reconciler) observe(ctx context.Context, caches omnistate.Reader, idx *
 	// The status only ever gains its UUID, so the cache will do, unless another instance has seen that first.
 	seen.requestStatus, err = omnistate.Find(ctx, caches, infra.NewMachineRequestStatus(id))
 	if err == nil && seen.status().MachineID != "" && (seen.requestStatus == nil || seen.requestStatus.TypedSpec().Value.GetId() == "") {
-		seen.requestStatus, err = omnistate.Find(ctx, source, infra.NewMachineRequestStatus(id))
+		seen.requestStatus, err = omnistate.Find(ctx, r.Omni, infra.NewMachineRequestStatus(id))
 	}
 
 	if err != nil {
