@@ -110,7 +110,7 @@ func (v view) difference() error {
 	}
 
 	for id, claim := range v.claims {
-		if exposure := v.exposures[claim.MachineRequest]; exposure == nil || (!slices.Contains(exposure.Claims, id) && !holdsAny(claim, exposure.Retired)) {
+		if exposure := v.exposures[claim.MachineRequest]; exposure == nil || (!slices.Contains(exposure.Claims, id) && !holdsAny(id, claim, exposure.Retired)) {
 			return fmt.Errorf("the claim %s of %s is neither bound nor for a retired endpoint", id, claim.MachineRequest)
 		}
 	}
@@ -186,9 +186,9 @@ func (v view) machineDifference(id string) error {
 	}
 }
 
-func holdsAny(claim *resources.AllocatedEndpointSpec, endpoints []netip.AddrPort) bool {
+func holdsAny(id resource.ID, claim *resources.AllocatedEndpointSpec, endpoints []netip.AddrPort) bool {
 	return slices.ContainsFunc(endpoints, func(endpoint netip.AddrPort) bool {
-		return slices.Contains(claim.Endpoints, endpoint) || (claim.Frozen.Type != resources.PoolExternal && claim.Port == endpoint.Port())
+		return slices.Contains(claim.Endpoints, endpoint) || id == resources.ClaimID(endpoint.Port())
 	})
 }
 

@@ -161,12 +161,14 @@ func tryPort(ctx context.Context, around view, claims *claims, claim allocator.C
 // dropUnboundClaims releases the claims that lost a race to be bound, or that the machine has moved away from and no longer announces.
 func dropUnboundClaims(ctx context.Context, seen observed, claims *claims, patches patchrequest.Remover, patch announcement) step.Result {
 	unbound := xslices.Filter(claims.stored, func(claim *resources.AllocatedEndpoint) bool {
-		spec := claim.TypedSpec()
+		id := claim.Metadata().ID()
+
+		// The claim on a whole port has only the last of its addresses.
 		announced := slices.ContainsFunc(slices.Concat(patch.endpoints, patch.retired), func(endpoint netip.AddrPort) bool {
-			return slices.Contains(spec.Endpoints, endpoint) || (spec.Frozen.Type != resources.PoolExternal && spec.Port == endpoint.Port())
+			return id == resources.ClaimID(endpoint.Port()) || id == resources.AddressClaimID(endpoint)
 		})
 
-		return !announced && !slices.Contains(claims.bound(), claim.Metadata().ID())
+		return !announced && !slices.Contains(claims.bound(), id)
 	})
 
 	if len(unbound) > 0 {

@@ -194,3 +194,22 @@ func TestAFullRangeOfNodePortsHasOneMessage(t *testing.T) {
 	require.Equal(t, resources.ReasonPoolFull, full.Problem.Reason)
 	assert.Equal(t, full.Problem, noNodePort(s.Config, seen, chosen, 0).Problem)
 }
+
+func TestAPortStaysClaimedWhileAnyAddressOnItIsRetired(t *testing.T) {
+	t.Parallel()
+
+	s := newSite(t, external)
+	s.request("a")
+
+	seen, _, write, chosen := s.stepInputs("a")
+	chosen.claim.Port, chosen.claim.Endpoints = 52000, endpoints("198.51.100.2:52000")
+
+	_, err := write.claims.acquire(t.Context(), resources.ClaimID(52000), chosen.claim)
+	require.NoError(t, err)
+
+	require.NoError(t, dropUnboundClaims(t.Context(), seen, write.claims, write.patches, announcement{retired: endpoints("198.51.100.1:52000")}).Err)
+	assert.Len(t, s.claimIDs(), 1)
+
+	require.NoError(t, dropUnboundClaims(t.Context(), seen, write.claims, write.patches, announcement{retired: endpoints("198.51.100.1:52001")}).Err)
+	assert.Empty(t, s.claimIDs())
+}
