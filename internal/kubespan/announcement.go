@@ -40,7 +40,7 @@ func ChooseAnnouncement(cfg config.KubeSpan, m Announcer) resources.Announcement
 	case mode != "":
 		chosen.Mode, chosen.Obstacle = mode, ""
 	// Its old endpoint is closed, so it needs a path as a new machine does.
-	case m.Moving && m.hides() && m.knowsSubnets() && m.firstObstacle(true) == resources.ObstacleNoPath && m.isLocated():
+	case m.Moving && m.hides() && (m.knowsSubnets() || len(m.ClusterEndpoints) == 0) && m.firstObstacle(true) == resources.ObstacleNoPath && m.isLocated():
 		chosen.Obstacle = resources.ObstacleNoPath
 	case chosen.Mode == "" && (m.HasPatch || m.Announced):
 		return chosen

@@ -194,3 +194,14 @@ func TestAMoveChangesTheMode(t *testing.T) {
 		assert.Equal(t, test.want, ChooseAnnouncement(config.KubeSpan{Endpoints: resources.EndpointsStable}, test.machine).Mode, name)
 	}
 }
+
+func TestAMachineThatMovesToNoServiceShowsItsAddressesThoughItsSubnetsAreUnknown(t *testing.T) {
+	t.Parallel()
+
+	var m Announcer
+
+	m.Moving, m.HasPatch, m.Setup = true, true, Setup{Form: resources.FormLegacy, Cluster: "prod"}
+	m.Claim.Frozen.Type, m.Claim.Announcement.Mode = resources.PoolStatic, resources.EndpointsStable
+
+	assert.Equal(t, resources.Announcement{Mode: resources.EndpointsAll, Obstacle: resources.ObstacleNoPath}, ChooseAnnouncement(config.KubeSpan{}, m))
+}
