@@ -26,7 +26,7 @@ var faultMutants = []mutant{
 		name: "faults/claims-that-never-clash", pkg: faultSuite, test: faultTest, says: "stands in the patch requests of",
 		edits: []edit{
 			{"internal/exposure/external.go", "return service.ExternalClaimID(cfg, endpoint)", `return resources.AddressClaimID(endpoint) + "-" + claims.request`},
-			{"internal/exposure/address.go", "around.announcer(endpoint); taken {", "around.announcer(endpoint); taken && false {"},
+			{"internal/exposure/address.go", "if !taken {", "if !taken || true {"},
 		},
 	},
 	{

@@ -116,7 +116,9 @@ func claimedByOther(ctx context.Context, seen observed, around view, endpoint ne
 			return step.Result{Err: err}
 		}
 
-		taken = slices.ContainsFunc(theirs, func(claim *resources.AllocatedEndpoint) bool { return slices.Contains(claim.TypedSpec().Endpoints, endpoint) })
+		taken = slices.ContainsFunc(theirs, func(claim *resources.AllocatedEndpoint) bool {
+			return slices.Contains(claim.TypedSpec().Endpoints, endpoint)
+		})
 	}
 
 	if !taken {

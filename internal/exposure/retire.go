@@ -40,7 +40,9 @@ func retire(
 		return nil, step.Result{}
 	}
 
-	retired := xslices.Filter(former, func(endpoint netip.AddrPort) bool { return talosconfig.CanReach(endpoint.Addr()) && endpoint.Port() != 0 })
+	retired := xslices.Filter(former, func(endpoint netip.AddrPort) bool {
+		return talosconfig.CanReach(endpoint.Addr()) && endpoint.Port() != 0
+	})
 
 	// The patch may have an older order, and those that are not recorded yet are the newest.
 	recorded := seen.status().Retired
