@@ -5,17 +5,21 @@
 package controllers_test
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"net/netip"
 	"strings"
 	"testing"
 
+	"github.com/siderolabs/omni/client/pkg/omni/resources/infra"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/omni-kubespan/omni-kubespan/integration-test/harness"
+	"github.com/omni-kubespan/omni-kubespan/internal/service"
 	"github.com/omni-kubespan/omni-kubespan/internal/testing/kubeserver"
 	"github.com/omni-kubespan/omni-kubespan/internal/testing/sandbox"
 	"github.com/omni-kubespan/omni-kubespan/resources"
@@ -275,4 +279,52 @@ func TestAServiceThatIsRestoredDuringAMoveKeepsItsClusterIP(t *testing.T) {
 
 	restored, _ := s.waitNewService(id)
 	assert.Equal(t, old.Spec.ClusterIP, restored.Spec.ClusterIP)
+}
+
+// An instance that was held up since before the move restores the Service that it finds missing.
+func TestAServiceThatComesBackAfterAMoveIsClosed(t *testing.T) {
+	t.Parallel()
+
+	s := startSharedSet(t, 1)
+	id := s.ids[0]
+	old := s.WaitService(id)
+
+	s.instance.Reload(poolAndRule("type: Static, ports: 53000, address: "+newAddress, follow))
+	s.WaitExposure(id, isAtRest, func(spec *resources.KubeSpanExposureSpec) bool { return len(spec.Retired) > 0 })
+	s.waitAtRest()
+
+	patch := harness.WaitResource(s.Omni, infra.NewConfigPatchRequest(s.Provider.PatchID(id))).Metadata().Version()
+
+	old.ResourceVersion, old.Spec.ClusterIP, old.Spec.ClusterIPs, old.Spec.Ports[0].NodePort = "", "", nil, 0
+
+	_, err := s.Kube.CoreV1().Services(s.Namespace).Create(t.Context(), old, metav1.CreateOptions{})
+	require.NoError(t, err)
+
+	s.WaitTrue("the Service to go", func() bool { return len(s.Services()) == 0 })
+	s.waitAtRest()
+	assert.Equal(t, patch, harness.WaitResource(s.Omni, infra.NewConfigPatchRequest(s.Provider.PatchID(id))).Metadata().Version())
+}
+
+func TestAMachineThatWaitsForANodePortTakesItsRulesNewPool(t *testing.T) {
+	t.Parallel()
+
+	env := harness.NewStandIn(t)
+	allow := env.StandIn.AddHook(func(_ context.Context, call sandbox.Call, next func() error) error {
+		if call.IsWrite() && call.Type == resources.NewAllocatedEndpoint(env.Provider, "").Metadata().Type() {
+			return errors.New("not yet")
+		}
+
+		return next()
+	})
+
+	instance := env.Embed(poolAndRule("type: NodePort, advertise: 198.51.100.1", ""))
+	id := env.RequestMachines("set", 1)[0]
+
+	env.WaitReason(id, resources.ReasonOmniRejected)
+	instance.Stop()
+	allow()
+	env.EditService(resources.ServiceName(id), func(svc *corev1.Service) { *svc = *service.WithoutNodePort(svc) })
+
+	env.Embed(poolAndRule(sharedAt(newAddress), ""))
+	env.WaitEndpoints(id, newAddress+":52000")
 }

@@ -183,4 +183,23 @@ expose:
 			})
 		},
 	},
+	"6-generations": {
+		first: "pools: {default: {type: Static, ports: 52000-52009, address: 203.0.113.10}}\nexpose: [{machineSet: \"*\"}]",
+		config: `
+pools:
+  default: {type: Static, ports: 52000-52009, address: 203.0.113.20}
+  balanced: {ports: 53000-53009}
+expose:
+  - {machineSet: moved, running: follow, pause: 100ms}
+  - {machineSet: stalled, pool: balanced, running: follow, pause: 100ms}
+`,
+		play: func(_ *testing.T, env *harness.Env) {
+			env.WaitEndpoints(env.RequestMachines("moved", 1)[0])
+			env.WaitEndpoints(env.RequestMachines("stalled", 1)[0])
+		},
+		await: func(env *harness.Env) {
+			env.WaitReason(env.Machines("stalled")[0], resources.ReasonMoveStalled)
+			env.WaitExposure(env.Machines("moved")[0], func(spec *resources.KubeSpanExposureSpec) bool { return len(spec.Retired) > 0 && spec.Reason == "" })
+		},
+	},
 }

@@ -11,7 +11,6 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/cosi-project/runtime/pkg/resource"
 	"github.com/siderolabs/gen/xslices"
 	corev1 "k8s.io/api/core/v1"
 
@@ -111,7 +110,7 @@ func claimedByOther(ctx context.Context, seen observed, around view, endpoint ne
 	other, taken := around.announcer(endpoint)
 
 	if taken && slices.Contains(seen.announced(), endpoint) {
-		theirs, err := readClaims(ctx, around.omni, seen.provider, other, []resource.ID{resources.ClaimID(endpoint.Port()), resources.AddressClaimID(endpoint)})
+		theirs, err := readClaims(ctx, around.omni, seen.provider, other, claimIDs(endpoint))
 		if err != nil {
 			return step.Result{Err: err}
 		}

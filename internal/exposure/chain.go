@@ -53,7 +53,7 @@ func serve(ctx context.Context, cfg config.Config, seen observed, around view, w
 	case chosen.released || (wanted.release && (proceeds || !isInUse(seen))):
 		// No peer has heard of the port of one that needs no turn.
 		if unexpose(ctx, cfg, seen, write, chosen, report); !moving && !report.result.Stop && len(write.claims.bound())+len(seen.claims) > 0 {
-			waiting = dropClaims(ctx, seen, write)
+			waiting = dropClaimsAtRest(ctx, seen, write, chosen.drainTime())
 		}
 	case proceeds && waiting.OK():
 		waiting = relocate(ctx, cfg, seen, around, write, chosen, wanted, report)
@@ -75,17 +75,7 @@ func relocate(ctx context.Context, cfg config.Config, seen observed, around view
 		chosen = target
 	}
 
-	chosen.mode = wanted.mode
-
-	if isObsolete(seen, chosen) {
-		if closed := closeService(ctx, seen, write, chosen); !report.add(resources.LinkService, closed) {
-			return result
-		}
-
-		seen.service = nil
-	}
-
-	report.status.Pool = chosen.claim.Pool
+	chosen.mode, chosen.leftBehind = wanted.mode, isObsolete(seen, chosen)
 
 	expose(ctx, cfg, seen, around, write, chosen, report)
 
@@ -108,6 +98,16 @@ func unexpose(ctx context.Context, cfg config.Config, seen observed, write write
 
 // expose saves from top to bottom, until a step says that the later ones cannot follow. release removes in reverse.
 func expose(ctx context.Context, cfg config.Config, seen observed, around view, write writers, chosen selected, report *report) {
+	if chosen.leftBehind {
+		if !report.add(resources.LinkService, closeService(ctx, seen, write, chosen)) {
+			return
+		}
+
+		seen.service = nil
+	}
+
+	report.status.Pool = chosen.claim.Pool
+
 	locate := locateOwn
 	if chosen.claim.Frozen.Type == resources.PoolExternal {
 		locate = locateExternal

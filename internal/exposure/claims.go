@@ -6,6 +6,7 @@ package exposure
 
 import (
 	"context"
+	"net/netip"
 	"slices"
 
 	"github.com/cosi-project/runtime/pkg/resource"
@@ -23,9 +24,10 @@ type claims struct {
 	omni     omnistate.Reader
 	writer   omnistate.Writer
 	exposure *exposureWriter
-	stored   []*resources.AllocatedEndpoint
-	request  resource.ID
-	provider resources.Provider
+	// read are the claims as the pass found them, and stored as it has left them.
+	read, stored []*resources.AllocatedEndpoint
+	request      resource.ID
+	provider     resources.Provider
 }
 
 // get returns nil unless the machine has the claim, bound or not.
@@ -85,6 +87,15 @@ func (c *claims) bind(ctx context.Context, pool string, ids ...resource.ID) erro
 		return nil
 	}
 
+	// Another instance may have dropped one since it was read.
+	for _, id := range step.Without(ids, c.bound()) {
+		if claim := c.get(id); slices.Contains(c.read, claim) {
+			if err := c.update(ctx, claim, *claim.TypedSpec()); err != nil {
+				return err
+			}
+		}
+	}
+
 	status := c.exposure.Spec()
 	status.Claims, status.Pool = ids, pool
 
@@ -98,7 +109,11 @@ func (c *claims) save(ctx context.Context, id resource.ID, spec allocator.Claim)
 		return nil
 	}
 
-	claim := resources.NewAllocatedEndpoint(c.provider, id)
+	return c.update(ctx, stored, spec)
+}
+
+func (c *claims) update(ctx context.Context, stored *resources.AllocatedEndpoint, spec allocator.Claim) error {
+	claim := resources.NewAllocatedEndpoint(c.provider, stored.Metadata().ID())
 	*claim.Metadata(), *claim.TypedSpec() = stored.Metadata().Copy(), spec
 	claim.Metadata().Labels().Set(resources.LabelPool, spec.Pool)
 
@@ -152,4 +167,9 @@ func boundPort(ids []resource.ID) uint16 {
 	}
 
 	return 0
+}
+
+// claimIDs returns the IDs that a claim on the endpoint can have, the narrower one first.
+func claimIDs(endpoint netip.AddrPort) []resource.ID {
+	return []resource.ID{resources.AddressClaimID(endpoint), resources.ClaimID(endpoint.Port())}
 }

@@ -225,7 +225,7 @@ func acquireEndpoints(
 
 // externalClaimID prefers a claim that the machine has, so that an edit of another pool's range changes nothing here.
 func externalClaimID(cfg config.Config, claims *claims, endpoint netip.AddrPort) resource.ID {
-	for _, id := range []resource.ID{resources.AddressClaimID(endpoint), resources.ClaimID(endpoint.Port())} {
+	for _, id := range claimIDs(endpoint) {
 		if claims.get(id) != nil {
 			return id
 		}

@@ -36,8 +36,8 @@ func (i intent) movesEndpoint(held allocator.Claim) bool {
 func wantedMove(cfg config.Config, seen observed, chosen selected, svc *corev1.Service) intent {
 	asked, held := chosen.asked, chosen.claim
 	spec, moving := seen.ownMove()
-	// A rule by UUID matches only once the machine has joined, which is after it has got a port.
-	follows := asked.Follow || (asked.Own && !isInUse(seen))
+	// A rule by UUID matches only once the machine has joined, which is after it has got a port. And one that waits for a node port has nothing to keep.
+	follows := asked.Follow || (!isInUse(seen) && (asked.Own || (held.Port == 0 && seen.patch == nil)))
 
 	switch {
 	case moving && !asked.Selected && (spec.Release || !chosen.held), chosen.held && asked.Denied && follows:

@@ -19,9 +19,6 @@ import (
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
 
-// drainTime is ample for the EndpointSlice controller and kube-proxy to act on a closed Service.
-const drainTime = 10 * time.Second
-
 // checkTarget finds what would make a move fail after the old endpoint has been closed.
 func checkTarget(ctx context.Context, cfg config.Config, seen observed, around view, chosen selected, wanted intent) step.Result {
 	held, target := chosen.claim, wanted.target
@@ -75,6 +72,7 @@ func reservePort(ctx context.Context, cfg config.Config, seen observed, around v
 		return chosen, result
 	}
 
+	wanted.target.Generation = chosen.claim.Generation + 1
 	chosen.claim, chosen.rebinds = wanted.target, true
 
 	switch poolType := chosen.claim.Frozen.Type; {
@@ -104,7 +102,28 @@ func closeService(ctx context.Context, seen observed, write writers, chosen sele
 		return write.services.Close(ctx, seen.service, 0)
 	}
 
-	return write.services.Close(ctx, seen.service, min(drainTime, move.Pause(chosen.asked.Pause, 0, false)))
+	return write.services.Close(ctx, seen.service, chosen.drainTime())
+}
+
+// drainTime is ample for the EndpointSlice controller and kube-proxy to act on a closed Service, unless the rule has a shorter pause.
+func (s selected) drainTime() time.Duration {
+	return min(10*time.Second, move.Pause(s.asked.Pause, 0, false))
+}
+
+var freeingPort = resources.ReasonMoving.Because("release: its port is about to be freed")
+
+// dropClaimsAtRest ends a release that needed no turn, once its warning has stood for a while.
+// Another instance, whose config is older or newer, may be about to create the machine's Service.
+func dropClaimsAtRest(ctx context.Context, seen observed, write writers, wait time.Duration) step.Result {
+	if move.WarningOf(seen.status().Warnings).Message == freeingPort.Message {
+		wait -= time.Since(seen.exposure.Metadata().Updated())
+	}
+
+	if wait > 0 {
+		return step.Result{Problem: freeingPort, Recheck: wait}
+	}
+
+	return dropClaims(ctx, seen, write)
 }
 
 // dropClaims frees a released machine's ports, once a write has shown that its patch is as it was read.

@@ -217,20 +217,20 @@ func (o observed) announced() []netip.AddrPort {
 
 // outside returns those of them that are neither retired nor cluster endpoints.
 func (o observed) outside() []netip.AddrPort {
-	announcement, _ := o.patchAnnouncement()
+	claim, copied := o.patchClaim()
+	endpoints := step.Without(o.announced(), slices.Concat(o.status().Retired, claim.Announcement.ClusterEndpoints))
 
-	return step.Without(o.announced(), slices.Concat(o.status().Retired, announcement.ClusterEndpoints))
+	// The status may not have recorded the last retired ones.
+	return xslices.Filter(endpoints, func(endpoint netip.AddrPort) bool { return !copied || endpoint.Port() == claim.Port })
 }
 
-// patchAnnouncement is that in the patch request's copy of the claim, if there is one.
-func (o observed) patchAnnouncement() (resources.Announcement, bool) {
+// patchClaim returns the patch request's copy of the claim, if there is one.
+func (o observed) patchClaim() (allocator.Claim, bool) {
 	if !o.ownsPatch() {
-		return resources.Announcement{}, false
+		return allocator.Claim{}, false
 	}
 
-	claim, ok := allocator.DecodeClaim(o.patch.Metadata().Annotations().Raw())
-
-	return claim.Announcement, ok
+	return allocator.DecodeClaim(o.patch.Metadata().Annotations().Raw())
 }
 
 // elsewhere reports a Service that is in another namespace than this process serves.

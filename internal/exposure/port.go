@@ -160,16 +160,9 @@ func tryPort(ctx context.Context, around view, claims *claims, claim allocator.C
 
 // dropUnboundClaims releases the claims that lost a race to be bound, or that the machine has moved away from and no longer announces.
 func dropUnboundClaims(ctx context.Context, seen observed, claims *claims, patches patchrequest.Remover, patch announcement) step.Result {
-	unbound := xslices.Filter(claims.stored, func(claim *resources.AllocatedEndpoint) bool {
-		id := claim.Metadata().ID()
-
-		// The claim on a whole port has only the last of its addresses.
-		announced := slices.ContainsFunc(slices.Concat(patch.endpoints, patch.retired), func(endpoint netip.AddrPort) bool {
-			return id == resources.ClaimID(endpoint.Port()) || id == resources.AddressClaimID(endpoint)
-		})
-
-		return !announced && !slices.Contains(claims.bound(), id)
-	})
+	// The claim on a whole port has only the last of its addresses, so it is known by its ID.
+	needed := slices.Concat(claims.bound(), xslices.FlatMap(slices.Concat(patch.endpoints, patch.retired), claimIDs))
+	unbound := xslices.Filter(claims.stored, func(claim *resources.AllocatedEndpoint) bool { return !slices.Contains(needed, claim.Metadata().ID()) })
 
 	if len(unbound) > 0 {
 		if err := patches.Prove(ctx, seen.provider.PatchID(seen.id), patch.request); err != nil {

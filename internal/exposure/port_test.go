@@ -7,7 +7,9 @@ package exposure
 import (
 	"errors"
 	"strconv"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/cosi-project/runtime/pkg/resource"
 	"github.com/cosi-project/runtime/pkg/state"
@@ -212,4 +214,48 @@ func TestAPortStaysClaimedWhileAnyAddressOnItIsRetired(t *testing.T) {
 
 	require.NoError(t, dropUnboundClaims(t.Context(), seen, write.claims, write.patches, announcement{retired: endpoints("198.51.100.1:52001")}).Err)
 	assert.Empty(t, s.claimIDs())
+}
+
+func TestAClaimThatWasDroppedSinceItWasReadIsNotBound(t *testing.T) {
+	t.Parallel()
+
+	s, id := newSite(t, staticPool), resources.ClaimID(52001)
+	s.serve("a")
+
+	_, around, write, chosen := s.stepInputs("a")
+	_, err := tryPort(t.Context(), around, write.claims, chosen.claim, 52001)
+	require.NoError(t, err)
+
+	s.idx.ledger.Observe(state.Event{Type: state.Created, Resource: write.claims.get(id)})
+
+	_, _, slow, _ := s.stepInputs("a")
+	require.NotNil(t, slow.claims.get(id))
+	require.NoError(t, write.claims.release(t.Context(), write.claims.get(id)))
+
+	assert.True(t, omnistate.IsRace(slow.claims.bind(t.Context(), "default", id)))
+	assert.Equal(t, []resource.ID{resources.ClaimID(52000)}, s.read("a").status().Claims)
+}
+
+func TestAReleaseWithoutATurnLeavesThePortToAnInstanceThatIsBindingIt(t *testing.T) {
+	t.Parallel()
+
+	s := newSite(t, strings.Replace(staticPool, "cp}", "cp, expose: false, running: follow, pause: 20ms}", 1))
+	s.request("a")
+
+	seen, around, other, _ := s.stepInputs("a")
+	require.Zero(t, createExposure(t.Context(), other.claims.exposure, resources.KubeSpanExposureSpec{}))
+
+	claim, err := allocator.NewClaim(s.Config, "default", seen.machine())
+	require.NoError(t, err)
+
+	_, err = tryPort(t.Context(), around, other.claims, claim, 52000)
+	require.NoError(t, err)
+
+	s.idx.ledger.Observe(state.Event{Type: state.Created, Resource: other.claims.stored[0]})
+
+	assert.Positive(t, s.run("a", false).Recheck)
+	assert.Len(t, s.claimIDs(), 1)
+	assert.True(t, omnistate.IsRace(other.claims.bind(t.Context(), "default", resources.ClaimID(52000))))
+
+	assert.Eventually(t, func() bool { return s.run("a", false).Err == nil && len(s.claimIDs()) == 0 }, 10*time.Second, 5*time.Millisecond)
 }

@@ -186,7 +186,7 @@ func (r *Reconciler) writers(runtime omnistate.Writer, seen observed) writers {
 	write := writers{
 		claims: &claims{
 			omni: r.Omni, writer: omnistate.Throttle(owned.New(r.Omni, resources.ClaimOwner(seen.id)), r.claimWrites),
-			exposure: exposure, stored: seen.claims, request: seen.id, provider: r.Provider,
+			exposure: exposure, read: seen.claims, stored: seen.claims, request: seen.id, provider: r.Provider,
 		},
 		services: r.services.Refusing(seen.kubeErr),
 		patches:  r.patches,

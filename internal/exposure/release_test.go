@@ -109,5 +109,5 @@ func TestAReleasedMachineIsNotAnnouncedAgainWhileAnotherHasTheTurn(t *testing.T)
 	require.NoError(t, s.run("a", false).Err)
 
 	assert.Empty(t, s.read("a").announced())
-	assert.Empty(t, s.read("a").claims)
+	assert.Contains(t, s.read("a").status().Warnings, freeingPort)
 }

@@ -36,6 +36,8 @@ type selected struct {
 	clusterEndpoints []netip.AddrPort
 	// held means that the claim is one that it has, and rebinds that it replaces the bound one.
 	held, rebinds bool
+	// leftBehind means that its Service was made for a claim that it moves or has moved away from.
+	leftBehind bool
 	// released means that it has given up its endpoint, and lives on.
 	released bool
 	// moving and mode are kubespan.Announcer's Moving and MovesTo.
@@ -51,8 +53,11 @@ func selectMachine(cfg config.Config, seen observed) selected {
 	_, moving := seen.ownMove()
 
 	if held, ok := heldClaim(seen); ok {
-		// Omni's claim is from before a move, as after a restore. Peers use the Service's.
-		if served, ok := servedClaim(seen); ok && !moving && seen.kubeErr == nil && served.Port != 0 && len(move.Changes(served, held)) > 0 {
+		switch served, ok := servedClaim(seen); {
+		case !ok || seen.kubeErr != nil || len(move.Changes(served, held)) == 0:
+		case served.Generation < held.Generation: // a slow instance or a backup has brought the old Service back
+			chosen.leftBehind = true
+		case !moving && served.Port != 0: // Omni's claim is from before a move, as after a restore, and peers use the Service's
 			served.Announcement = held.Announcement
 			held, chosen.rebinds = served, true
 		}
@@ -136,13 +141,13 @@ func heldAnnouncement(seen observed, claimed resources.Announcement) resources.A
 		return claimed
 	}
 
-	copied, recorded := seen.patchAnnouncement()
+	copied, recorded := seen.patchClaim()
 	going := seen.patch.Metadata().Phase() != resource.PhaseRunning
 
 	switch {
 	case recorded && !going: // even if it has no choice, as when an earlier release has rewritten it
-		return copied
-	case claimed.Mode == resources.EndpointsStable && (going || len(seen.patchContent().Endpoints) == 0):
+		return copied.Announcement
+	case claimed.Mode == resources.EndpointsStable && (going || isStripped(seen, false)):
 		// The machine announces its own addresses now, and hiding them again would withdraw them.
 		claimed.Mode = resources.EndpointsAll
 	}

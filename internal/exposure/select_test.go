@@ -5,6 +5,7 @@
 package exposure
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/cosi-project/runtime/pkg/resource"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/omni-kubespan/omni-kubespan/config"
 	"github.com/omni-kubespan/omni-kubespan/internal/allocator"
+	"github.com/omni-kubespan/omni-kubespan/internal/omni/omnistate"
 	"github.com/omni-kubespan/omni-kubespan/internal/service"
 	"github.com/omni-kubespan/omni-kubespan/resources"
 )
@@ -102,4 +104,17 @@ func TestAMachineThatAReleaseHasShownIsNotHiddenAgain(t *testing.T) {
 			assert.Equal(t, want, selectMachine(s.Config, seen).claim.Announcement.Mode, i)
 		}
 	}
+}
+
+func TestARetiredEndpointThatTheStatusLacksIsNoOutsideOne(t *testing.T) {
+	t.Parallel()
+
+	seen := newSite(t, staticPool).serve("a")
+	seen.exposure = nil
+
+	require.NoError(t, seen.patch.TypedSpec().Value.SetUncompressedData([]byte(strings.Replace(
+		string(omnistate.PatchData(seen.patch)), "- 203.0.113.1:52000", "[203.0.113.1:52000, 10.43.0.5:53000]", 1))))
+
+	require.Len(t, seen.announced(), 2)
+	assert.Equal(t, endpoints("203.0.113.1:52000"), seen.outside())
 }
