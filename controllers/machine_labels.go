@@ -62,7 +62,7 @@ func (c *machineLabelsController) Reconcile(ctx context.Context, _ *zap.Logger, 
 		return err
 	}
 
-	err = apply(ctx, c.labels, kubespan.LabelsWrite(c.provider, ptr.ID(), stored, c.wanted.Of(ptr.ID()).With(tunnels, stored)))
+	err = apply(ctx, c.labels, kubespan.LabelsWrite(c.provider, ptr.ID(), c.wanted.InOmni(ptr.ID()), stored, c.wanted.Of(ptr.ID()).With(tunnels, stored)))
 
 	if refusal, throttled := errors.AsType[*throttle.Error](err); throttled {
 		return controller.NewRequeueError(refusal, refusal.Wait)

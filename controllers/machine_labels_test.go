@@ -156,3 +156,16 @@ func TestMachineLabelsBackOffInAFight(t *testing.T) {
 		require.NotNil(t, r.machineLabels())
 	})
 }
+
+// A late Destroy would take the labels that a user has set meanwhile.
+func TestMachineLabelsAreNotDestroyedWhileOmniHasTheMachine(t *testing.T) {
+	withOperatorRig(t, func(t *testing.T, r *operatorRig) {
+		r.save(omni.NewMachineStatus("uuid"))
+		r.start()
+		r.destroy(r.saveExposure("first"))
+
+		require.NotNil(t, r.machineLabels())
+		assert.Empty(t, r.shown())
+		assert.Equal(t, resource.PhaseRunning, r.machineLabels().Metadata().Phase())
+	})
+}

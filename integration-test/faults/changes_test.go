@@ -57,6 +57,7 @@ func (w *world) addMachine(pool string) string {
 	request.TypedSpec().Value.TalosVersion = cmp.Or(talosOf[clusterOf[pool]], pick(w.rng, oldTalos, oldTalos, newTalos))
 
 	require.NoError(w.t, w.State.Create(w.t.Context(), request, state.WithCreateOwner(sandbox.RequestOwner)))
+	require.NoError(w.t, w.State.Create(w.t.Context(), omni.NewMachineStatus(sandbox.MachineUUID(request.Metadata().ID()))))
 
 	w.live = append(w.live, request.Metadata().ID())
 
@@ -91,6 +92,7 @@ func (w *world) emptySet() bool {
 
 func (w *world) removeMachine(id string) {
 	require.NoError(w.t, w.StandIn.ReplaceRequest(w.t.Context(), id))
+	require.NoError(w.t, w.State.Destroy(w.t.Context(), omni.NewMachineStatus(sandbox.MachineUUID(id)).Metadata()))
 
 	w.live = step.Without(w.live, []string{id})
 }

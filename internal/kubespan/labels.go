@@ -62,25 +62,31 @@ type LabelIndex struct {
 	// Both are by request.
 	labels    map[resource.ID]Labels
 	machineOf relation[resource.ID]
+	// inOmni has the machines that have a MachineStatus.
+	inOmni map[resource.ID]bool
 }
 
 // NewLabelIndex returns an empty index. It calls wake, which must not block, for a machine whose labels have changed.
 func NewLabelIndex(wake func(machine resource.ID)) *LabelIndex {
-	return &LabelIndex{wake: wake, labels: map[resource.ID]Labels{}, machineOf: newRelation[resource.ID]()}
+	return &LabelIndex{wake: wake, labels: map[resource.ID]Labels{}, machineOf: newRelation[resource.ID](), inOmni: map[resource.ID]bool{}}
 }
 
-// Observe takes in the events of exposures, and ignores all others.
+// Observe takes in the events of exposures and machines, and ignores all others.
 func (x *LabelIndex) Observe(event state.Event) {
-	exposure, ok := event.Resource.(*resources.KubeSpanExposure)
-	if !ok {
-		return
-	}
-
 	x.mu.Lock()
 	defer x.mu.Unlock()
 
+	switch res := event.Resource.(type) {
+	case *omni.MachineStatus:
+		put(x.inOmni, res.Metadata().ID(), event.Type != state.Destroyed)
+	case *resources.KubeSpanExposure:
+		x.observeExposure(res, event.Type != state.Destroyed)
+	}
+}
+
+func (x *LabelIndex) observeExposure(exposure *resources.KubeSpanExposure, exists bool) {
 	request, spec := exposure.Metadata().ID(), exposure.TypedSpec()
-	machine := onlyIf(event.Type != state.Destroyed && spec.Phase != resources.PhaseReleasing, spec.MachineID)
+	machine := onlyIf(exists && spec.Phase != resources.PhaseReleasing, spec.MachineID)
 	before := x.machineOf.move(request, machine)
 
 	if !put(x.labels, request, onlyIf(machine != "", labelsOf(spec))) && before == machine {
@@ -105,4 +111,12 @@ func (x *LabelIndex) Of(machine resource.ID) Labels {
 	}
 
 	return x.labels[requests[0]]
+}
+
+// InOmni reports whether Omni still has the machine.
+func (x *LabelIndex) InOmni(machine resource.ID) bool {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+
+	return x.inOmni[machine]
 }

@@ -76,7 +76,7 @@ func markAsOurs(provider resources.Provider, cluster resource.ID, md *resource.M
 }
 
 // LabelsWrite returns the next write that a machine's labels need. stored is nil if there are none.
-func LabelsWrite(provider resources.Provider, machine resource.ID, stored *omni.MachineLabels, wanted Labels) Write {
+func LabelsWrite(provider resources.Provider, machine resource.ID, inOmni bool, stored *omni.MachineLabels, wanted Labels) Write {
 	labels := omni.NewMachineLabels(machine)
 	md := labels.Metadata()
 
@@ -90,7 +90,7 @@ func LabelsWrite(provider resources.Provider, machine resource.ID, stored *omni.
 	case stored == nil && wanted == Labels{}:
 		return Write{}
 	case wanted == Labels{} || md.Phase() != resource.PhaseRunning:
-		return labelsRemoval(provider, stored)
+		return labelsRemoval(provider, inOmni, stored)
 	case md.Owner() != "" || (labelled && other != string(provider)):
 		return Write{}
 	}
@@ -107,15 +107,16 @@ func LabelsWrite(provider resources.Provider, machine resource.ID, stored *omni.
 	return onlyIf(stored == nil || !md.Equal(*stored.Metadata()), Write{Resource: labels})
 }
 
-// labelsRemoval takes two steps to destroy the resource. Destroy checks no version, but the teardown does, and Omni refuses a user's edit after it.
-func labelsRemoval(provider resources.Provider, stored *omni.MachineLabels) Write {
+// labelsRemoval leaves the resource to Omni, which removes it with its machine: a Destroy checks no version, and a late one would hit a user's next labels.
+// Only one that has outlived its machine is destroyed, after a teardown, which does check the version.
+func labelsRemoval(provider resources.Provider, inOmni bool, stored *omni.MachineLabels) Write {
 	labels := stored.DeepCopy()
 	changed, destroy := provider.RemoveMachineLabels(labels.Metadata())
 
 	switch running := stored.Metadata().Phase() == resource.PhaseRunning; {
-	case destroy && running:
+	case destroy && running && !inOmni:
 		return teardown(stored)
-	case destroy && stored.Metadata().Finalizers().Empty():
+	case destroy && !running && stored.Metadata().Finalizers().Empty():
 		return Write{Resource: stored, Destroy: true}
 	case changed && running:
 		return Write{Resource: labels}
