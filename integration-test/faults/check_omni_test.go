@@ -49,11 +49,6 @@ type machine struct {
 	latePatch, hadTurn bool
 }
 
-// hasPort is false for a dead machine, and for one whose Service still waits for a node port.
-func (m *machine) hasPort() bool {
-	return m.live && (m.port != 0 || m.service == nil || placeOf(m.service.Annotations).port != 0)
-}
-
 func (c *checker) machine(id string) *machine {
 	if c.machines[id] == nil {
 		c.machines[id] = &machine{
