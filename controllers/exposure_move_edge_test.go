@@ -289,9 +289,12 @@ func TestAServiceThatComesBackAfterAMoveIsClosed(t *testing.T) {
 	id := s.ids[0]
 	old := s.WaitService(id)
 
-	s.instance.Reload(poolAndRule("type: Static, ports: 53000, address: "+newAddress, follow))
+	static := "type: Static, ports: 53000, address: " + newAddress
+
+	s.instance.Reload(poolAndRule(static, follow))
 	s.WaitExposure(id, isAtRest, func(spec *resources.KubeSpanExposureSpec) bool { return len(spec.Retired) > 0 })
 	s.waitAtRest()
+	s.instance.Reload(poolAndRule(static, ""))
 
 	patch := harness.WaitResource(s.Omni, infra.NewConfigPatchRequest(s.Provider.PatchID(id))).Metadata().Version()
 

@@ -47,7 +47,8 @@ type AllocatedEndpointSpec struct {
 	// Announcement holds until the machine is moved, unless its own addresses have to be announced after all. The Service's copy lacks it.
 	Announcement Announcement `json:"announcement,omitzero" yaml:"announcement,omitempty" protobuf:"9"`
 	// Generation rises with each move of the endpoint. Where Omni's claim and the Service's copy differ, the higher one counts.
-	Generation uint32 `json:"generation,omitempty" yaml:"generation,omitempty" protobuf:"10"`
+	// It starts at zero for a new machine, and at the Unix time for one that runs.
+	Generation int64 `json:"generation,omitempty" yaml:"generation,omitempty" protobuf:"10"`
 }
 
 // FrozenSettings are the settings whose change would move an endpoint.

@@ -18,6 +18,10 @@ var moveMutants = []mutant{
 		edits: []edit{{"internal/exposure/intent.go", "follows := asked.Follow ||", "follows := true ||"}},
 	},
 	{
+		name: "moves/an-old-service-wins", pkg: "controllers", test: "TestAServiceThatComesBackAfterAMoveIsClosed", says: "the Service to go",
+		edits: []edit{{"internal/exposure/move.go", "chosen.claim.Generation + 1", "chosen.claim.Generation"}},
+	},
+	{
 		name: "moves/release-turns-kubespan-off", pkg: faultSuite, test: faultTest, says: "KubeSpan was turned off on",
 		edits: []edit{{"internal/exposure/patch.go", "machine.Claim = allocator.Claim{", `machine.Setup.EnabledBy, machine.Claim = "", allocator.Claim{`}},
 	},

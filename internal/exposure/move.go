@@ -123,7 +123,12 @@ func dropClaimsAtRest(ctx context.Context, seen observed, write writers, wait ti
 		return step.Result{Problem: freeingPort, Recheck: wait}
 	}
 
-	return dropClaims(ctx, seen, write)
+	result := dropClaims(ctx, seen, write)
+	if !result.OK() {
+		result.Problem = freeingPort // or the wait would start over; the log has the error
+	}
+
+	return result
 }
 
 // dropClaims frees a released machine's ports, once a write has shown that its patch is as it was read.

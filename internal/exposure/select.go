@@ -8,6 +8,7 @@ import (
 	"context"
 	"net/netip"
 	"slices"
+	"time"
 
 	"github.com/cosi-project/runtime/pkg/resource"
 	corev1 "k8s.io/api/core/v1"
@@ -53,11 +54,16 @@ func selectMachine(cfg config.Config, seen observed) selected {
 	_, moving := seen.ownMove()
 
 	if held, ok := heldClaim(seen); ok {
-		switch served, ok := servedClaim(seen); {
-		case !ok || seen.kubeErr != nil || len(move.Changes(served, held)) == 0:
-		case served.Generation < held.Generation: // a slow instance or a backup has brought the old Service back
+		served, known := servedClaim(seen)
+
+		switch differs := len(move.Changes(served, held)) > 0; {
+		case !known || seen.kubeErr != nil:
+		case differs && served.Generation < held.Generation: // a slow instance or a backup has brought the old Service back
 			chosen.leftBehind = true
-		case !moving && served.Port != 0: // Omni's claim is from before a move, as after a restore, and peers use the Service's
+		case served.Port == 0:
+		case !differs:
+			held.Generation = max(held.Generation, served.Generation)
+		case !moving: // Omni's claim is from before a move, as after a restore, and peers use the Service's
 			served.Announcement = held.Announcement
 			held, chosen.rebinds = served, true
 		}
@@ -90,6 +96,11 @@ func selectMachine(cfg config.Config, seen observed) selected {
 		if chosen.claim, err = allocator.NewClaim(cfg, chosen.Pool, machine); err != nil {
 			chosen.Problem = resources.ReasonInvalidBackend.Because("%v", err)
 		}
+	}
+
+	// A machine that runs may have had a claim before, which a backup can bring back.
+	if !isUnconfigured(seen) {
+		chosen.claim.Generation = time.Now().Unix()
 	}
 
 	return chosen

@@ -7,6 +7,7 @@ package exposure
 import (
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/cosi-project/runtime/pkg/resource"
 	"github.com/siderolabs/omni/client/pkg/omni/resources/infra"
@@ -117,4 +118,37 @@ func TestARetiredEndpointThatTheStatusLacksIsNoOutsideOne(t *testing.T) {
 
 	require.Len(t, seen.announced(), 2)
 	assert.Equal(t, endpoints("203.0.113.1:52000"), seen.outside())
+}
+
+func TestOfAClaimAndItsCopyOnTheServiceTheLaterCounts(t *testing.T) {
+	t.Parallel()
+
+	s := newSite(t, staticPool)
+	seen := s.serve("a")
+	seen.kubeErr, seen.claims[0].TypedSpec().Generation = nil, 2
+
+	// What it would get if it had been released, and were exposed again.
+	running := observed{id: "a", provider: provider, request: seen.request, requestStatus: seen.requestStatus}
+	running.requestStatus.Metadata().SetUpdated(time.Now().Add(-time.Hour))
+	anew := selectMachine(s.Config, running).claim.Generation
+
+	for name, test := range map[string]struct {
+		served, want   int64
+		port, wantPort uint16
+	}{
+		"an old Service is back":           {served: 1, port: 52001, want: 2, wantPort: 52000},
+		"Omni has forgotten a move":        {served: 3, port: 52001, want: 3, wantPort: 52001},
+		"it has forgotten there and back":  {served: 4, port: 52000, want: 4, wantPort: 52000},
+		"it has forgotten a new selection": {served: anew, port: 52001, want: anew, wantPort: 52001},
+	} {
+		served := *seen.claims[0].TypedSpec()
+		served.Generation, served.Port = test.served, test.port
+		seen.service = service.ForMachine(provider, served, nil)
+
+		chosen := selectMachine(s.Config, seen)
+
+		assert.Equal(t, test.want, chosen.claim.Generation, name)
+		assert.Equal(t, test.wantPort, chosen.claim.Port, name)
+		assert.Equal(t, test.port != test.wantPort, chosen.leftBehind, name)
+	}
 }
