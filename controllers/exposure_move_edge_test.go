@@ -308,8 +308,9 @@ func TestAServiceThatComesBackAfterAMoveIsClosed(t *testing.T) {
 	assert.Equal(t, patch, harness.WaitResource(s.Omni, infra.NewConfigPatchRequest(s.Provider.PatchID(id))).Metadata().Version())
 }
 
-func TestAMachineThatWaitsForANodePortTakesItsRulesNewPool(t *testing.T) {
-	t.Parallel()
+// stopWithoutNodePort leaves a machine whose Service has given its node port back, and no controller.
+func stopWithoutNodePort(t *testing.T) (*harness.Env, string) {
+	t.Helper()
 
 	env := harness.NewStandIn(t)
 	allow := env.StandIn.AddHook(func(_ context.Context, call sandbox.Call, next func() error) error {
@@ -328,6 +329,25 @@ func TestAMachineThatWaitsForANodePortTakesItsRulesNewPool(t *testing.T) {
 	allow()
 	env.EditService(resources.ServiceName(id), func(svc *corev1.Service) { *svc = *service.WithoutNodePort(svc) })
 
+	return env, id
+}
+
+func TestAMachineThatWaitsForANodePortTakesItsRulesNewPool(t *testing.T) {
+	t.Parallel()
+
+	env, id := stopWithoutNodePort(t)
+
 	env.Embed(poolAndRule(sharedAt(newAddress), ""))
 	env.WaitEndpoints(id, newAddress+":52000")
+}
+
+func TestAServiceWithoutAPortOrAClaimGoesWithItsExposure(t *testing.T) {
+	t.Parallel()
+
+	env, id := stopWithoutNodePort(t)
+	env.EditService(resources.ServiceName(id), func(svc *corev1.Service) { svc.Annotations = nil })
+
+	env.Embed("pools: {public: {" + sharedAt(newAddress) + "}}")
+	env.WaitGone(resources.NewKubeSpanExposure(env.Provider, id).Metadata())
+	assert.Empty(t, env.Services())
 }

@@ -274,8 +274,8 @@ func (c *checker) followDeletion(from sender, service *corev1.Service, sent time
 	id := machineOfService(service.Name)
 	m := c.machine(id)
 
-	// One that still waits for a node port takes its rule's new pool in any case.
-	if m.live && !c.follows(id) && placeOf(service.Annotations).port != 0 {
+	// One that still waits for a node port follows its rule in any case.
+	if m.live && !c.follows(id) && (placeOf(service.Annotations).port != 0 || len(m.endpoints) > 0) {
 		c.violateLocked("%s deleted the Service %s of a live machine", from.name, service.Name)
 	}
 

@@ -148,8 +148,6 @@ func (c *checker) checkRequest(from sender, r *http.Request) {
 	switch name := path.Base(r.URL.Path); {
 	case isForeign(name):
 		c.violateLocked("%s sent %s to the foreign Service %s", from.name, r.Method, name)
-	case r.Method == http.MethodDelete && c.machine(machineOfService(name)).live && !roams(machineOfService(name)): // followDeletion judges the others
-		c.violateLocked("%s deleted the Service %s of a live machine", from.name, name)
 	case r.Method == http.MethodDelete && c.isInUse(name):
 		c.violateLocked("%s deleted %s of a set that has machines", from.name, shortPath(r))
 	}

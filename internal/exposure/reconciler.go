@@ -156,6 +156,13 @@ func (r *Reconciler) pass(ctx context.Context, runtime omnistate.Writer, idx *in
 			return step.FromOmni(err)
 		}
 
+		// A Service that waited for a node port, and has lost its copy of the claim, would be an orphan.
+		if seen.exposure != nil {
+			if result := closeService(ctx, seen, write, chosen); result.Stop {
+				return result
+			}
+		}
+
 		return step.FromOmni(exposure.Destroy(ctx))
 	default:
 		return step.Result{}
