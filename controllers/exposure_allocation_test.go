@@ -100,6 +100,12 @@ func TestAPortThatAnotherInstanceClaimsFirstIsNotUsed(t *testing.T) {
 			once.Do(func() { assert.NoError(t, plantClaim(ctx, env, rival, 52000)) })
 		}
 
+		if call.Verb == sandbox.Update && call.ID == resources.ClaimID(52000) {
+			claim, err := sandbox.Decode(call.Resource)
+			assert.NoError(t, err)
+			assert.Contains(t, fmt.Sprint(claim.Spec()), rival, "another machine took the claim for its own")
+		}
+
 		return next()
 	})
 

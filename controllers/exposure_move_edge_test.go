@@ -79,8 +79,7 @@ func TestMachinesThatJoinTogetherFollowTheirRulesByUUID(t *testing.T) {
 
 			for i, id := range ids {
 				if name == "pinned" {
-					spec := env.WaitExposure(id).TypedSpec()
-					assert.Equal(t, fmt.Sprintf("[%s:5200%d]", oldAddress, 7+i), fmt.Sprint(spec.Endpoints), spec.Warnings)
+					env.WaitEndpoints(id, fmt.Sprintf("%s:5200%d", oldAddress, 7+i))
 				} else {
 					assert.False(t, env.HasPatchRequest(id))
 				}
