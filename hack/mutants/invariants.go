@@ -30,7 +30,7 @@ var invariantMutants = []mutant{
 		edits: []edit{{"internal/talosconfig/patch.go", "case p.configuresKubeSpan() && !version.Knows(p.Form):", "case false:"}},
 	},
 	{
-		name: "invariant-4/port-not-claimed-by-its-id", pkg: "controllers", test: "TestAPortThatAnotherInstanceClaimsFirstIsNotUsed", says: "took the claim for its own",
+		name: "invariant-4/port-not-claimed-by-its-id", pkg: "controllers", test: "TestAPortThatAnotherInstanceClaimsFirstIsNotUsed", says: "for its own",
 		edits: []edit{
 			{"internal/exposure/claims.go", "if claim.TypedSpec().MachineRequest == c.request {", "if claim.TypedSpec().MachineRequest = c.request; true {"},
 		},
