@@ -189,6 +189,11 @@ func (c *checker) observeClaim(claim *resources.AllocatedEndpoint, created, gone
 		delete(m.holds, claim.Metadata().ID())
 	}
 
+	// After a release it starts over.
+	if len(m.holds) == 0 {
+		m.assigned = nil
+	}
+
 	if gone && roams(id) && (m.live || !m.latePatch) {
 		c.checkClaimed(id, m, m.endpoints)
 	}
