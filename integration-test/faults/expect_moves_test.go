@@ -102,6 +102,8 @@ func (v view) followingDifference(id string, claim *resources.AllocatedEndpointS
 	r, says := v.settings.ruleOf(id), func(reason resources.Reason) bool { return harness.HasReason(reason)(v.exposures[id]) }
 
 	switch {
+	case v.isStalledForGood(id), says(resources.ReasonMovePending) && slices.ContainsFunc(v.machinesOf(poolOf(id)), v.isStalledForGood):
+		return nil
 	case says(resources.ReasonMoving) || says(resources.ReasonMovePending) || says(resources.ReasonMoveStalled):
 		return errors.New("it still speaks of a move")
 	case !r.follow:
@@ -137,6 +139,11 @@ func (v view) hasLostNodePort(id string) bool {
 	claim := v.claimOf(id)
 
 	return claim != nil && v.hasNodePort(id) && v.isTaken(id, claim.Port)
+}
+
+// isStalledForGood reports a move to a node port that another Service has. It takes an edit to end that.
+func (v view) isStalledForGood(id string) bool {
+	return v.exposures[id] != nil && v.hasLostNodePort(id) && harness.HasReason(resources.ReasonMoveStalled)(v.exposures[id])
 }
 
 // hasFreePort reports whether the machine's rule allows it a port that no other has.

@@ -100,13 +100,13 @@ func (v view) difference() error {
 		}
 	}
 
-	moves, err := v.State.List(v.t.Context(), resources.NewMove(v.Provider, "").Metadata())
+	moves, err := safe.StateList[*resources.Move](v.t.Context(), v.State, resources.NewMove(v.Provider, "").Metadata())
 	require.NoError(v.t, err)
 
-	if len(moves.Items) > 0 {
-		spec := moves.Items[0].Spec()
-
-		return fmt.Errorf("a move has not ended: %+v; the exposure is %+v", spec, v.exposures[machineID.FindString(fmt.Sprint(spec))])
+	for move := range moves.All() {
+		if spec := move.TypedSpec(); !v.isStalledForGood(spec.MachineRequest) {
+			return fmt.Errorf("a move has not ended: %+v; the exposure is %+v", spec, v.exposures[spec.MachineRequest])
+		}
 	}
 
 	for id, claim := range v.claims {
