@@ -92,6 +92,13 @@ func (s opLifeState) Create(ctx context.Context, res resource.Resource, opts ...
 }
 
 func (s opLifeState) Update(ctx context.Context, res resource.Resource, opts ...state.UpdateOption) error {
+	// A claim is saved unchanged to prove that it exists before it is bound. A life that died of that would never get further.
+	if _, isClaim := res.(*resources.AllocatedEndpoint); isClaim && s.life.mortal {
+		if stored, err := s.Get(ctx, res.Metadata()); err == nil && resource.Equal(stored, res) {
+			return s.CoreState.Update(ctx, res, opts...)
+		}
+	}
+
 	return s.life.write(res.Metadata().Type(), func() error { return s.CoreState.Update(ctx, res, opts...) })
 }
 
