@@ -194,6 +194,36 @@ func TestAPoolWithoutNodeAddressesClosesNothing(t *testing.T) {
 	s.assertUntouched()
 }
 
+func TestATakenNodePortClosesNothing(t *testing.T) {
+	t.Parallel()
+
+	// The API server picks node ports this low only when all others are gone.
+	const nodes = "type: NodePort, advertise: 198.51.100.1, ports: 30000-30009"
+
+	env := harness.New(t, harness.WithOwnKube(kubeserver.Options{ControllerManager: true}))
+	s := startSet(t, env, 1, env.Embed(poolAndRule("ports: 30000-30009", "")))
+	id := s.ids[0]
+
+	for _, port := range []int32{30000, 30001, 30002} {
+		env.AddForeignService(fmt.Sprintf("theirs-%d", port), "", 53, func(service *corev1.Service) { service.Spec.Ports[0].NodePort = port })
+	}
+
+	for rule, cause := range map[string]string{follow: "the node port 30000", "ports: 30001-30002, " + follow: "30001-30002"} {
+		s.instance.Reload(poolAndRule(nodes, rule))
+		s.WaitExposure(id, says(resources.ReasonMoveBlocked, cause))
+		s.Settle()
+		s.assertUntouched()
+	}
+
+	s.instance.Reload(poolAndRule(nodes, "ports: 30001-30003, "+follow))
+	s.WaitEndpoints(id, "198.51.100.1:30003")
+	s.waitAtRest()
+
+	// Its own Service is no rival.
+	s.instance.Reload(poolAndRule(strings.Replace(nodes, "100.1", "100.2", 1), follow))
+	s.WaitEndpoints(id, "198.51.100.2:30003")
+}
+
 func TestAReleaseOfADocumentSurvivesARestart(t *testing.T) {
 	t.Parallel()
 

@@ -63,7 +63,7 @@ func detach(r *http.Request) (*http.Request, error) {
 // watchServices shows the checker all writes, and the reads of single Services. Those of an instance have a sender.
 func (c *checker) watchServices(next http.RoundTripper) http.RoundTripper {
 	return transport(func(r *http.Request) (*http.Response, error) {
-		if r.Method == http.MethodGet && path.Base(path.Dir(r.URL.Path)) != "services" {
+		if r.URL.Query().Has("dryRun") || (r.Method == http.MethodGet && path.Base(path.Dir(r.URL.Path)) != "services") {
 			return next.RoundTrip(r)
 		}
 

@@ -112,7 +112,7 @@ func (v view) followingDifference(id string, claim *resources.AllocatedEndpointS
 		return nil
 	case r.denies:
 		return errors.New("it has not been released")
-	case !v.settings.allows(id, claim.Port) && !v.hasFreePort(id) && says(resources.ReasonMoveBlocked):
+	case v.lacksTargetPort(id) && says(resources.ReasonMoveBlocked):
 		return nil
 	}
 
@@ -138,20 +138,38 @@ func (v view) followingDifference(id string, claim *resources.AllocatedEndpointS
 func (v view) hasLostNodePort(id string) bool {
 	claim := v.claimOf(id)
 
-	return claim != nil && v.hasNodePort(id) && v.isTaken(id, claim.Port)
+	return claim != nil && v.hasNodePort(id) && v.isTaken(id, claim.Port, true)
 }
 
-// isStalledForGood reports a move to a node port that another Service has. It takes an edit to end that.
+// isStalledForGood reports a move whose node port another Service has taken after it began. It takes an edit to end that.
 func (v view) isStalledForGood(id string) bool {
-	return v.exposures[id] != nil && v.hasLostNodePort(id) && harness.HasReason(resources.ReasonMoveStalled)(v.exposures[id])
+	return v.claimOf(id) != nil && harness.HasReason(resources.ReasonMoveStalled)(v.exposures[id]) &&
+		(v.hasLostNodePort(id) || (v.wantsNodePort(id) && v.lacksTargetPort(id)))
+}
+
+func (v view) wantsNodePort(id string) bool {
+	return v.settings.pool(v.settings.ruleOf(id).pool).kind == resources.PoolNodePort
+}
+
+// lacksTargetPort reports a machine that would keep a port of its own which is taken as a node port, or else has no free one to go to.
+func (v view) lacksTargetPort(id string) bool {
+	if v.wantsNodePort(id) && !v.settings.pool(v.settings.ruleOf(id).pool).ports.IsZero() {
+		for _, claim := range v.claims {
+			if claim.MachineRequest == id && v.settings.allows(id, claim.Port) && v.isTaken(id, claim.Port, true) {
+				return true
+			}
+		}
+	}
+
+	return !v.settings.allows(id, v.claimOf(id).Port) && !v.hasFreePort(id)
 }
 
 // hasFreePort reports whether the machine's rule allows it a port that no other has.
 func (v view) hasFreePort(id string) bool {
-	ports := v.settings.pool(v.settings.ruleOf(id).pool).ports
+	ports, asNodePort := v.settings.pool(v.settings.ruleOf(id).pool).ports, v.hasNodePort(id) || v.wantsNodePort(id)
 
 	for port := ports.First; port <= ports.Last; port++ {
-		if claim := v.claims[resources.ClaimID(port)]; v.settings.allows(id, port) && (claim == nil || claim.MachineRequest == id) && !v.isTaken(id, port) {
+		if claim := v.claims[resources.ClaimID(port)]; v.settings.allows(id, port) && (claim == nil || claim.MachineRequest == id) && !v.isTaken(id, port, asNodePort) {
 			return true
 		}
 	}

@@ -168,7 +168,7 @@ func (v view) machineDifference(id string) error {
 	}
 
 	// While its Service was gone or of another type, Kubernetes gave the node port away or leaked it.
-	if v.hasNodePort(id) && v.isTaken(id, claim.Port) {
+	if v.hasNodePort(id) && v.isTaken(id, claim.Port, true) {
 		return v.says(id, resources.ReasonPortTaken, resources.ReasonWaitingForAddress, resources.ReasonEndpointConflict)
 	}
 
@@ -246,7 +246,7 @@ func (v view) waitingDifference(id string) error {
 	}
 
 	for _, port := range ports {
-		if v.claims[resources.ClaimID(port)] == nil && !v.isTaken(id, port) {
+		if v.claims[resources.ClaimID(port)] == nil && !v.isTaken(id, port, v.hasNodePort(id)) {
 			return fmt.Errorf("it waits although the port %d is free", port)
 		}
 	}
@@ -294,7 +294,7 @@ func (v view) holders(endpoint netip.AddrPort) (ids []string) {
 }
 
 // isTaken reports whether the machine's Service cannot have the port.
-func (v view) isTaken(id string, port uint16) bool {
+func (v view) isTaken(id string, port uint16, asNodePort bool) bool {
 	own := false
 
 	for name, service := range v.byName {
@@ -307,7 +307,7 @@ func (v view) isTaken(id string, port uint16) bool {
 		}
 	}
 
-	return !own && v.hasNodePort(id) && v.refusesNodePort(port)
+	return !own && asNodePort && v.refusesNodePort(port)
 }
 
 func (v view) hasNodePort(id string) bool {

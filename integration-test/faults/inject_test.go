@@ -234,7 +234,7 @@ func (w *world) faultyTransport(i *instance, next http.RoundTripper) http.RoundT
 		if err = w.disturb(i, r.Method+" "+shortPath(r), func(from sender) (_ bool, err error) {
 			response, err = next.RoundTrip(r.WithContext(context.WithValue(r.Context(), senderKey{}, from))) //nolint:bodyclose // It is closed below, or by the proxy.
 
-			return err == nil && r.Method != http.MethodGet && response.StatusCode < http.StatusMultipleChoices, err
+			return err == nil && r.Method != http.MethodGet && !r.URL.Query().Has("dryRun") && response.StatusCode < http.StatusMultipleChoices, err
 		}); err != nil && response != nil {
 			return nil, errors.Join(err, response.Body.Close())
 		}

@@ -107,6 +107,19 @@ func noNodePort(cfg config.Config, seen observed, chosen selected, recheck time.
 	return step.Result{Problem: full, Recheck: recheck, Stop: true}
 }
 
+// needsTakenNodePort asks the API server in a dry run, as a Service of any namespace may have the port.
+// Its other refusals do not count: the old Service still has the name, and its share of a quota.
+func needsTakenNodePort(ctx context.Context, seen observed, around view, held, target allocator.Claim) bool {
+	own := (held.Frozen.Type == resources.PoolNodePort && held.Port == target.Port) ||
+		(seen.service != nil && slices.ContainsFunc(seen.service.Spec.Ports, func(port corev1.ServicePort) bool { return port.NodePort == int32(target.Port) }))
+
+	return target.Frozen.Type == resources.PoolNodePort && !own && kube.IsNodePortTaken(around.uncached.TryService(ctx, service.ForMachine(seen.provider, target, nil)))
+}
+
+func nodePortTaken(port uint16) step.Result {
+	return step.Result{Problem: resources.ReasonPortTaken.Because("another Service has taken the node port %d", port), Recheck: step.RecheckInterval}
+}
+
 func nodePortOf(svc *corev1.Service) uint16 {
 	if svc == nil || svc.Spec.Type != corev1.ServiceTypeNodePort || len(svc.Spec.Ports) == 0 {
 		return 0

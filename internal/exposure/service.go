@@ -41,7 +41,7 @@ func keepService(
 	}
 
 	if kube.IsNodePortTaken(result.Err) {
-		result = step.Result{Problem: resources.ReasonPortTaken.Because("another Service has taken the node port %d", claim.Port), Recheck: step.RecheckInterval}
+		result = nodePortTaken(claim.Port)
 	}
 
 	if service.IsOurs(seen.provider, current) {

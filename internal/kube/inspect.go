@@ -38,6 +38,9 @@ func (c *Client) Allowed(ctx context.Context, permission Permission, verb, name 
 
 // TryService has the API server validate and admit a new Service, and store nothing.
 func (c *Client) TryService(ctx context.Context, service *corev1.Service) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+
 	_, err := c.core.Services(c.Namespace).Create(ctx, service, metav1.CreateOptions{FieldManager: component, DryRun: []string{metav1.DryRunAll}})
 
 	return err
