@@ -110,10 +110,15 @@ func noNodePort(cfg config.Config, seen observed, chosen selected, recheck time.
 // needsTakenNodePort asks the API server in a dry run, as a Service of any namespace may have the port.
 // Its other refusals do not count: the old Service still has the name, and its share of a quota.
 func needsTakenNodePort(ctx context.Context, seen observed, around view, held, target allocator.Claim) bool {
+	hasPort := func(port corev1.ServicePort) bool { return port.NodePort == int32(target.Port) }
 	own := (held.Frozen.Type == resources.PoolNodePort && held.Port == target.Port) ||
-		(seen.service != nil && slices.ContainsFunc(seen.service.Spec.Ports, func(port corev1.ServicePort) bool { return port.NodePort == int32(target.Port) }))
+		(seen.service != nil && slices.ContainsFunc(seen.service.Spec.Ports, hasPort))
 
-	return target.Frozen.Type == resources.PoolNodePort && !own && kube.IsNodePortTaken(around.uncached.TryService(ctx, service.ForMachine(seen.provider, target, nil)))
+	if own || target.Frozen.Type != resources.PoolNodePort {
+		return false
+	}
+
+	return kube.IsNodePortTaken(around.uncached.TryService(ctx, service.ForMachine(seen.provider, target, nil)))
 }
 
 func nodePortTaken(port uint16) step.Result {
