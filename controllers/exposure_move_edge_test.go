@@ -12,6 +12,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/siderolabs/gen/xslices"
 	"github.com/siderolabs/omni/client/pkg/omni/resources/infra"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -208,12 +209,15 @@ func TestATakenNodePortClosesNothing(t *testing.T) {
 		env.AddForeignService(fmt.Sprintf("theirs-%d", port), "", 53, func(service *corev1.Service) { service.Spec.Ports[0].NodePort = port })
 	}
 
-	for rule, cause := range map[string]string{follow: "the node port 30000", "ports: 30001-30002, " + follow: "30001-30002"} {
+	for rule, port := range map[string]string{follow: "30000", "ports: 30001-30002, " + follow: "30002"} {
 		s.instance.Reload(poolAndRule(nodes, rule))
-		s.WaitExposure(id, says(resources.ReasonMoveBlocked, cause))
+		s.WaitExposure(id, says(resources.ReasonMoveBlocked, "the node port "+port))
 		s.Settle()
 		s.assertUntouched()
 	}
+
+	dryRuns := xslices.Filter(env.KubeProxy.Calls(), func(call harness.KubeCall) bool { return call.Query.Has("dryRun") })
+	assert.Less(t, len(dryRuns), 100, "a blocked move must not wake itself")
 
 	s.instance.Reload(poolAndRule(nodes, "ports: 30001-30003, "+follow))
 	s.WaitEndpoints(id, "198.51.100.1:30003")
@@ -222,6 +226,24 @@ func TestATakenNodePortClosesNothing(t *testing.T) {
 	// Its own Service is no rival.
 	s.instance.Reload(poolAndRule(strings.Replace(nodes, "100.1", "100.2", 1), follow))
 	s.WaitEndpoints(id, "198.51.100.2:30003")
+}
+
+func TestAMoveToANodePortWaitsForItsDryRun(t *testing.T) {
+	t.Parallel()
+
+	s := startSharedSet(t, 1)
+
+	s.KubeProxy.AddHook(func(call harness.KubeCall, next func() error) error {
+		if call.Query.Has("dryRun") {
+			return errors.New("no answer")
+		}
+
+		return next()
+	})
+
+	s.instance.Reload(poolAndRule("type: NodePort, advertise: 198.51.100.1, ports: 30000-30009", follow))
+	s.WaitReason(s.ids[0], resources.ReasonMoveBlocked)
+	s.assertUntouched()
 }
 
 func TestAReleaseOfADocumentSurvivesARestart(t *testing.T) {

@@ -141,7 +141,7 @@ func (v view) hasLostNodePort(id string) bool {
 	return claim != nil && v.hasNodePort(id) && v.isTaken(id, claim.Port, true)
 }
 
-// isStalledForGood reports a move whose node port another Service has taken after it began. It takes an edit to end that.
+// isStalledForGood reports a move to a node port that another Service has. It takes an edit to end that.
 func (v view) isStalledForGood(id string) bool {
 	return v.claimOf(id) != nil && harness.HasReason(resources.ReasonMoveStalled)(v.exposures[id]) &&
 		(v.hasLostNodePort(id) || (v.wantsNodePort(id) && v.lacksTargetPort(id)))
@@ -153,15 +153,21 @@ func (v view) wantsNodePort(id string) bool {
 
 // lacksTargetPort reports a machine that would keep a port of its own which is taken as a node port, or else has no free one to go to.
 func (v view) lacksTargetPort(id string) bool {
-	if v.wantsNodePort(id) && !v.settings.pool(v.settings.ruleOf(id).pool).ports.IsZero() {
-		for _, claim := range v.claims {
-			if claim.MachineRequest == id && v.settings.allows(id, claim.Port) && v.isTaken(id, claim.Port, true) {
-				return true
-			}
+	isTaken := func(port uint16) bool {
+		return v.wantsNodePort(id) && !v.settings.pool(v.settings.ruleOf(id).pool).ports.IsZero() && v.isTaken(id, port, true)
+	}
+
+	if held := v.claimOf(id).Port; v.settings.allows(id, held) {
+		return isTaken(held)
+	}
+
+	for _, earlier := range v.claims {
+		if earlier.MachineRequest == id && v.settings.allows(id, earlier.Port) && isTaken(earlier.Port) {
+			return true
 		}
 	}
 
-	return !v.settings.allows(id, v.claimOf(id).Port) && !v.hasFreePort(id)
+	return !v.hasFreePort(id)
 }
 
 // hasFreePort reports whether the machine's rule allows it a port that no other has.

@@ -42,9 +42,7 @@ func checkTarget(ctx context.Context, cfg config.Config, seen observed, around v
 	case !service.IsOurs(seen.provider, seen.service) && seen.service != nil && allocator.HasService(target.Frozen.Type):
 		result = service.Unwritable(seen.provider, seen.service)
 	case target.Port == 0 && !allocator.Candidates(cfg, chosen.asked).IsZero():
-		result = checkCandidates(ctx, cfg, seen, around, chosen, target)
-	case target.Port != 0 && needsTakenNodePort(ctx, seen, around, held, target):
-		result = nodePortTaken(target.Port)
+		_, result = choosePort(cfg, seen, around, chosen, nil)
 	}
 
 	// Only a load balancer's address cannot be known beforehand.
@@ -57,6 +55,10 @@ func checkTarget(ctx context.Context, cfg config.Config, seen observed, around v
 
 		target.Endpoints = nil
 		_, result = chooseAddresses(ctx, seen, around, target, svc)
+
+		if result.OK() && poolType == resources.PoolNodePort {
+			result = result.And(checkNodePorts(ctx, cfg, seen, around, chosen, target))
+		}
 	}
 
 	if result.Stop = false; !result.OK() || result.Pending {
@@ -64,17 +66,6 @@ func checkTarget(ctx context.Context, cfg config.Config, seen observed, around v
 	}
 
 	return result
-}
-
-// checkCandidates looks for one port that the machine could get.
-func checkCandidates(ctx context.Context, cfg config.Config, seen observed, around view, chosen selected, target allocator.Claim) step.Result {
-	for refused := []uint16{}; ; refused = append(refused, target.Port) {
-		var result step.Result
-
-		if target.Port, result = choosePort(cfg, seen, around, chosen, refused); result.Stop || !needsTakenNodePort(ctx, seen, around, chosen.claim, target) {
-			return result
-		}
-	}
 }
 
 // reservePort returns the machine under its target, with a claim on the new port unless somebody else picks that.

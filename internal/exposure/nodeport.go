@@ -107,18 +107,46 @@ func noNodePort(cfg config.Config, seen observed, chosen selected, recheck time.
 	return step.Result{Problem: full, Recheck: recheck, Stop: true}
 }
 
-// needsTakenNodePort asks the API server in a dry run, as a Service of any namespace may have the port.
-// Its other refusals do not count: the old Service still has the name, and its share of a quota.
-func needsTakenNodePort(ctx context.Context, seen observed, around view, held, target allocator.Claim) bool {
-	hasPort := func(port corev1.ServicePort) bool { return port.NodePort == int32(target.Port) }
-	own := (held.Frozen.Type == resources.PoolNodePort && held.Port == target.Port) ||
-		(seen.service != nil && slices.ContainsFunc(seen.service.Spec.Ports, hasPort))
-
-	if own || target.Frozen.Type != resources.PoolNodePort {
-		return false
+// checkNodePorts looks for a node port that a move can get. It asks the API server in dry runs, as a Service of any namespace may have one.
+// It does not use choosePort, which holds a port, and on letting go of it would wake this machine again.
+func checkNodePorts(ctx context.Context, cfg config.Config, seen observed, around view, chosen selected, target allocator.Claim) step.Result {
+	ports, keeps := allocator.Candidates(cfg, chosen.asked), target.Port != 0
+	if keeps {
+		ports = config.PortRange{First: target.Port, Last: target.Port}
 	}
 
-	return kube.IsNodePortTaken(around.uncached.TryService(ctx, service.ForMachine(seen.provider, target, nil)))
+	var result step.Result
+
+	for i := range ports.Len() {
+		target.Port, target.Announcement = ports.First+uint16(i), resources.Announcement{} // the old Service has the cluster IP
+
+		if !keeps && (!around.ledger.Allows(seen.machine(), target.Port) || around.ledger.HeldByOther(target.Port, seen.id)) {
+			continue
+		}
+
+		if hasNodePort(chosen.claim, seen.service, target.Port) {
+			return step.Result{}
+		}
+
+		err := around.uncached.TryNextService(ctx, service.ForMachine(seen.provider, target, nil))
+		if !kube.IsNodePortTaken(err) {
+			return service.Failure(err)
+		}
+
+		result = nodePortTaken(target.Port)
+	}
+
+	return result
+}
+
+// hasNodePort reports whether a machine has the port by its claim, or by its Service, which may be nil.
+func hasNodePort(held allocator.Claim, svc *corev1.Service, port uint16) bool {
+	if held.Frozen.Type == resources.PoolNodePort && held.Port == port {
+		return true
+	}
+
+	return svc != nil && (svc.Spec.HealthCheckNodePort == int32(port) ||
+		slices.ContainsFunc(svc.Spec.Ports, func(own corev1.ServicePort) bool { return own.NodePort == int32(port) }))
 }
 
 func nodePortTaken(port uint16) step.Result {

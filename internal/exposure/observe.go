@@ -279,7 +279,7 @@ type view struct {
 type serviceReader interface {
 	Service(ctx context.Context, name string) (*corev1.Service, error)
 	ForeignServices(ctx context.Context, labelValue string) ([]*corev1.Service, error)
-	TryService(ctx context.Context, service *corev1.Service) error
+	TryNextService(ctx context.Context, service *corev1.Service) error
 }
 
 // proposePort returns the lowest port that is free and not refused.

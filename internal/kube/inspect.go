@@ -13,6 +13,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	discoveryv1 "k8s.io/api/discovery/v1"
 	networkingv1 "k8s.io/api/networking/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
@@ -44,6 +45,15 @@ func (c *Client) TryService(ctx context.Context, service *corev1.Service) error 
 	_, err := c.core.Services(c.Namespace).Create(ctx, service, metav1.CreateOptions{FieldManager: component, DryRun: []string{metav1.DryRunAll}})
 
 	return err
+}
+
+// TryNextService tries one that is to replace another, which still has the name and a share of the quota. Read-only credentials learn nothing.
+func (c *Client) TryNextService(ctx context.Context, service *corev1.Service) error {
+	if err := c.TryService(ctx, service); !apierrors.IsAlreadyExists(err) && !apierrors.IsForbidden(err) {
+		return err
+	}
+
+	return nil
 }
 
 // NetworkPolicies returns those of the namespace, by name.
