@@ -148,7 +148,9 @@ func (v view) isStalledForGood(id string) bool {
 }
 
 func (v view) wantsNodePort(id string) bool {
-	return v.settings.pool(v.settings.ruleOf(id).pool).kind == resources.PoolNodePort
+	pool := v.settings.pool(v.settings.ruleOf(id).pool)
+
+	return pool != nil && pool.kind == resources.PoolNodePort
 }
 
 // lacksTargetPort reports a machine that would keep a port of its own which is taken as a node port, or else has no free one to go to.
