@@ -48,6 +48,8 @@ type lostWorld struct {
 	instance  *harness.Embedded
 	ids       map[string]string
 	endpoints map[string][]netip.AddrPort
+	// losesPatches lets a new patch have the outside endpoints alone, as it has for a machine that joined more than a moment ago.
+	losesPatches bool
 }
 
 func newLostWorld(t *testing.T, sets ...string) *lostWorld {
@@ -88,7 +90,10 @@ func (w *lostWorld) announce() {
 		}
 
 		if id := strings.TrimPrefix(change.New.Metadata().ID(), w.Provider.PatchID("")); announced[id] != nil {
-			assert.Equal(w.t, announced[id], lostAnnounced(w.t, change.New), "a patch request of %s", id)
+			if now := lostAnnounced(w.t, change.New); !w.losesPatches || !slices.Equal(w.endpoints[id], now) {
+				assert.Equal(w.t, announced[id], now, "a patch request of %s", id)
+			}
+
 			assert.Equal(w.t, resource.PhaseRunning, change.New.Metadata().Phase(), "a patch request of %s", id)
 		}
 	}))
@@ -158,6 +163,7 @@ func TestOmniRestoredFromABackupIsRebuiltFromTheServices(t *testing.T) {
 		w := newLostWorld(t, "declared", "picked", "nodes")
 		backup := w.StandIn.Snapshot()
 
+		w.losesPatches = true
 		w.announce()
 
 		younger := w.RequestMachines("declared-younger", 1)[0]
