@@ -159,6 +159,8 @@ func TestDryRunWritesNothingAndSaysWhatRunDoes(t *testing.T) {
 			dry.finish()
 			assert.Empty(t, cleanupLeft(t, env))
 
+			env.Rejoin(id)
+
 			instance := env.Embed(tenPorts, edits...)
 			want := dry.would("create update", "ConfigPatchRequest", patchID).Patch
 

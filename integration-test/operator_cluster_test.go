@@ -16,7 +16,6 @@ import (
 	"github.com/cosi-project/runtime/pkg/resource"
 	"github.com/cosi-project/runtime/pkg/safe"
 	"github.com/cosi-project/runtime/pkg/state"
-	"github.com/siderolabs/omni/client/pkg/omni/resources/infra"
 	"github.com/siderolabs/omni/client/pkg/omni/resources/omni"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -91,22 +90,6 @@ func opNewCluster(t *testing.T, o *harness.Omni, talos string, machines int) *op
 	c.machines = o.RequestMachines(c.controlPlanes, machines, harness.TalosVersion(talos))
 
 	return c
-}
-
-// rejoin has the machines look as if they had only just joined, however slow the test is. Later, they would not hide their addresses.
-func (c *opCluster) rejoin() {
-	c.t.Helper()
-
-	for _, id := range c.machines {
-		status := harness.WaitResource(c.Omni, infra.NewMachineRequestStatus(id))
-
-		_, err := c.State.UpdateWithConflicts(c.t.Context(), status.Metadata(), func(res resource.Resource) error {
-			res.Metadata().Annotations().Set("joined", res.Metadata().Version().String())
-
-			return nil
-		}, state.WithUpdateOwner(status.Metadata().Owner()))
-		require.NoError(c.t, err)
-	}
 }
 
 // scale adds machines. One that joins while the controller runs hides its addresses, however long that took to start.

@@ -220,7 +220,7 @@ func opTell(t *testing.T, story opStory, crashing bool) {
 			step.do(c, talos)
 		}
 
-		c.rejoin()
+		c.Rejoin(c.machines...)
 
 		enable = cmp.Or(step.enable, enable)
 
@@ -253,7 +253,7 @@ func opTell(t *testing.T, story opStory, crashing bool) {
 // opCrashUntilDone lets each life make one write. After each crash comes a life without the operator key, which must change no patch.
 func opCrashUntilDone(c *opCluster, provider, operator state.State, text string, want opShape) {
 	for range 50 {
-		c.rejoin()
+		c.Rejoin(c.machines...)
 
 		life := opLive(c.t, c.Provider, provider, operator, text, true)
 
@@ -299,7 +299,7 @@ func TestTwoProvidersShareOneClusterPatch(t *testing.T) {
 	talos.boot(opWorker, c.workers, opNewTalos)
 	talos.boot(c.uuid(0), c.controlPlanes, opNewTalos)
 
-	c.rejoin()
+	c.Rejoin(c.machines...)
 
 	// Their configs name different forms.
 	operator := c.StateAs(c.OperatorKey)

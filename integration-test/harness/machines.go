@@ -49,6 +49,22 @@ func (o *Omni) RequestMachines(setID string, count int, options ...SetOption) []
 	return o.WaitMachines(setID, count)
 }
 
+// Rejoin has the machines look as if they had only just joined, however slow the test is. Later, they would not hide their addresses.
+func (o *Omni) Rejoin(ids ...string) {
+	o.t.Helper()
+
+	for _, id := range ids {
+		status := WaitResource(o, infra.NewMachineRequestStatus(id))
+
+		_, err := o.State.UpdateWithConflicts(o.t.Context(), status.Metadata(), func(res resource.Resource) error {
+			res.Metadata().Annotations().Set("joined", res.Metadata().Version().String())
+
+			return nil
+		}, state.WithUpdateOwner(status.Metadata().Owner()))
+		require.NoError(o.t, err)
+	}
+}
+
 // WaitMachines waits until the set has exactly so many requests, all provisioned, and returns their sorted IDs.
 func (o *Omni) WaitMachines(setID string, count int) []string {
 	o.t.Helper()
