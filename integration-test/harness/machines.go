@@ -53,10 +53,12 @@ func (o *Omni) RequestMachines(setID string, count int, options ...SetOption) []
 func (o *Omni) Rejoin(ids ...string) {
 	o.t.Helper()
 
+	provider := o.ProviderState()
+
 	for _, id := range ids {
 		status := WaitResource(o, infra.NewMachineRequestStatus(id))
 
-		_, err := o.State.UpdateWithConflicts(o.t.Context(), status.Metadata(), func(res resource.Resource) error {
+		_, err := provider.UpdateWithConflicts(o.t.Context(), status.Metadata(), func(res resource.Resource) error {
 			res.Metadata().Annotations().Set("joined", res.Metadata().Version().String())
 
 			return nil
